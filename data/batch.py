@@ -1,0 +1,79 @@
+"""The typed batch that every model reads, and how it is gathered from encoded samples.
+
+Shapes are in the names: S samples, N notes, C chunks, F fields, M members of a group (-1 where it has fewer).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.order import MicroBatch
+from chartfuse.data.ragged import Array, Ragged
+from chartfuse.data.text.packing import Layout, Pack, pack_chunks
+
+T = TypeVar("T")
+
+
+@dataclass
+class Notes:
+    packs: list[Pack]
+    sliced: bool
+    """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
+    chunks_NM: Tensor
+    notes_SM: Tensor
+
+
+@dataclass
+class Batch:
+    noise_S: Tensor
+    """Seeds each sample's dropout, from the run's seed, the step and the sample alone."""
+    weights_S: Tensor
+    """Zero for the stand-in that a rank runs when it has no samples."""
+    labels: Tensor
+    numbers_SF: Tensor
+    categories_SF: Tensor
+    notes: Notes | None
+
+
+def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, step: int = 0) -> Batch:
+    real = len(micro.samples) > 0
+    samples = micro.samples if real else arrays.tokens.argmin(keepdims=True)
+    base = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+    return Batch(
+        noise_S=torch.from_numpy(samples + base),
+        weights_S=torch.full((len(samples),), float(real)),
+        labels=torch.from_numpy(arrays["labels"][samples]),
+        numbers_SF=torch.from_numpy(arrays["numbers"][samples]),
+        categories_SF=torch.from_numpy(arrays["categories"][samples]),
+        notes=_notes(arrays, samples, layout, micro.slices) if "tokens" in arrays else None,
+    )
+
+
+def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes:
+    notes = arrays.sample_notes.take(samples)
+    members = arrays.note_chunks.take(notes.values)
+    chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
+    packs, places = pack_chunks(arrays.chunks.take(chunks), layout, slices)
+    # A last note without chunks keeps the shapes from being empty when no sample has notes.
+    chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
+    notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
+    return Notes(packs, slices > 1, torch.from_numpy(chunks_NM), torch.from_numpy(notes_SM))
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:
+    """A copy of a batch, or of a part of one, with every tensor changed."""
+    changed: Any = item
+    if isinstance(item, Tensor):
+        changed = change(item)
+    elif isinstance(item, list):
+        changed = [map_tensors(change, member) for member in item]
+    elif is_dataclass(item) and not isinstance(item, type):
+        changed = replace(
+            item, **{field.name: map_tensors(change, getattr(item, field.name)) for field in fields(item)}
+        )
+    return changed  # type: ignore[no-any-return]

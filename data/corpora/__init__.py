@@ -1,0 +1,1 @@
+"""Readers, each of which turns one corpus's files into stays."""

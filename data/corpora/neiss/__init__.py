@@ -1,0 +1,1 @@
+"""The National Electronic Injury Surveillance System, as the US CPSC publishes it."""

@@ -1,0 +1,21 @@
+"""The one kind of error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input or settings. The message names the file, column or key, and the remedy."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests what a mistyped word was meant to be."""
+    choices = list(known)
+    if matches := get_close_matches(word, choices, n=1):
+        return f"Did you mean {matches[0]}?"
+    return f"Choose from: {', '.join(choices[:40]) or '(nothing)'}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's complaint, short enough to quote in a message of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

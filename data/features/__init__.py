@@ -1,0 +1,1 @@
+"""From samples to arrays, with everything learned from the training split alone."""

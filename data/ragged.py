@@ -1,0 +1,47 @@
+"""Rows of different lengths in two flat arrays, which can be saved and mapped into memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: Array
+    lengths: Array
+    starts: Array
+
+    @classmethod
+    def of(cls, values: Array, lengths: Array) -> "Ragged":
+        return cls(values, lengths, np.cumsum(lengths, dtype=np.int64) - lengths)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Array | Sequence[int]]) -> "Ragged":
+        lengths = np.array([len(row) for row in rows], np.int64)
+        return cls.of(np.concatenate([np.zeros(0), *rows], dtype=np.int32, casting="unsafe"), lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.starts[row] : self.starts[row] + self.lengths[row]]
+
+    def take(self, rows: Array) -> "Ragged":
+        lengths = np.asarray(self.lengths[rows], np.int64)
+        places = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+        return Ragged.of(np.asarray(self.values[places]), lengths)
+
+    def owners(self) -> Array:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def padded(self, fill: int = -1) -> Array:
+        """A matrix with at least one column."""
+        matrix = np.full((len(self), self.lengths.max(initial=1)), fill, np.int64)
+        matrix[np.arange(matrix.shape[1]) < self.lengths[:, None]] = self.values
+        return matrix

@@ -1,0 +1,1 @@
+"""Generated raw files in the real layouts."""

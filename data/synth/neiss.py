@@ -1,0 +1,77 @@
+"""Generated NEISS cases. The story and the body part each tell part of the diagnosis."""
+
+import random
+from datetime import date, timedelta
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.corpora.neiss.codes import CODES
+
+HEADER = (
+    "CPSC_Case_Number Treatment_Date Age Sex Race Other_Race Hispanic Body_Part Diagnosis Other_Diagnosis Body_Part_2 "
+    "Diagnosis_2 Other_Diagnosis_2 Disposition Location Fire_Involvement Product_1 Product_2 Product_3 Alcohol Drug "
+    "Narrative_1 Stratum PSU Weight"
+)
+PRODUCTS = {464: "KNIVES", 1333: "SKATEBOARDS", 1842: "STAIRS OR STEPS", 4076: "BEDS", 5040: "BICYCLES"}
+HEAD, JOINTS, LIMBS = (75, 76), (34, 35, 37), (33, 36, 82, 92)
+# Ways to tell a story, and its diagnosis on the head, on a joint and on a limb.
+STORIES = (
+    (("FELL OFF THE {}", "WAS THROWN FROM THE {}", "FELL FROM THE TOP OF THE {}"), (62, 57, 57)),
+    (("SLIPPED AND TWISTED NEAR THE {}", "LANDED WRONG BY THE {}"), (52, 64, 53)),
+    (("WAS CAUGHT ON A SHARP EDGE OF THE {}", "BLED AFTER GRABBING THE BROKEN {}"), (59, 59, 59)),
+    (("BUMPED INTO THE {}", "WAS STRUCK BY THE {}"), (52, 53, 53)),
+    (("SPILLED HOT SOUP BESIDE THE {}", "KNOCKED BOILING WATER OVER THE {}"), (48, 48, 48)),
+)
+DETAILS = ("", " YESTERDAY", " AT HOME LAST NIGHT", " WHILE PLAYING WITH FRIENDS", ", C/O PAIN AND SWELLING, NO LOC")
+AGES = ("{}YO{}", "{} YO{}", "{} YO {}", "{}Y{}", "{} Y/O {}")
+MARKERS = (". DX: ", " DX ", "DX:", " DX- ", " D X ", ">>")
+
+
+def synth_neiss(folder: Path, size: int, seed: int) -> None:
+    chance = random.Random(seed)
+    cases = pl.DataFrame([_case(220_000_000 + seed * 10_000_000 + number, chance) for number in range(size)])
+    columns = [pl.col(name) if name in cases.columns else pl.lit(None).alias(name) for name in HEADER.split()]
+    cases.select(columns).write_csv(folder / "neiss2022.tsv", separator="\t", line_terminator="\r\n")
+    formats = {
+        "Format name": "PROD",
+        "Starting value for format": list(PRODUCTS),
+        "Ending value for format": list(PRODUCTS),
+        "Format value label": [f"{code} - {name}" for code, name in PRODUCTS.items()],
+    }
+    pl.DataFrame(formats).write_csv(folder / "NEISS_FMT.TXT", separator="\t", line_terminator="\r\n")
+
+
+def _case(number: int, chance: random.Random) -> dict[str, object]:
+    tellings, diagnoses = chance.choice(STORIES)
+    region = chance.randrange(3)
+    diagnosis = diagnoses[region] if chance.random() < 0.9 else chance.choice((53, 57, 71))
+    product, sex = chance.choice(list(PRODUCTS)), chance.choice((1, 2))
+    age = chance.randint(201, 223) if chance.random() < 0.05 else chance.randint(2, 95)
+    letter = "MF"[sex - 1]
+    opening = f"{age - 200}MO{letter}" if age > 200 else chance.choice(AGES).format(age, letter)
+    story = chance.choice(tellings).format(PRODUCTS[product].split()[0]) + chance.choice(DETAILS)
+    marker = chance.choice(MARKERS) if chance.random() < 0.95 else " WITH "
+    return {
+        "CPSC_Case_Number": number,
+        "Treatment_Date": f"{date(2022, 1, 1) + timedelta(chance.randrange(365)):%m/%d/%Y}",
+        "Age": age,
+        "Sex": sex,
+        "Race": chance.choice((0, 1, 1, 2, 3, 4)),
+        "Hispanic": chance.choice((0, 1, 2, 2)),
+        "Body_Part": chance.choice((HEAD, JOINTS, LIMBS)[region]),
+        "Diagnosis": diagnosis,
+        "Other_Diagnosis": "PAIN" if diagnosis == 71 else "",
+        "Disposition": 4 if diagnosis == 62 else 1,
+        "Location": chance.choice((0, 1, 1, 4, 8, 9)),
+        "Fire_Involvement": 0,
+        "Product_1": product,
+        "Product_2": 0,
+        "Product_3": 0,
+        "Alcohol": int(18 < age < 200 and chance.random() < 0.05),
+        "Drug": 0,
+        "Narrative_1": f"{opening} {story}{marker}{CODES['diagnosis'][diagnosis].split('|')[0].upper()}",
+        "Stratum": chance.choice("CSMLV"),
+        "PSU": chance.randint(1, 100),
+        "Weight": round(chance.uniform(5, 90), 4),
+    }

@@ -1,0 +1,196 @@
+"""Finds a table's columns by name, in any file format, and hands over its cells as text."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import fastexcel
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+
+from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.tables.cells import ROW, Cells, Conventions
+from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".jsonl", ".ndjson", *WORKBOOKS)
+COMPRESSED = (".gz", ".bz2", ".zst")
+
+Columns = Mapping[str, Sequence[str]]
+"""Our name for each column, and the headers that it may have in a file."""
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    sheet: str | None = None
+    encodings: Sequence[str] = ("utf-8",)
+    conventions: Conventions = field(default_factory=Conventions)
+
+    def __str__(self) -> str:
+        return f"{self.path} (sheet {self.sheet})" if self.sheet else str(self.path)
+
+
+class Table:
+    """An open table. `found` maps our column names to their places in `header`."""
+
+    def __init__(self, source: Source, columns: Columns) -> None:
+        self.source = source
+        self._columns = columns
+        if not source.path.is_file():
+            problem = "is a folder, where a file is needed" if source.path.is_dir() else "does not exist"
+            raise InputError(f"{source.path} {problem}.")
+        with _explained(source):
+            self._file = self._open()
+        self.header = [name.strip() for name in self._file.header]
+        self.found = self._match(self.header)
+
+    def require(self, names: Sequence[str], remedy: str = "") -> None:
+        if missing := [self._columns[name][0] for name in names if name not in self.found]:
+            raise InputError(
+                f"{self.source} has no column {', '.join(missing)}. "
+                f"Its header reads: {', '.join(self.header)[:300]}. {remedy}".strip()
+            )
+
+    def blocks(self, others: Mapping[str, int] | None = None) -> Iterator[Cells]:
+        """The found columns, and `others` by their places, a block of rows at a time. Blank rows are left out."""
+        places = {**self.found, **(others or {})}
+        headers = {name: self.header[place] for name, place in places.items()}
+        folded = [fold(name) for name in self.header]
+        if twice := next((self.header[place] for place in places.values() if folded.count(folded[place]) > 1), None):
+            raise InputError(f"{self.source} has two columns named {twice}. Rename or delete one.")
+        row = self._file.first_row
+        with _explained(self.source):
+            for block in self._file.blocks(sorted(set(places.values()))):
+                frame = block.select(pl.col(str(place)).alias(name) for name, place in places.items())
+                frame = frame.with_row_index(ROW, row)
+                row += block.height
+                filled = pl.any_horizontal(pl.exclude(ROW).str.strip_chars() != "")
+                yield Cells(frame.filter(filled), str(self.source), headers, self.source.conventions, self._semicolons)
+
+    def read(self, others: Mapping[str, int] | None = None) -> Cells:
+        blocks = list(self.blocks(others))
+        return blocks[0].over(pl.concat(block.frame for block in blocks))
+
+    @property
+    def _semicolons(self) -> bool:
+        return isinstance(self._file, DelimitedFile) and self._file.delimiter == ";"
+
+    def _open(self) -> "_File":
+        path, kind = self.source.path, format_of(self.source.path)
+        if kind == ".parquet":
+            return _ParquetFile(path)
+        if kind in (".jsonl", ".ndjson"):
+            frame = pl.read_ndjson(pa.input_stream(path).read().removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
+            return _Grid(frame.columns, frame, first_row=1)
+        if kind not in WORKBOOKS:
+            return DelimitedFile(path, self.source.encodings, self._rate)
+        book = fastexcel.read_excel(path)
+        if self.source.sheet not in (None, *book.sheet_names):
+            raise InputError(f"{path} has no sheet {self.source.sheet}. Its sheets: {', '.join(book.sheet_names)}.")
+        sheets = [_sheet(book, name) for name in ([self.source.sheet] if self.source.sheet else book.sheet_names)]
+        grids = [
+            _Grid([cell or "" for cell in cells], sheet[number + 1 :], first_row=number + 2)
+            for sheet in sheets
+            for number, cells in enumerate(sheet.head(HEAD_ROWS).iter_rows())
+        ]
+        return max(grids, key=lambda grid: self._rate(grid.header), default=_Grid([], pl.DataFrame(), 1))
+
+    def _rate(self, cells: Sequence[str]) -> int:
+        """How much a row looks like the header: by the columns that it names, and failing that by its width."""
+        return 10_000 * len(self._match(cells)) or sum(bool(cell.strip()) for cell in cells)
+
+    def _match(self, cells: Sequence[str]) -> dict[str, int]:
+        places = {fold(cell): place for place, cell in enumerate(cells)}
+        return {
+            name: places[fold(header)]
+            for name, headers in self._columns.items()
+            for header in reversed(headers)
+            if fold(header) in places
+        }
+
+
+def fold(name: str) -> str:
+    """A header without the differences that saving and retyping bring."""
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def format_of(path: Path) -> str:
+    return (Path(path.stem) if path.suffix in COMPRESSED else path).suffix.lower()
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The tables in a folder, without hidden files and Excel's lock files."""
+    files = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
+    return sorted(path for path in files if format_of(path) in SUFFIXES)
+
+
+def sheet_names(path: Path) -> list[str | None]:
+    """A workbook's sheets; any other file is one table without a name."""
+    if format_of(path) not in WORKBOOKS or not path.is_file():
+        return [None]
+    with _explained(Source(path)):
+        return list(fastexcel.read_excel(path).sheet_names)
+
+
+class _File(Protocol):
+    header: list[str]
+    first_row: int
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """At least one block, with text columns named by their places."""
+
+
+@dataclass
+class _Grid:
+    header: list[str]
+    frame: pl.DataFrame
+    first_row: int
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
+        yield pl.DataFrame([_as_text(self.frame.to_series(column)).alias(str(column)) for column in columns])
+
+
+class _ParquetFile:
+    first_row = 1
+
+    def __init__(self, path: Path) -> None:
+        self._file = pyarrow.parquet.ParquetFile(path)
+        self.header: list[str] = self._file.schema_arrow.names
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
+        names = [self.header[column] for column in columns]
+        empty = self._file.schema_arrow.empty_table().select(names)
+        for batch in self._file.iter_batches(200_000, columns=names) if self._file.metadata.num_rows else [empty]:
+            frame = pl.DataFrame(batch)
+            yield pl.DataFrame([_as_text(frame[self.header[column]]).alias(str(column)) for column in columns])
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.List):
+        return column.cast(pl.List(pl.String)).list.join(";")
+    return column.cast(pl.String)
+
+
+def _sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is not text in {' or '.join(source.encodings)}. "
+            "Save it as UTF-8, or name its `encoding` in the mapping."
+        ) from error
+    except (OSError, pa.ArrowException, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            f"{source} cannot be read: {first_line(error)}. Is it cut short, or not a {format_of(source.path)} file?"
+        ) from error

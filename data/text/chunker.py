@@ -1,0 +1,119 @@
+"""Cuts notes into chunks of tokens. No text is dropped, and no chunk is over the limit.
+
+Each cut depends only on the text near it, so an edit early in a copied note leaves the later chunks as they were.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.ragged import Array
+
+SHORT_PARAGRAPH = 80
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n\s*")
+_CHINESE = re.compile(r"[\u4e00-\u9fff]")
+# Places to cut, from the worst to the best. Each pattern ends where the next chunk may start.
+_WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION = (
+    re.compile(r"\S(?=\s)"),
+    re.compile(r"[,:](?=\s)|[，：、]"),
+    re.compile(r"\n"),
+    re.compile(r"[^\W\d][.!?;]+[\"')]*(?=\s)|[。！？；]+[”’）]*"),
+    re.compile(r"\n(?=[ \t]*(?:[A-Z][\w /&()-]{1,40}:|[A-Z][A-Z /&]{3,40}\n|[\u4e00-\u9fff]{2,12}[:：]|【))"),
+)
+
+
+class Chunker:
+    def __init__(self, tokenizer: Tokenizer, limit: int, lowercase: bool) -> None:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True  # "[SEP]" in a note stays text
+        self.tokenizer, self.lowercase = tokenizer, lowercase
+        framed = tokenizer.encode("a")
+        inner = [place for place, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        self._opening, self._closing = framed.ids[: inner[0]], framed.ids[inner[-1] + 1 :]
+        self._room = limit - len(self._opening) - len(self._closing)
+
+    def __call__(self, notes: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
+        """The chunks' tokens, and each note's chunks by their numbers. A repeated paragraph is tokenised once."""
+        split = [list(_paragraphs(note.lower() if self.lowercase else note)) for note in notes]
+        distinct = list(dict.fromkeys(paragraph for note in split for paragraph in note))
+        chunks: list[list[int]] = []
+        numbers: dict[str, range] = {}
+        for paragraph, encoding in zip(distinct, self.tokenizer.encode_batch(distinct, False, False), strict=True):
+            ids, first = encoding.ids, len(chunks)
+            cuts = [] if len(ids) <= self._room else self._cuts(_ranks(paragraph, np.array(ids), encoding.offsets))
+            pieces = (ids[start:end] for start, end in pairwise([0, *cuts, len(ids)]))
+            chunks.extend(self._opening + piece + self._closing for piece in pieces if piece)
+            numbers[paragraph] = range(first, len(chunks))
+        return chunks, [[number for paragraph in note for number in numbers[paragraph]] for note in split]
+
+    def _cuts(self, ranks: Array) -> list[int]:
+        """Cut at the best place, and again in each part that is still too long."""
+        cuts, spans, margin = [], [(0, len(ranks))], max(self._room // 8, 1)
+        while spans:
+            start, end = spans.pop()
+            if end - start > self._room:
+                inside = ranks[start + margin : end - margin + 1]
+                best = np.flatnonzero(inside == inside.max())
+                cuts.append(cut := start + margin + int(best[len(best) // 2]))
+                spans += [(start, cut), (cut, end)]
+        return sorted(cuts)
+
+
+def load_tokenizer(folder: Path, trust_remote_code: bool) -> tuple[Tokenizer, int | None]:
+    """A model's tokenizer, and the most tokens that the model can read at once."""
+    from transformers import AutoConfig, AutoTokenizer  # seconds to import, and predicting needs only `tokenizers`
+
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code).get_text_config()
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code).backend_tokenizer
+        if not tokenizer.encode("the patient fell", add_special_tokens=False).ids or tokenizer.get_vocab_size() < 16:
+            raise ValueError("its tokenizer files are missing")
+    except (OSError, ValueError, AttributeError) as error:
+        raise InputError(f"text.model: cannot load {folder} with a fast tokenizer: {first_line(error)}") from error
+    positions = getattr(config, "max_position_embeddings", None)
+    return tokenizer, positions - 2 if positions and positions > 0 else None  # RoBERTa reserves two
+
+
+def _paragraphs(note: str) -> Iterator[str]:
+    """A short paragraph, such as a heading, stays with the next one."""
+    held = ""
+    for paragraph in _BLANK_LINE.split(note.replace("\r\n", "\n").strip()):
+        held += paragraph
+        if len(paragraph) >= SHORT_PARAGRAPH:
+            yield held
+            held = ""
+        elif held:
+            held += "\n\n"
+    if held:
+        yield held.rstrip()
+
+
+def _ranks(text: str, ids: Array, offsets: Sequence[tuple[int, int]]) -> Array:
+    """How good a cut before each token is: by the kind of boundary, then by a hash of the tokens that follow."""
+    starts, ends = np.array(offsets).T
+    boundaries = [
+        [match.end() for match in kind.finditer(text)] for kind in (_WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION)
+    ]
+    if _CHINESE.search(text):
+        boundaries[0] += _chinese_word_ends(text)
+    levels = np.ones(len(ids) + 1, np.uint64)
+    for level, places in enumerate(boundaries, 2):
+        levels[np.searchsorted(ends, places, side="right")] = level
+    levels[1:-1][starts[1:] < ends[:-1]] = 0  # inside a character of several tokens
+    mixed, following = np.zeros(len(ids), np.uint64), np.pad(ids, (0, 8)).astype(np.uint64)
+    for ahead in range(8):
+        mixed = (mixed ^ following[ahead : ahead + len(ids)]) * np.uint64(0x9E3779B97F4A7C15)
+    return levels[:-1] << np.uint64(56) | mixed >> np.uint64(8)
+
+
+def _chinese_word_ends(text: str) -> list[int]:
+    import jieba  # a second to load its dictionary
+
+    jieba.setLogLevel("ERROR")
+    return [end for _, _, end in jieba.tokenize(text, HMM=False)]

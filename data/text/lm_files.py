@@ -1,0 +1,67 @@
+"""Finds a language model's files, on disk or on the Hugging Face Hub."""
+
+import hashlib
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from chartfuse.data.console import is_first_rank
+from chartfuse.data.errors import InputError, first_line
+
+SMALL_FILES = ["*.json", "*.txt", "*.model"]
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+SAMPLE_BYTES = 1 << 16
+
+
+def lm_folder(name: str, trust_remote_code: bool = False, revision: str | None = None) -> Path:
+    """The folder with the model's files. A copy in the Hub's cache is used without asking the network."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not (folder / "config.json").is_file() or not weight_files(folder):
+            raise InputError(f"text.model={name} is not a Transformers model: it needs config.json and its weights.")
+        return folder.resolve()
+    if not is_first_rank():
+        disable_progress_bars()
+    cached = failure = None
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str) and _is_whole(Path(cached).parent):
+            return Path(cached).parent
+        for weights in WEIGHT_FILES:
+            wanted = [*SMALL_FILES, weights, *(["*.py"] if trust_remote_code else [])]
+            found = huggingface_hub.snapshot_download(
+                name, revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
+            )
+            if weight_files(Path(found)):
+                return Path(found)
+    except Exception as error:  # the Hub's client raises its HTTP library's errors as well as its own
+        failure = error
+    raise InputError(
+        f"text.model={name} is not a folder, and cannot be fetched from the Hugging Face Hub "
+        f"({first_line(failure) if failure else 'it has no weights'}). Check the name; for a gated model, accept its "
+        "terms and run `hf auth login`; with no network, download it elsewhere and give its folder."
+    )
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
+
+
+def lm_fingerprint(folder: Path) -> str:
+    """Tells one set of weights from another, by samples from all over its files."""
+    digest = hashlib.sha256()
+    for path in weight_files(folder):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // 64, SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()[:20]
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether a cached download has a tokenizer and every shard, as in `model-00001-of-00003.safetensors`."""
+    weights = weight_files(folder)
+    shards = weights[0].stem.partition("-of-")[2] if weights else ""
+    tokenizer = any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt", "vocab.json"))
+    return tokenizer and len(weights) == int(shards or 1)

@@ -1,0 +1,1 @@
+"""All that learns from a typed batch."""

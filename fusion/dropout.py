@@ -1,0 +1,33 @@
+"""Dropout that is a function of seed, step and sample, so that ranks and micro-batches cannot change a result."""
+
+import zlib
+
+import torch
+from torch import Tensor, nn
+
+
+class SampleDropout(nn.Module):
+    """For tensors whose first axis is the sample. Only the second axis may be padded."""
+
+    def __init__(self, rate: float, site: str) -> None:
+        super().__init__()
+        self.rate = rate
+        self._site = zlib.crc32(site.encode())
+
+    def forward(self, values: Tensor, noise_S: Tensor) -> Tensor:
+        if not self.training or not self.rate:
+            return values
+        return values * (uniform(noise_S, self._site, values.shape) >= self.rate) / (1 - self.rate)
+
+
+def uniform(noise_S: Tensor, site: int, shape: torch.Size) -> Tensor:
+    places = torch.arange(shape[1:].numel(), device=noise_S.device)
+    return (_mix(_mix(_mix(noise_S) ^ site)[:, None] ^ _mix(places)) / 2**32).view(shape)
+
+
+def _mix(values: Tensor) -> Tensor:
+    """A 32-bit integer hash whose products stay within int64."""
+    values = values & 0xFFFFFFFF
+    for multiplier in (0x21F0AAAD, 0x735A2D97):
+        values = ((values ^ (values >> 15)) * multiplier) & 0xFFFFFFFF
+    return values ^ (values >> 15)

@@ -1,0 +1,55 @@
+"""Finds the fastest layout that gives this backbone, on this device, the states of one-at-a-time encoding."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chartfuse.data.batch import map_tensors
+from chartfuse.data.errors import InputError
+from chartfuse.data.ragged import Ragged
+from chartfuse.data.text.packing import Layout, pack_chunks, padded
+from chartfuse.fusion.text.backbone import Backbone
+
+LAYOUTS: tuple[Layout, ...] = ("tree", "packed", "padded")
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+
+
+@torch.no_grad()
+def choose_layout(lm: Backbone, longest: int, device: torch.device, on_all_ranks: Callable[[bool], bool]) -> Layout:
+    chunks = _probe_chunks(lm.vocabulary, longest)
+    lm.use("padded")
+    alone = (padded(chunks.take(np.array([row]))) for row in range(len(chunks)))
+    expected = [lm(map_tensors(lambda tensor: tensor.to(device), pack)).float() for pack in alone]
+    for layout in LAYOUTS:
+        try:
+            lm.use(layout)
+            fits = max(map(_error, token_states(lm, chunks, device), expected)) < TOLERANCE[lm.dtype]
+        except (NotImplementedError, TypeError, ValueError, RuntimeError):  # however a model says that it cannot
+            fits = False
+        if on_all_ranks(fits):
+            return layout
+    raise InputError("text.model: this LM's states depend on the other notes in its batch. Choose another.")
+
+
+def token_states(lm: Backbone, chunks: Ragged, device: torch.device) -> list[Tensor]:
+    """Each chunk's states, computed together in the backbone's layout."""
+    packs, places = pack_chunks(chunks, lm.layout, slices=1)
+    states: list[Tensor] = []
+    for pack in map_tensors(lambda tensor: tensor.to(device), packs):
+        states += lm(pack)[pack.paths].float().split((pack.path_ends - pack.path_starts).tolist())
+    return [states[place] for place in places]
+
+
+def _probe_chunks(vocabulary: int, longest: int) -> Ragged:
+    """The longest chunk there can be, which passes any window that matters, then branches and short neighbours."""
+    chance = np.random.default_rng(0)
+    trunk, other = (chance.integers(8, min(vocabulary, 2000), length) for length in (longest, 12))
+    return Ragged.from_rows([trunk, np.append(trunk[:7], other[:5]), trunk[:4], other, other[::-1][:9]])
+
+
+def _error(states_LD: Tensor, expected_LD: Tensor) -> float:
+    """Relative to how the states vary: their mean is mostly a few huge dimensions, the same for every token."""
+    spread = (expected_LD - expected_LD.mean(dim=0)).norm(dim=1).median()
+    return float(((states_LD - expected_LD).norm(dim=1).mean() / spread).nan_to_num(torch.inf))

@@ -1,0 +1,72 @@
+"""A run's `model/` folder: all that predicting needs but the base LM, as safetensors and JSON."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from chartfuse.data.documents import Settings, Versioned
+from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.outputs import new_folder
+from chartfuse.launch.recipe import Recipe
+
+WEIGHTS = "weights.safetensors"
+
+
+class BaseLM(Settings):
+    name: str
+    """A Hub name, or a folder's full path."""
+    revision: str | None
+    fingerprint: str
+
+
+class ModelInfo(Versioned):
+    FILE: ClassVar[str] = "model.json"
+    KIND: ClassVar[str] = "saved model"
+    VERSION: ClassVar[int] = 1
+
+    corpus: str
+    base: BaseLM | None
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    info: ModelInfo
+    featurizer: Featurizer
+    weights: dict[str, Tensor]
+
+    def save(self, folder: Path) -> None:
+        with new_folder(folder) as scratch:
+            self.info.save(scratch)
+            self.featurizer.save(scratch)
+            (scratch / WEIGHTS).write_bytes(save(self.weights))
+
+    @classmethod
+    def load(cls, folder: Path) -> "SavedModel":
+        info = ModelInfo.load(folder)
+        try:
+            weights = load_file(folder / WEIGHTS)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{folder / WEIGHTS} is damaged ({first_line(error)}). Copy it again.") from error
+        return cls(info, Featurizer.load(folder), weights)
+
+
+def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
+    """Unlike `load_state_dict` with the frozen weights left out, this refuses a missing or unknown key."""
+    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    frozen |= {name for name, _ in model.named_buffers() if name.startswith("encoder.lm.")}
+    wanted = {
+        name: tensor for name, tensor in (*model.named_parameters(), *model.named_buffers()) if name not in frozen
+    }
+    odd = sorted(wanted.keys() ^ weights.keys()) or [
+        name for name in wanted if wanted[name].shape != weights[name].shape
+    ]
+    if odd:
+        raise InputError(f"{source} does not fit this model: {len(odd)} weights differ, such as {odd[0]}.")
+    for name, tensor in wanted.items():
+        tensor.data.copy_(weights[name])

@@ -1,0 +1,86 @@
+"""Checkpoints hold the trained weights and Adam's state whole, so that any layout of ranks can resume from them."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from chartfuse.data.console import say
+from chartfuse.data.documents import NewerFormatError, Versioned
+from chartfuse.data.errors import InputError
+from chartfuse.data.outputs import new_folder
+
+KEPT = 2
+PARTS = ("weights", "moments", "best", "buffers")
+
+
+class Progress(Versioned):
+    """Batches and dropout follow from the seed and the step, so there is no random state or data position to save."""
+
+    FILE: ClassVar[str] = "progress.json"
+    KIND: ClassVar[str] = "checkpoint"
+    VERSION: ClassVar[int] = 1
+
+    step: int = 0
+    seconds: float = 0
+    best_step: int = 0
+    best_score: float | None = None
+    validations_since_best: int = 0
+    checksums: dict[str, str] = {}  # noqa: RUF012
+
+
+@dataclass
+class Checkpoint:
+    progress: Progress = field(default_factory=Progress)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    moments: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    buffers: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        """Older checkpoints are pruned only once this one is whole."""
+        checksums = {}
+        with new_folder(folder / f"step-{self.progress.step:08}") as scratch:
+            for part in PARTS:
+                content = save(getattr(self, part))
+                (scratch / f"{part}.safetensors").write_bytes(content)
+                checksums[part] = hashlib.sha256(content).hexdigest()
+            self.progress.model_copy(update={"checksums": checksums}).save(scratch)
+        steps = [path for path in _saved(folder) if path.name <= f"step-{self.progress.step:08}"]
+        for stale in (*steps[KEPT:], *set(_saved(folder)) - set(steps), *folder.glob(".*.partial")):
+            shutil.rmtree(stale, ignore_errors=True)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        return cls(Progress.load(path), *(load_file(path / f"{part}.safetensors") for part in PARTS))
+
+
+def newest_whole(folder: Path) -> Path | None:
+    """The checkpoint to resume from. A damaged one is passed over, with a word."""
+    saved = _saved(folder)
+    for path in saved:
+        try:
+            checksums = Progress.load(path).checksums
+            if all(_checksum(path / f"{part}.safetensors") == checksums.get(part) for part in PARTS):
+                return path
+        except NewerFormatError:
+            raise
+        except (InputError, OSError):
+            pass
+        say(f"The checkpoint {path} is damaged; falling back to the one before.")
+    if saved:
+        raise InputError(f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start.")
+    return None
+
+
+def _saved(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*"), reverse=True)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,47 @@
+"""Multimodal clinical prediction models, from raw files to scores."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from chartfuse.data.errors import InputError
+
+if TYPE_CHECKING:
+    from chartfuse.data.prepare import prepare, synth
+    from chartfuse.launch.demo import demo
+    from chartfuse.launch.inputs import featurize
+    from chartfuse.launch.inspection import inspect
+    from chartfuse.launch.predictor import evaluate, load, predict
+    from chartfuse.launch.recipe import recipes
+    from chartfuse.launch.train import train
+
+__all__ = [
+    "InputError",
+    "demo",
+    "evaluate",
+    "featurize",
+    "inspect",
+    "load",
+    "predict",
+    "prepare",
+    "recipes",
+    "synth",
+    "train",
+]
+
+# Each function is imported on first use, so that `chartfuse --help` does not wait for torch.
+_HOMES = {
+    "data.prepare": ("prepare", "synth"),
+    "launch.demo": ("demo",),
+    "launch.inputs": ("featurize",),
+    "launch.inspection": ("inspect",),
+    "launch.predictor": ("evaluate", "load", "predict"),
+    "launch.recipe": ("recipes",),
+    "launch.train": ("train",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"chartfuse.{home}"), name)
+    raise AttributeError(f"module 'chartfuse' has no attribute {name!r}")
