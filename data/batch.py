@@ -42,7 +42,7 @@ class Batch:
 
 def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, step: int = 0) -> Batch:
     real = len(micro.samples) > 0
-    samples = micro.samples if real else arrays.tokens.argmin(keepdims=True)
+    samples = micro.samples if real else np.array([arrays.tokens.argmin()])
     base = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
     return Batch(
         noise_S=torch.from_numpy(samples + base),

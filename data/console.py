@@ -7,6 +7,14 @@ from typing import Any
 from tqdm import tqdm
 
 
+class _Lines:
+    """Turns a bar's redraws into whole lines, for a job's log."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
 def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
@@ -17,7 +25,9 @@ def say(message: str) -> None:
 
 
 def progress(title: str, total: int | None, unit: str, **options: Any) -> Any:
-    """A bar that stays out of the way: quick work shows none, and a job's log gets a line every half minute."""
-    pause = 0.5 if sys.stderr.isatty() else 30
-    options = {"delay": 2, "leave": False, "mininterval": pause, "maxinterval": 2 * pause, **options}
-    return tqdm(desc=title, total=total, unit=unit, dynamic_ncols=True, disable=not is_first_rank(), **options)
+    """A bar that stays out of the way: quick work shows none, and a log gets a line every half minute."""
+    if sys.stderr.isatty():
+        options |= {"delay": 1, "dynamic_ncols": True}
+    else:
+        options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _Lines(), "ascii": True}
+    return tqdm(desc=title, total=total, unit=unit, leave=False, disable=not is_first_rank(), **options)

@@ -93,18 +93,18 @@ class Versioned(Settings):
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the settings to type, so that `no` and `0410` mean what was written."""
 
-    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    yaml_implicit_resolvers = {}  # noqa: RUF012
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
-        if repeated := next((key for key, _ in node.value if keys.count(key.value) > 1), None):
+        if repeated := next((key for key, _ in reversed(node.value) if keys.count(key.value) > 1), None):
             raise yaml.MarkedYAMLError(
                 problem=f"the key {repeated.value} is repeated", problem_mark=repeated.start_mark
             )
         return super().construct_mapping(node, deep)
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])  # type: ignore[no-untyped-call]
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
 
 
 def parse_yaml(text: str | bytes, source: object) -> Any:

@@ -13,7 +13,7 @@ STATIC = pl.Struct({"name": pl.String, "number": pl.Float64, "category": pl.Stri
 EVENT = pl.Struct({"time": TIME, "name": pl.String, "value": pl.Float32})
 NOTE = pl.Struct({"time": TIME, "kind": pl.String, "text": pl.String})
 
-INPUTS = {"static": pl.List(STATIC), "events": pl.List(EVENT), "notes": pl.List(NOTE)}
+INPUTS: dict[str, pl.DataType] = {"static": pl.List(STATIC), "events": pl.List(EVENT), "notes": pl.List(NOTE)}
 STAY = pl.Schema(
     {
         "id": pl.String,

@@ -15,7 +15,7 @@ MIN_PATIENTS = 11
 class TaskSettings(Settings):
     name: Literal["diagnosis"] = "diagnosis"
     """What to predict. `diagnosis` is a stay's first diagnosis code."""
-    cap: int | None = Field(None, ge=1)
+    cap: int | None = Field(default=None, ge=1)
     """Keep at most this many cases per class and year."""
     cap_splits: Literal["train", "all"] = "train"
     """Where the cap applies. With `train`, the logits are shifted back to the true class shares."""
@@ -24,9 +24,9 @@ class TaskSettings(Settings):
 class SplitSettings(Settings):
     seed: int = 0
     """Decides the split, apart from `seed`."""
-    validation: float = Field(0.1, gt=0, lt=1)
+    validation: float = Field(default=0.1, gt=0, lt=1)
     """The share of patients that chooses the checkpoint."""
-    test: float = Field(0.1, ge=0, lt=1)
+    test: float = Field(default=0.1, ge=0, lt=1)
     """The share of patients that is scored once, at the end."""
 
     @model_validator(mode="after")
@@ -37,7 +37,7 @@ class SplitSettings(Settings):
 
 
 class ChunkSettings(Settings):
-    chunk_tokens: int = Field(256, ge=16)
+    chunk_tokens: int = Field(default=256, ge=16)
     """The longest chunk that the LM reads at once. A smaller context of the LM lowers it."""
     lowercase: bool = False
     """Lower the notes' case. Text in capitals then takes far fewer tokens."""

@@ -11,7 +11,7 @@ from chartfuse.data.settings import ChunkSettings, Needs
 class TextSettings(ChunkSettings):
     model: str = "Qwen/Qwen3-1.7B-Base"
     """Hub name or folder of the LM: a causal one, or an encoder of the BERT family."""
-    layers: int | None = Field(None, ge=1)
+    layers: int | None = Field(default=None, ge=1)
     """Use only the LM's first N layers."""
     pooling: Literal["mean", "last"] = "mean"
     """A chunk's vector is the mean of its tokens' states, or its last token's state."""
@@ -24,9 +24,9 @@ class TextSettings(ChunkSettings):
 
 
 class LoraSettings(Settings):
-    rank: int = Field(16, ge=0)
+    rank: int = Field(default=16, ge=0)
     """As in PEFT. 0 leaves the LM frozen."""
-    alpha: float = Field(32, gt=0)
+    alpha: float = Field(default=32, gt=0)
     """The update is scaled by alpha / rank."""
     targets: Several[str] = ["all-linear"]  # noqa: RUF012
     """The names of the layers to adapt, as in PEFT, or `all-linear`."""
@@ -35,11 +35,11 @@ class LoraSettings(Settings):
 class ModelSettings(Settings):
     fusion: Literal["hybrid", "late", "text", "tables"] = "hybrid"
     """`hybrid` also writes the static fields before the text; `late` does not; `text` and `tables` read one side."""
-    width: int = Field(256, ge=4)
+    width: int = Field(default=256, ge=4)
     """The size of each tower's vector."""
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """In the towers and the head. The LM has none."""
-    focal_gamma: float = Field(0, ge=0)
+    focal_gamma: float = Field(default=0, ge=0)
     """The focal loss's exponent. 0 is plain cross-entropy."""
 
     @property

@@ -27,7 +27,7 @@ class Recipe(Settings):
     """The run folder."""
     cache: Folder | None = None
     """Where features are kept. By default, beside the store, in a folder with its name and `.cache`."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the first weights, the batch order and dropout."""
     task: TaskSettings = Field(default_factory=TaskSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)

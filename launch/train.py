@@ -85,9 +85,8 @@ class _Training:
             self.model.encoder.lm.checkpoint_layers()
         engine.prepare(self.model, parameter_groups(self.model, settings))
         probe(self.model, self.features.spec, engine)
-        if path:
-            engine.restore_moments(state.moments, state.progress.step)
-        else:
+        engine.start_from(state.progress.step, state.moments)
+        if not path:
             self._standardise()
         engine.from_first_rank(lambda: self.run.begin(self.recipe, self.inputs.fingerprints))
         return Checkpoint(state.progress, best=state.best, buffers=own_buffers(self.model))

@@ -98,4 +98,5 @@ def _tree(chunks: Ragged, causal: bool) -> Pack:
 
 
 def _pack(tokens: Array, positions: Array, paths: Array, chunks: Ragged) -> Pack:
-    return Pack(*map(torch.from_numpy, (tokens, positions, paths, chunks.starts, chunks.starts + chunks.lengths)))
+    tensor, ends = torch.from_numpy, chunks.starts + chunks.lengths
+    return Pack(tensor(tokens), tensor(positions), tensor(paths), tensor(chunks.starts), tensor(ends))

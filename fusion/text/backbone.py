@@ -34,15 +34,20 @@ class Backbone(nn.Module):
         if not lora.rank:
             return
         kinds = (nn.Linear, transformers.pytorch_utils.Conv1D)
-        linear = [name for name, module in self.model.named_modules() if isinstance(module, kinds)]
+        # Longformer's layers for global attention never run.
+        linear = [
+            n for n, layer in self.model.named_modules() if isinstance(layer, kinds) and not n.endswith("_global")
+        ]
+        chosen = set()
         for target in lora.targets:
-            if target != "all-linear" and not any(f".{name}".endswith(f".{target}") for name in linear):
+            if not (named := [name for name in linear if target == "all-linear" or f".{name}".endswith(f".{target}")]):
                 names = dict.fromkeys(["all-linear", *(name.rpartition(".")[2] for name in linear)])
                 raise InputError(f"lora.targets: this LM has no linear layer {target}. {nearest(target, names)}")
-        targets = "all-linear" if "all-linear" in lora.targets else lora.targets
+            chosen.update(named)
+        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=sorted(chosen))  # type: ignore[arg-type]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
-            inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets), self.model)  # type: ignore[arg-type]
+            inject_adapter_in_model(config, self.model)
         for parameter in self.model.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
@@ -57,7 +62,8 @@ class Backbone(nn.Module):
     def checkpoint_layers(self) -> None:
         if not self.model.supports_gradient_checkpointing:
             raise InputError("train.gradient_checkpointing: this LM does not support it. Lower train.token_budget.")
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name is not in every 5.x
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
 
     def compute_in_fp32(self) -> None:
         self.model.float()

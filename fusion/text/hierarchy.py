@@ -18,6 +18,6 @@ class GroupAttention(nn.Module):
         present = members_GM >= 0
         h = functional.embedding(members_GM.clamp_min(0), vectors_ND)
         scores = h @ self.bilinear(h).mT / math.sqrt(h.shape[-1])
-        attention = scores.masked_fill(~present[:, None], torch.finfo(scores.dtype).min).softmax(dim=-1)
-        share = present / present.sum(dim=1, keepdim=True).clamp_min(1)
+        attention: Tensor = scores.masked_fill(~present[:, None], torch.finfo(scores.dtype).min).softmax(dim=-1)
+        share: Tensor = present / present.sum(dim=1, keepdim=True).clamp_min(1)
         return (share[:, None].to(h.dtype) @ attention @ h)[:, 0]

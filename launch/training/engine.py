@@ -116,6 +116,9 @@ class Engine:
                 self._accelerator.backward(loss * self.ranks + anchor)  # ranks average their gradients
             total += loss.detach()
         if not self.zero_stage:  # DeepSpeed has clipped and stepped in the last backward pass
+            for parameter in self._trained.values():
+                if parameter.grad is None:  # an unused weight decays here as it does with several ranks
+                    parameter.grad = torch.zeros_like(parameter)
             if self._settings.clip:
                 nn.utils.clip_grad_norm_(self._trained.values(), self._settings.clip, foreach=True)
             self._optimizer.step()
@@ -141,14 +144,17 @@ class Engine:
             for key in MOMENTS
         }
 
-    def restore_moments(self, saved: Weights, step: int) -> None:
-        moments = {p: {key: saved[f"{key}/{name}"] for key in MOMENTS} for name, p in self._trained.items()}
+    def start_from(self, step: int, moments: Weights) -> None:
+        """Set Adam's state as it was after `step`. At step 0 there are no moments."""
         if self.zero_stage:
-            self._zero.restore_moments(self._wrapped, moments, step)
-            return
-        for parameter, values in moments.items():
-            state = {"step": torch.tensor(float(step)), **values}
-            self._optimizer.state[parameter] = {key: value.to(self.device, copy=True) for key, value in state.items()}
+            self._zero.start_moments(self._wrapped, MOMENTS, step)
+        for name, parameter in self._trained.items() if step else ():
+            values = {key: moments[f"{key}/{name}"].to(self.device, copy=True) for key in MOMENTS}
+            if self.zero_stage:
+                for key, value in values.items():
+                    self._zero.set_moment(parameter, key, value)
+            else:
+                self._optimizer.state[parameter] = {"step": torch.tensor(float(step), device=self.device), **values}
 
     def _anchor(self) -> Tensor | float:
         """A zero that depends on every weight. Built before the forward pass, it fixes the order of the gradients.

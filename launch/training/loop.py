@@ -45,7 +45,7 @@ class Loop:
     def fit(self) -> Weights:
         """Train, and return the weights that scored best on validation."""
         settings, engine, first = self._settings, self._engine, self._state.progress.step
-        with progress("training", self._steps, "step", initial=first, delay=0) as bar, self._run.log(first) as log:
+        with progress("training", self._steps, "step", initial=first) as bar, self._run.log(first) as log:
             for step, (samples, batches) in enumerate(ahead(self._fetch, range(first, self._steps)), first + 1):
                 if self._out_of_patience:
                     break

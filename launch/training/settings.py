@@ -8,39 +8,39 @@ from chartfuse.data.documents import Settings
 
 
 class TrainSettings(Settings):
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(default=32, ge=1)
     """Samples per optimizer step, over all ranks."""
-    epochs: int = Field(3, ge=1)
+    epochs: int = Field(default=3, ge=1)
     """Passes over the training split."""
-    max_steps: int | None = Field(None, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
     """The schedule's length in steps. It takes the place of `epochs`."""
-    lr: float = Field(1e-3, gt=0)
+    lr: float = Field(default=1e-3, gt=0)
     """The peak learning rate of the towers and the head."""
-    adapter_lr: float = Field(3e-4, gt=0)
+    adapter_lr: float = Field(default=3e-4, gt=0)
     """The peak learning rate of LoRA."""
-    warmup: float = Field(0.06, ge=0, lt=1)
+    warmup: float = Field(default=0.06, ge=0, lt=1)
     """The share of steps in which the rates rise. They then fall to zero in a line."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's, on matrices only."""
-    adam_epsilon: float = Field(1e-8, gt=0)
+    adam_epsilon: float = Field(default=1e-8, gt=0)
     """AdamW's epsilon."""
-    clip: float = Field(1.0, ge=0)
+    clip: float = Field(default=1.0, ge=0)
     """The largest norm of a step's gradient. 0 turns clipping off."""
-    validate_steps: int | None = Field(None, ge=1)
+    validate_steps: int | None = Field(default=None, ge=1)
     """Validate every N steps. By default, after each epoch."""
-    patience: int | None = Field(3, ge=1)
+    patience: int | None = Field(default=3, ge=1)
     """Stop after this many validations without a better score."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the LM. `auto` is bf16 where the hardware has it. Trained weights and towers are always fp32."""
-    zero_stage: int | None = Field(None, ge=0, le=2)
+    zero_stage: int | None = Field(default=None, ge=0, le=2)
     """DeepSpeed's ZeRO stage. By default 2 under `accelerate launch --use_deepspeed`, and otherwise 0."""
-    token_budget: int = Field(4096, ge=16)
+    token_budget: int = Field(default=4096, ge=16)
     """The most tokens whose activations a rank holds at once. It changes memory and speed, not results."""
     gradient_checkpointing: bool = False
     """Recompute each LM layer's activations in the backward pass."""
-    checkpoint_steps: int | None = Field(None, ge=1)
+    checkpoint_steps: int | None = Field(default=None, ge=1)
     """Save every N steps, besides saving by the clock."""
-    checkpoint_minutes: float = Field(15, gt=0)
+    checkpoint_minutes: float = Field(default=15, gt=0)
     """Save when this long has passed since the last checkpoint."""
 
 

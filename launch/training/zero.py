@@ -1,6 +1,8 @@
 """DeepSpeed's configuration and quirks."""
 
 import logging
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import deepspeed
@@ -14,6 +16,7 @@ from chartfuse.launch.training.settings import TrainSettings
 
 def plugin(stage: int, settings: TrainSettings) -> DeepSpeedPlugin:
     deepspeed.utils.logger.setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # On CPU this operator takes a minute to compile, and gloo does its job.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     config = {
@@ -32,14 +35,16 @@ def moment(parameter: nn.Parameter, name: str) -> Tensor:
     return gathered
 
 
-def restore_moments(engine: Any, moments: dict[nn.Parameter, dict[str, Tensor]], step: int) -> None:
-    """Give each rank its share of Adam's moments, whatever layout they were saved from."""
+def start_moments(engine: Any, names: Sequence[str], step: int) -> None:
+    """Create Adam's state for this rank's shares. DeepSpeed would link only the first group's to its weights."""
     partitioned = engine.optimizer
-    for group in partitioned.optimizer.param_groups:
-        for share in group["params"]:
-            state = {name: torch.zeros_like(share) for name in next(iter(moments.values()))}
-            partitioned.optimizer.state[share] = {"step": torch.tensor(float(step), device=share.device), **state}
+    for share in partitioned.single_partition_of_fp32_groups:
+        state = {name: torch.zeros_like(share) for name in names}
+        partitioned.optimizer.state[share] = {"step": torch.tensor(float(step), device=share.device), **state}
+    partitioned._hp_optimizer_states_linked = False
     partitioned._lazy_init_hp_params_optimizer_state()
-    for parameter, values in moments.items():
-        for name, value in values.items():
-            safe_set_full_optimizer_state(parameter, value.to(engine.device), name)
+
+
+def set_moment(parameter: nn.Parameter, name: str, value: Tensor) -> None:
+    """Keep this rank's share of a whole moment."""
+    safe_set_full_optimizer_state(parameter, value, name)

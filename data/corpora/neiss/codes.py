@@ -154,7 +154,7 @@ class Codebook:
         return codes
 
     def _code(self, field: str, word: str) -> int | None:
-        if match := _LEADING_CODE.match(re.sub(r"^'|,(?=\d{3}$)", "", word)):
+        if match := _LEADING_CODE.match(re.sub(r"^'|(?<=^\d)[,. ](?=\d{3}$)", "", word)):
             return int(match[1])
         return self._codes[field].get(_plain(word))
 

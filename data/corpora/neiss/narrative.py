@@ -4,9 +4,10 @@ import polars as pl
 
 FIRST_PART_WIDTH = 71
 
+_TYPESET = {"–": "-", "—": "-", "‘": "'", "’": "'", "“": '"', "”": '"'}
 _MARKER = "|".join(
     (
-        r"\bNO D ?X\b",
+        r"\bNO D(?:X| X\b)",
         r"\bD?DX",
         r"DX(?:\D|$|\d(?:ST|ND|RD|TH))",  # glued to a word, unlike VOMITEDX2
         r"\bD[ ./]X\b",  # unlike VOMITED X 2
@@ -46,7 +47,8 @@ def cut_narratives(narratives: pl.Series) -> pl.DataFrame:
     return (
         narratives.fill_null("")
         .str.normalize("NFKC")
-        .str.replace_all(r"\s{2,}|[^\S ]", " ")
+        .str.replace_many(_TYPESET)
+        .str.replace_all(r"[\s\x00]{2,}|[^\S ]|\x00", " ")
         .to_frame("text")
         .lazy()
         .with_columns(

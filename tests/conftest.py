@@ -1,0 +1,66 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import chartfuse
+from support import tiny
+from support.runs import COMPARABLE
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CHARTFUSE_TEST_DATA"):
+        pytest.skip("CHARTFUSE_TEST_DATA does not name the folder of real data")
+    return Path(os.environ["CHARTFUSE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def lm(tmp_path_factory):
+    """The folder of a tiny LM, by its architecture."""
+    return cache(lambda architecture: tiny.save_lm(tmp_path_factory.mktemp(architecture), architecture))
+
+
+@pytest.fixture(scope="session")
+def neiss_raw(tmp_path_factory):
+    return chartfuse.synth("neiss", 600, tmp_path_factory.mktemp("neiss") / "raw")
+
+
+@pytest.fixture
+def neiss_cases(neiss_raw):
+    return pl.read_csv(neiss_raw / "neiss2022.tsv", separator="\t", infer_schema=False)
+
+
+@pytest.fixture(scope="session")
+def neiss_store(neiss_raw):
+    chartfuse.prepare("neiss", neiss_raw, neiss_raw.parent / "store")
+    return neiss_raw.parent / "store"
+
+
+@pytest.fixture(scope="session")
+def small(neiss_store, lm):
+    """Settings for a training of a second or so, with dropout and clipping at work."""
+    return {
+        "store": neiss_store,
+        "text.model": lm("llama"),
+        "lora.rank": 4,
+        "model.width": 16,
+        "train.max_steps": 8,
+        "train.lr": 0.01,
+        "train.adapter_lr": 0.01,
+        "train.clip": 0.3,
+        **COMPARABLE,
+    }
+
+
+@pytest.fixture(scope="session")
+def neiss_run(small, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run") / "run"
+    chartfuse.train("neiss-hybrid", small, out=out)
+    return out

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chartfuse import InputError
+from chartfuse.data.ragged import Ragged
+from chartfuse.data.text.packing import pack_chunks
+from chartfuse.fusion.settings import LoraSettings, TextSettings
+from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.probe import choose_layout, token_states
+from support.tiny import ARCHITECTURES
+
+CPU = torch.device("cpu")
+TRUNK = np.random.default_rng(0).integers(3, 500, 150).tolist()
+CHUNKS = [TRUNK, [*TRUNK[:40], 7, 8], TRUNK[:40], [9, 10, 11], TRUNK[:5] + TRUNK[60:90], [9, 10, 11], TRUNK[70:]]
+
+
+def backbone(folder, dtype=torch.float32, **text):
+    lm = Backbone(folder, TextSettings(**text), dtype)
+    torch.manual_seed(0)
+    lm.add_lora(LoraSettings(rank=4))
+    choose_layout(lm, 64, CPU, lambda fits: fits)
+    return lm
+
+
+def gradients(vectors, lm):
+    direction = torch.randn(vectors.shape, generator=torch.Generator().manual_seed(0))
+    return torch.autograd.grad((vectors * direction).sum(), [p for p in lm.parameters() if p.requires_grad])
+
+
+def relative(ours, theirs):
+    return float((ours - theirs).detach().norm() / theirs.detach().norm())
+
+
+@pytest.mark.parametrize("slices", [1, 3])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, slices):
+    model = backbone(lm(architecture)).train()
+    assert model.layout == ARCHITECTURES[architecture][1]
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.02)
+    packs, places = pack_chunks(Ragged.from_rows(CHUNKS), model.layout, slices)
+    together = torch.cat([NoteEncoder(model, "mean", 8).pool(pack) for pack in packs])[places]
+    ours = gradients(together, model)
+
+    model.use("padded")
+    alone = torch.stack([model.model(torch.tensor([chunk])).last_hidden_state[0].mean(dim=0) for chunk in CHUNKS])
+    theirs = gradients(alone, model)
+    assert relative(together, alone) < 1e-5
+    assert relative(*(torch.cat([grad.flatten() for grad in grads]) for grads in (ours, theirs))) < 1e-5
+    assert sum(bool(grad.any()) for grad in ours) == sum(bool(grad.any()) for grad in theirs) > len(ours) / 2
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_probe_gives_the_same_verdict_in_bf16(lm, architecture):
+    assert backbone(lm(architecture), torch.bfloat16).layout == ARCHITECTURES[architecture][1]
+
+
+def test_the_probe_yields_to_another_ranks_verdict(lm):
+    verdicts = iter([False, False, True])
+    assert choose_layout(backbone(lm("llama")), 64, CPU, lambda fits: next(verdicts)) == "padded"
+
+
+def test_the_first_layers_give_the_whole_models_states_there(lm):
+    whole = transformers.AutoModel.from_pretrained(lm("qwen3"))
+    expected = whole.norm(whole(torch.tensor([TRUNK]), output_hidden_states=True).hidden_states[1][0])
+    (states,) = token_states(backbone(lm("qwen3"), layers=1), Ragged.from_rows([TRUNK]), CPU)
+    assert relative(states, expected) < 1e-5
+
+
+def test_an_unknown_lora_target_is_refused(lm):
+    with pytest.raises(InputError, match=r"no linear layer q_prj\. Did you mean q_proj"):
+        Backbone(lm("llama"), TextSettings(), torch.float32).add_lora(LoraSettings(targets=["v_proj", "q_prj"]))
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=50), min_size=1, max_size=12))
+def test_the_tree_has_one_node_per_prefix_and_each_sees_its_own_path(chunks):
+    (pack,), places = pack_chunks(Ragged.from_rows(chunks), "tree", 1)
+    assert len(pack.paths.unique()) == len({tuple(chunk[:n]) for chunk in chunks for n in range(1, len(chunk) + 1)})
+    keys, mask = pack.visibility.keys_BK, pack.visibility.mask_BQK
+    for chunk, place in zip(chunks, places, strict=True):
+        path = pack.paths[pack.path_starts[place] : pack.path_ends[place]].tolist()
+        assert pack.tokens_RL[0, path].tolist() == chunk
+        for depth, node in enumerate(path):
+            block, row = divmod(node, mask.shape[1])
+            assert keys[block][mask[block, row]].tolist() == path[: depth + 1]
+            assert pack.positions_RL[0, node] == depth

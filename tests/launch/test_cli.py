@@ -1,0 +1,87 @@
+import json
+import sys
+
+import polars as pl
+import pytest
+
+from chartfuse.launch.cli import main
+from support.runs import as_words, command
+
+
+@pytest.fixture
+def chartfuse(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["chartfuse", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_path):
+    settings = [*as_words(small), "store=store"]
+    for words, printed in [
+        (("synth", "neiss", "--size", 400, "--out", "raw"), "400 generated cases"),
+        (("synth", "neiss", "--size", 50, "--seed", 1, "--out", "new"), "50 generated cases"),
+        (("prepare", "neiss", "raw", "--out", "store"), "no diagnosis marker"),
+        (("recipes",), "neiss-paper"),
+        (("recipes", "neiss-paper"), "cap_splits: all"),
+        (("inspect", "neiss-paper", *settings), "57 fracture"),
+        (("inspect", "neiss-paper", *settings, "--record", 220000001), "chunks"),
+        (("featurize", "neiss-paper", *settings), "store.cache"),
+        (("train", "neiss-paper", *settings, "out=run"), "macro_f1"),
+        (("predict", "run", "new", "--out", "p.csv"), "50 predictions"),
+        (("evaluate", "run", "new", "--out", "external"), "external"),
+    ]:
+        code, out, err = chartfuse(*words)
+        assert code == 0, err
+        assert printed in out
+    assert len(list((tmp_path / "store.cache").iterdir())) == 1
+    assert pl.read_csv("p.csv").columns[:4] == ["id", "at", "prediction", "p_48"]
+    assert json.loads(chartfuse("inspect", "neiss-paper", *settings, "--json")[1])["stays"] == 400
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("prepare neiss absent.csv --out store", "absent.csv does not exist"),
+        ("prepare nies . --out store", "Did you mean neiss"),
+        ("train neiss-hybird", "Did you mean neiss-hybrid"),
+        ("train neiss-hybrid out=run", "Set store="),
+        ("train neiss-hybrid out=run store={lm}", "is not a store"),
+        ("train neiss-hybrid out={store}/run store={store}", "inside the store"),
+        ("train neiss-hybrid out=run store={store} text.model=./absent", "text.model=./absent is not a folder"),
+        ("train neiss-hybrid out=run store={store} text.model={lm} text.layers=9", "this LM has 2 layers"),
+        ("train neiss-hybrid out=run store={store} text.model={lm} text.fields=agee", "Did you mean age"),
+        ("train neiss-hybrid out=run store={store} train.zero_stage=2", "needs DeepSpeed"),
+        ("inspect neiss-hybrid store={store} text.model={lm} --record 1", "has no record 1"),
+        ("predict {store} {store} --out p.csv", "holds no model"),
+        ("predict {run} {store} --out p.txt", "must end in .csv or .parquet"),
+    ],
+)
+def test_a_mistake_ends_in_one_message(chartfuse, neiss_store, neiss_run, lm, tmp_path, words, message):
+    code, _, err = chartfuse(*words.format(store=neiss_store, lm=lm("llama"), run=neiss_run).split())
+    assert code == 1
+    assert message in err.splitlines()[-1]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("words", [["--help"], ["train", "neiss-hybrid", "train.epoch=1"]])
+def test_help_and_settings_errors_load_nothing_heavy(words):
+    done = command(sys.executable, "-X", "importtime", "-m", "chartfuse", *words)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "polars", "numpy", "transformers"}
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_the_demo_learns_with_a_pretrained_lm(tmp_path):
+    done = command("chartfuse", "demo", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert str(tmp_path / "run") in done.stdout
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["top1"] > 0.8

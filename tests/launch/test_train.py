@@ -1,0 +1,124 @@
+import json
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics as reference
+
+import chartfuse
+from chartfuse import InputError
+from chartfuse.launch.training.loop import schedule
+from support.runs import log, probabilities, weight_gap, weights
+
+
+def train(small, out, **settings):
+    return chartfuse.train("neiss-hybrid", small, settings, out=out)
+
+
+def test_fusion_beats_either_side_alone_on_generated_cases(tmp_path, small):
+    chartfuse.prepare("neiss", chartfuse.synth("neiss", 2000, tmp_path / "raw"), tmp_path / "store")
+    longer = {
+        **small,
+        "store": tmp_path / "store",
+        "train.max_steps": 400,
+        "train.lr": 0.003,
+        "train.adapter_lr": 0.003,
+        "train.patience": None,
+        "train.adam_epsilon": 1e-8,
+        "model.width": 32,
+    }
+    top1 = {
+        fusion: train(longer, tmp_path / fusion, model={"fusion": fusion})["test"]["top1"]
+        for fusion in ("hybrid", "late", "text", "tables")
+    }
+    assert min(top1["hybrid"], top1["late"]) > 0.8 > top1["text"] > top1["tables"]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "qwen3", "roberta", "longformer"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_saved_model_gives_the_runs_predictions(tmp_path, small, lm, neiss_raw, architecture, precision):
+    train(small, tmp_path / "run", text={"model": lm(architecture)}, train={"precision": precision, "max_steps": 3})
+    assert all(tensor.any() for name, tensor in weights(tmp_path / "run").items() if "lora_B" in name)
+    own = pl.read_parquet(tmp_path / "run" / "predictions.parquet")
+    shutil.move(tmp_path / "run" / "model", tmp_path / "sent")
+    again = own.select("id").join(chartfuse.load(tmp_path / "sent").predict(neiss_raw), "id", maintain_order="left")
+    assert np.abs(probabilities(again) - probabilities(own)).max() < 1e-5
+
+
+def test_the_best_checkpoint_on_validation_is_kept_and_patience_ends_the_run(tmp_path, small):
+    scores = train(small, tmp_path, train={"lr": 0.3, "max_steps": 60, "validate_steps": 2, "patience": 2})
+    seen = [line["validation"]["top1"] for line in log(tmp_path) if "validation" in line]
+    assert len(seen) < 30
+    assert scores["validation"]["top1"] == max(seen) == seen[-3]
+
+
+def test_scores_equal_scikit_learns(neiss_run):
+    test = pl.read_parquet(neiss_run / "predictions.parquet").filter(split="test")
+    classes = [name[2:] for name in test.columns if name.startswith("p_")]
+    labels, chosen = test["label"].to_list(), test["prediction"].to_list()
+    expected = {
+        f"top{k}": reference.top_k_accuracy_score(labels, probabilities(test), k=k, labels=classes) for k in (1, 2, 3)
+    }
+    expected |= {f"{mean}_f1": reference.f1_score(labels, chosen, average=mean) for mean in ("macro", "weighted")}
+    scores = json.loads((neiss_run / "metrics.json").read_text())["test"]
+    assert scores == pytest.approx({"n": len(labels), **expected})
+
+
+def test_nothing_is_learned_from_the_test_set(tmp_path, small, neiss_run, neiss_raw, neiss_cases):
+    held_out = pl.col("CPSC_Case_Number").is_in(
+        pl.read_parquet(neiss_run / "split.parquet").filter(split="test")["id"].implode()
+    )
+    changes = {"Age": "99", "Product_1": "9999", "Race": "6", "Narrative_1": "SOMETHING ELSE DX: THIS"}
+    changed = (pl.when(held_out).then(pl.lit(value)).otherwise(name).alias(name) for name, value in changes.items())
+    neiss_cases.with_columns(changed).write_csv(tmp_path / "cases.csv")
+    chartfuse.prepare("neiss", [tmp_path / "cases.csv", neiss_raw / "NEISS_FMT.TXT"], tmp_path / "store")
+    train(small, run := tmp_path / "run", store=tmp_path / "store")
+    assert weight_gap(run, neiss_run) == 0
+    assert (run / "model" / "features.json").read_text() == (neiss_run / "model" / "features.json").read_text()
+    assert (run / "metrics.json").read_text() != (neiss_run / "metrics.json").read_text()
+
+
+@pytest.mark.parametrize("setting", [{"token_budget": 200}, {"token_budget": 16}, {"gradient_checkpointing": True}])
+def test_accumulation_and_recomputation_do_not_change_the_weights(tmp_path, small, neiss_run, setting):
+    train(small, tmp_path, train=setting)
+    assert weight_gap(tmp_path, neiss_run) < 1e-5
+
+
+def test_seed_and_dropout_do_change_the_weights(tmp_path, small, neiss_run):
+    for name, setting in {"seed": {"seed": 1}, "dropout": {"model": {"dropout": 0}}}.items():
+        train(small, tmp_path / name, **setting)
+        assert weight_gap(tmp_path / name, neiss_run) > 1e-3
+
+
+def test_an_interrupted_run_ends_like_an_uninterrupted_one(tmp_path, small, neiss_run, capsys):
+    train(small, tmp_path, train={"checkpoint_steps": 5})
+    for path in (tmp_path / "model", tmp_path / "checkpoints" / "step-00000008"):
+        shutil.rmtree(path)
+    (tmp_path / "metrics.json").unlink()
+    train(small, tmp_path)
+    assert "Resuming from step 5" in capsys.readouterr().err
+    assert weight_gap(tmp_path, neiss_run) == 0
+    assert [(line["step"], line["loss"]) for line in log(tmp_path)] == [
+        (one["step"], one["loss"]) for one in log(neiss_run)
+    ]
+
+
+def test_a_finished_run_is_left_alone_and_another_is_refused(small, neiss_run):
+    before = {path: path.stat().st_mtime_ns for path in neiss_run.rglob("*")}
+    assert train(small, neiss_run) == json.loads((neiss_run / "metrics.json").read_text())
+    with pytest.raises(InputError, match=r"lora\.rank was 4 and is now 8"):
+        train(small, neiss_run, lora={"rank": 8})
+    with pytest.raises(InputError, match="holds other files"):
+        train(small, neiss_run.parent)
+    assert {path: path.stat().st_mtime_ns for path in neiss_run.rglob("*")} == before
+
+
+def test_the_rate_warms_up_and_decays():
+    assert [schedule(step, 5, warmup=0.4) for step in range(1, 6)] == [0.5, 1, 0.75, 0.5, 0.25]
+
+
+def test_adapter_and_towers_have_their_own_rates(tmp_path, small):
+    train(small, tmp_path, train={"max_steps": 1, "adapter_lr": 1e-4, "adam_epsilon": 1e-12})
+    moved = max(float(tensor.abs().max()) for name, tensor in weights(tmp_path).items() if "lora_B" in name)
+    assert moved == pytest.approx(1e-4, rel=1e-3)  # Adam's first step moves a weight by the rate

@@ -1,0 +1,58 @@
+"""Starting commands as users do, and reading what a run left."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+from safetensors.torch import load_file
+
+BIN = Path(sys.executable).parent
+ENVIRONMENT = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "lo"}
+# Adam magnifies the rounding of gradients that are almost zero; a large epsilon keeps layouts comparable.
+COMPARABLE = {"train.adam_epsilon": 1e-3, "train.precision": "fp32"}
+
+
+def command(*words, **options):
+    words = [str(word) for word in words]
+    return subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True, timeout=900, **options)
+
+
+def launch(*words, processes=2):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return command("accelerate", "launch", "--num_processes", processes, "--main_process_port", port, *words)
+
+
+def train_on_two_ranks(cases, folder):
+    """Many trainings in one launch, because a launch takes far longer than a tiny training."""
+    (folder / "cases.json").write_text(json.dumps(cases, default=str))
+    done = launch("--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json")
+    assert done.returncode == 0, done.stderr[-5000:]
+    return done
+
+
+def as_words(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def weights(run):
+    return load_file(run / "model" / "weights.safetensors")
+
+
+def weight_gap(run, other):
+    ours, theirs = weights(run), weights(other)
+    assert ours.keys() == theirs.keys()
+    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours)
+
+
+def probabilities(predictions):
+    return predictions.select(pl.col("^(p_.*|probability)$")).to_numpy()
+
+
+def log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
