@@ -15,10 +15,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from chartfuse.data.store import Store
-from chartfuse.data.tasks import training_cohort
+from chartfuse.data.tasks.training import training_cohort
 from chartfuse.launch.display import show_table
+from chartfuse.launch.metrics import score
+from chartfuse.launch.predictions import prediction_table
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.scoring import prediction_table, score
 
 STRENGTHS = (0.3, 1, 3, 10)
 

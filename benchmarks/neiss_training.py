@@ -36,7 +36,7 @@ WARM_UP = 2
 
 def chartfuse_loop(model, inputs: Inputs, features: Features, engine: Engine) -> Step:
     settings, arrays = inputs.recipe.train, features.arrays
-    engine.prepare(model, parameter_groups(model, settings))
+    engine.prepare(model, parameter_groups(model, settings, steps_per_epoch=100))
     probe(model, features.spec, engine)
 
     def step(samples: np.ndarray, number: int) -> float:
@@ -68,7 +68,7 @@ def ordinary_loop(ours, inputs: Inputs, features: Features, engine: Engine) -> S
     settings, arrays = inputs.recipe.train, features.arrays
     lm = PaddedLM(ours.encoder.lm, inputs, engine)
     model = copy.deepcopy(ours, {id(ours.encoder.lm): lm}).to(engine.device).train()
-    optimizer = torch.optim.AdamW(parameter_groups(model, settings), fused=True)
+    optimizer = torch.optim.AdamW(parameter_groups(model, settings, steps_per_epoch=100), fused=True)
 
     def step(samples: np.ndarray, number: int) -> float:
         batch = collate(arrays, MicroBatch(samples, 1), "padded", 0, number)

@@ -1,6 +1,7 @@
 """The typed batch that every model reads, and how it is gathered from encoded samples.
 
-Shapes are in the names: S samples, N notes, C chunks, F fields, M members of a group (-1 where it has fewer).
+Shapes are in the names: S samples, T steps, W windows, V variables, F fields, N notes, G groups of notes, and
+M members of a group (-1 where it has fewer). A missing number is NaN.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from chartfuse.data.ragged import Array, Ragged
 from chartfuse.data.text.packing import Layout, Pack, pack_chunks
 
 T = TypeVar("T")
+SERIES = ("series", "counts", "windows", "summaries")
 
 
 @dataclass
@@ -26,6 +28,19 @@ class Notes:
     """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
     chunks_NM: Tensor
     notes_SM: Tensor
+    notes_GM: Tensor
+    """The notes of each sample's slot that has any. Slot 0 is static, and slot t + 1 is step t."""
+    groups_ST: Tensor
+    """Each slot's group, or -1."""
+
+
+@dataclass
+class Series:
+    values_STV: Tensor
+    counts_STV: Tensor
+    """How many measurements a value is the mean of. With none, it was filled in."""
+    summaries_SWF: Tensor
+    summaries_SF: Tensor
 
 
 @dataclass
@@ -37,6 +52,9 @@ class Batch:
     labels: Tensor
     numbers_SF: Tensor
     categories_SF: Tensor
+    steps_S: Tensor
+    """How many steps lie before the cut-off. The others are padding."""
+    series: Series | None
     notes: Notes | None
 
 
@@ -50,6 +68,8 @@ def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, st
         labels=torch.from_numpy(arrays["labels"][samples]),
         numbers_SF=torch.from_numpy(arrays["numbers"][samples]),
         categories_SF=torch.from_numpy(arrays["categories"][samples]),
+        steps_S=torch.from_numpy(arrays["steps"][samples]),
+        series=Series(*(torch.from_numpy(arrays[name][samples]) for name in SERIES)) if "series" in arrays else None,
         notes=_notes(arrays, samples, layout, micro.slices) if "tokens" in arrays else None,
     )
 
@@ -62,7 +82,13 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
     # A last note without chunks keeps the shapes from being empty when no sample has notes.
     chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
     notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
-    return Notes(packs, slices > 1, torch.from_numpy(chunks_NM), torch.from_numpy(notes_SM))
+    width = int(arrays["steps"][samples].max()) + 1
+    slots = notes.owners() * width + arrays["note_slots"][notes.values]
+    filled, sizes = np.unique(slots, return_counts=True)
+    notes_GM = Ragged.of(np.argsort(slots, kind="stable"), np.append(sizes, 0)).padded()
+    groups_ST = np.full((len(samples), width), -1)
+    groups_ST.flat[filled] = np.arange(len(filled))
+    return Notes(packs, slices > 1, *map(torch.from_numpy, (chunks_NM, notes_SM, notes_GM, groups_ST)))
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:

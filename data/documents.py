@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from chartfuse.data.errors import InputError, first_line, nearest
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 """A list that may be written as its one member."""
+OneOrTwo = Annotated[Several[float], Field(min_length=1, max_length=2)]
 
 
 class Settings(BaseModel):
@@ -125,7 +126,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def dump_yaml(content: object) -> str:
-    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
 def fingerprint(*parts: object) -> str:

@@ -1,43 +1,71 @@
 """Raw files in, a store out."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
+from chartfuse.data.corpora.emr.draft import draft_mapping
+from chartfuse.data.corpora.emr.reader import read_emr
+from chartfuse.data.corpora.meds import read_meds
+from chartfuse.data.corpora.mimic3.reader import read_mimic3
+from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder
 from chartfuse.data.record import Ledger
-from chartfuse.data.store import Manifest, Store
+from chartfuse.data.store import Manifest, Store, write_store
+from chartfuse.data.synth.emr import synth_emr
+from chartfuse.data.synth.mimic3 import synth_mimic3
 from chartfuse.data.synth.neiss import synth_neiss
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
 T = TypeVar("T")
 
-READERS: dict[str, Callable[[Sequence[Path], Ledger], Iterator[pl.DataFrame]]] = {"neiss": read_neiss}
-GENERATORS: dict[str, Callable[[Path, int, int], None]] = {"neiss": synth_neiss}
+READERS: dict[str, Callable[..., Iterator[pl.DataFrame]]] = {
+    "neiss": read_neiss,
+    "mimic3": read_mimic3,
+    "emr": read_emr,
+    "meds": read_meds,
+}
+GENERATORS: dict[str, Callable[..., None]] = {"neiss": synth_neiss, "mimic3": synth_mimic3, "emr": synth_emr}
 GENERATED = "GENERATED.md"
 
 
-def prepare(corpus: str, paths: Locations, out: Location, *, overwrite: bool = False) -> Manifest:
-    """Read a corpus's raw files into the store `out`. The manifest counts what was kept and dropped."""
-    out = Path(out).expanduser()
+def prepare(
+    corpus: str, paths: Locations, out: Location, *, overwrite: bool = False, variables: Location | None = None
+) -> Manifest:
+    """Read a corpus's raw files into the store `out`. `variables` is an edited table of MIMIC-III's variables."""
+    read, sources, out = _choose(READERS, corpus, variables=variables), as_paths(paths), Path(out).expanduser()
     check_free(out, overwrite, Manifest.FILE)
-    with _read(corpus, as_paths(paths), out) as store, new_folder(out) as folder:
-        store.save(folder)
-    return store.manifest
+    with new_folder(out) as folder, scratch_folder(folder) as scratch:
+        ledger = Ledger(scratch)
+        return write_store(folder, corpus, read(sources, ledger), ledger)
 
 
-def synth(corpus: str, size: int, out: Location, *, seed: int = 0, overwrite: bool = False) -> Path:
-    """Write `size` generated cases into the folder `out`, in the corpus's real layout."""
-    generate = _choose(GENERATORS, corpus)
-    if size < 1 or seed < 0:
-        raise InputError("--size must be at least 1, and --seed at least 0.")
+def synth(
+    corpus: str,
+    size: int,
+    out: Location,
+    *,
+    seed: int = 0,
+    copied: float | None = None,
+    note_words: int | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write `size` generated cases or stays into the folder `out`, in the corpus's real layout.
+
+    For stays, `copied` is the share of a note that repeats the one before, and `note_words` is a note's usual length.
+    """
+    generate = _choose(GENERATORS, corpus, copied=copied, note_words=note_words)
+    if size < 1 or seed < 0 or not 0 <= (copied or 0) <= 1:
+        raise InputError("--size must be at least 1, --seed at least 0, and --copied between 0 and 1.")
     out = Path(out).expanduser()
     check_free(out, overwrite, GENERATED)
     with new_folder(out) as folder:
@@ -46,14 +74,24 @@ def synth(corpus: str, size: int, out: Location, *, seed: int = 0, overwrite: bo
     return out
 
 
+def draft(corpus: str, folder: Location | None = None) -> str:
+    """YAML to edit: a mapping drafted from an EMR export's headers, or the table of MIMIC-III's variables."""
+    if corpus == "mimic3":
+        return SHIPPED_VARIABLES.read_text(encoding="utf-8")
+    if corpus != "emr" or folder is None:
+        raise InputError("Say `chartfuse draft emr FOLDER` or `chartfuse draft mimic3`.")
+    return draft_mapping(as_paths(folder)[0])
+
+
 @contextmanager
 def open_stays(corpus: str, paths: Sequence[Path], scratch_beside: Path) -> Iterator[Store]:
     """The store that `paths` names, or a passing one made from the raw files that it names."""
     if len(paths) == 1 and (paths[0] / Manifest.FILE).is_file():
         yield Store(paths[0])
-    else:
-        with _read(corpus, paths, scratch_beside) as store:
-            yield store
+        return
+    with scratch_folder(scratch_beside) as scratch:
+        prepare(corpus, paths, scratch / "store")
+        yield Store(scratch / "store")
 
 
 def as_paths(paths: Locations) -> list[Path]:
@@ -65,15 +103,10 @@ def as_paths(paths: Locations) -> list[Path]:
     return found
 
 
-@contextmanager
-def _read(corpus: str, paths: Sequence[Path], scratch_beside: Path) -> Iterator[Store]:
-    read = _choose(READERS, corpus)
-    with scratch_folder(scratch_beside.resolve()) as scratch:
-        ledger = Ledger(scratch)
-        yield Store.collect(corpus, read(paths, ledger), ledger)
-
-
-def _choose(table: dict[str, T], corpus: str) -> T:
+def _choose(table: dict[str, Callable[..., T]], corpus: str, **options: Any) -> Callable[..., T]:
     if corpus not in table:
         raise InputError(f"Unknown corpus {corpus}. {nearest(corpus, table)}")
-    return table[corpus]
+    given = {name: value for name, value in options.items() if value is not None}
+    if stray := sorted(given.keys() - inspect.signature(table[corpus]).parameters):
+        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {corpus}.")
+    return partial(table[corpus], **given)

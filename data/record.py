@@ -1,8 +1,10 @@
 """The one record form. A row is a stay; a NEISS case is a stay with one note."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -14,21 +16,25 @@ EVENT = pl.Struct({"time": TIME, "name": pl.String, "value": pl.Float32})
 NOTE = pl.Struct({"time": TIME, "kind": pl.String, "text": pl.String})
 
 INPUTS: dict[str, pl.DataType] = {"static": pl.List(STATIC), "events": pl.List(EVENT), "notes": pl.List(NOTE)}
-STAY = pl.Schema(
-    {
-        "id": pl.String,
-        "patient_id": pl.String,
-        "site": pl.String,
-        "weight": pl.Float64,
-        "admitted": TIME,
-        "discharged": TIME,
-        "died": pl.Boolean,
-        "diagnoses": pl.List(pl.String),
-        "unscorable": pl.String,  # why the stay may be predicted, but neither trained on nor scored
-        **INPUTS,
-    }
-)
+STAY: dict[str, Any] = {
+    "id": pl.String,
+    "patient_id": pl.String,
+    "site": pl.String,
+    "weight": pl.Float64,
+    "split": pl.String,  # where the corpus has its own
+    "born": TIME,  # where the age at the cut-off is an input
+    "age": pl.Float64,  # at admission; like `unit`, it selects cohorts and is no input
+    "unit": pl.String,
+    "admitted": TIME,
+    "icu_entered": TIME,
+    "discharged": TIME,
+    "died": pl.Boolean,
+    "diagnoses": pl.List(pl.String),
+    "unscorable": pl.String,  # why the stay may be predicted, but neither trained on nor scored
+    **INPUTS,
+}
 
+Ids = TypeVar("Ids", pl.Series, pl.Expr)
 Wording = dict[str, dict[str, str]]
 """For each coded static field, the words for its codes."""
 
@@ -40,6 +46,8 @@ class Ledger:
     scratch: Path
     sources: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
+    noted: Counter[str] = field(default_factory=Counter)
+    """Things that were kept, and that a user should know of."""
     wording: Wording = field(default_factory=dict)
 
     def keep(self, rows: pl.DataFrame, wanted: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
@@ -48,6 +56,24 @@ class Ledger:
         if kept.height < rows.height:
             self.dropped[reason] += rows.height - kept.height
         return kept
+
+
+def same_id(ids: Ids) -> Ids:
+    """Ids in the form in which tables are joined: a spreadsheet drops leading zeros from some files and not others."""
+    return ids.str.replace(r"^0+(\d+)$", "$1")
+
+
+def static_value(
+    name: str, number: pl.Expr | None = None, category: pl.Expr | None = None, time: pl.Expr | None = None
+) -> pl.Expr:
+    parts = zip(STATIC.fields, (pl.lit(name), number, category, time), strict=True)
+    return pl.struct((pl.lit(None) if part is None else part).cast(of.dtype).alias(of.name) for of, part in parts)
+
+
+def static_column(values: Sequence[pl.Expr]) -> pl.Expr:
+    """Each stay's `static_value`s, less those that are missing."""
+    known = pl.element().struct["number"].is_not_null() | pl.element().struct["category"].is_not_null()
+    return pl.concat_list(values).list.filter(known) if values else pl.lit(None)
 
 
 def as_stays(frame: pl.DataFrame) -> pl.DataFrame:

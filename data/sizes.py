@@ -5,6 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sizes:
-    numbers: int = 0
-    categories: int = 0
+    numbers: int
+    categories: int
     """Known values over all categorical fields."""
+    variables: int
+    window_steps: int
+    windows: int
+    window_summaries: int
+    stay_summaries: int

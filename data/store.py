@@ -1,18 +1,19 @@
 """A store is a corpus's stays as Hugging Face `datasets` shards, with a manifest."""
 
 import hashlib
+import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
 import polars as pl
-import pyarrow as pa
 
 from chartfuse.data.documents import Versioned, fingerprint
 from chartfuse.data.errors import InputError, first_line
-from chartfuse.data.record import INPUTS, STAY, Ledger, Wording, as_stays
+from chartfuse.data.record import INPUTS, Ledger, Wording, as_stays
 
 SHARD_BYTES = 256 << 20
 
@@ -28,50 +29,16 @@ class Manifest(Versioned):
     kept: dict[str, int]
     unscorable: dict[str, int]
     dropped: dict[str, int]
+    noted: dict[str, int]
     wording: Wording
 
 
 class Store:
     """Reads only, and takes no locks. The shards are mapped into memory on first use."""
 
-    def __init__(self, path: Path, manifest: Manifest | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = manifest or Manifest.load(path)
-
-    @classmethod
-    def collect(cls, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> "Store":
-        """Stream a reader's stays into the ledger's scratch folder."""
-        kept: Counter[str] = Counter()
-        unscorable: Counter[str] = Counter()
-        content = hashlib.sha256()
-        path = ledger.scratch / "stays.arrow"
-        with pa.ipc.new_stream(path, _as_arrow(pl.DataFrame(schema=STAY)).schema) as writer:
-            for frame in map(as_stays, frames):
-                writer.write_table(_as_arrow(frame))
-                content.update(frame.hash_rows().to_numpy().tobytes())
-                kept.update(stays=frame.height, **{name: int(frame[name].list.len().sum()) for name in INPUTS})
-                unscorable.update(dict(frame["unscorable"].drop_nulls().value_counts().iter_rows()))
-        if not kept["stays"]:
-            reasons = "".join(f" Dropped {count:,}: {reason}." for reason, count in ledger.dropped.items())
-            raise InputError(f"No usable rows in {', '.join(ledger.sources)}.{reasons}")
-        manifest = Manifest(
-            corpus=corpus,
-            fingerprint=fingerprint(content.hexdigest(), ledger.wording),
-            sources=ledger.sources,
-            kept=kept,
-            unscorable=dict(sorted(unscorable.items())),
-            dropped=ledger.dropped,
-            wording=ledger.wording,
-        )
-        store = cls(ledger.scratch, manifest)
-        store.table = pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
-        return store
-
-    def save(self, folder: Path) -> None:
-        datasets = _datasets()
-        shards = min(self.table.num_rows, self.table.nbytes // SHARD_BYTES + 1)
-        datasets.Dataset(self.table, fingerprint=self.manifest.fingerprint).save_to_disk(folder, num_shards=shards)
-        self.manifest.save(folder)
+        self.manifest = Manifest.load(path)
 
     @cached_property
     def table(self) -> Any:
@@ -88,15 +55,49 @@ class Store:
         """All but the inputs, with each stay's `row`."""
         return pl.DataFrame(self.table.drop_columns(list(INPUTS))).with_row_index("row")
 
-    def inputs(self, column: str, rows: Sequence[int] | pl.Series) -> pl.Series:
+    def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""
-        wanted = pl.Series(rows, dtype=pl.Int64)
-        first, last = int(wanted.sort()[0]), int(wanted.sort()[-1])
-        return pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(wanted - first)
+        first, last = rows.sort().gather([0, -1])
+        return pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(rows - first)
 
 
-def _as_arrow(frame: pl.DataFrame) -> Any:
-    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> Manifest:
+    """Stream a reader's stays into shards. `save_to_disk` needs them all at once, so its files are made here."""
+    kept: Counter[str] = Counter()
+    unscorable: Counter[str] = Counter()
+    content, written, shards = hashlib.sha256(), 0, []
+    for number, members in groupby(map(as_stays, frames), key=lambda _: written // SHARD_BYTES):
+        shards.append({"filename": f"data-{number:05}.arrow"})
+        with (folder / shards[-1]["filename"]).open("wb") as file:
+            writer = _datasets().arrow_writer.ArrowWriter(stream=file)
+            for frame in members:
+                writer.write_table(table := frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
+                written += table.nbytes
+                content.update(frame.hash_rows().to_numpy().tobytes())
+                kept.update(stays=frame.height, **{name: int(frame[name].list.len().sum()) for name in INPUTS})
+                unscorable.update(dict(frame["unscorable"].drop_nulls().value_counts().iter_rows()))
+            writer.finalize(close_stream=False)
+    if not kept["stays"]:
+        reasons = "".join(f" Dropped {count:,}: {reason}." for reason, count in ledger.dropped.items())
+        raise InputError(f"No usable rows in {', '.join(ledger.sources)}.{reasons}")
+    manifest = Manifest(
+        corpus=corpus,
+        fingerprint=fingerprint(content.hexdigest(), ledger.wording),
+        sources=ledger.sources,
+        kept=kept,
+        unscorable=dict(sorted(unscorable.items())),
+        dropped=ledger.dropped,
+        noted=ledger.noted,
+        wording=ledger.wording,
+    )
+    manifest.save(folder)
+    _datasets().DatasetInfo(features=_datasets().Features.from_arrow_schema(table.schema)).write_to_directory(
+        str(folder)
+    )
+    state: dict[str, object] = {"_data_files": shards, "_fingerprint": manifest.fingerprint, "_format_kwargs": {}}
+    state |= {"_format_columns": None, "_format_type": None, "_output_all_columns": False, "_split": None}
+    (folder / "state.json").write_text(json.dumps(state, indent=1))
+    return manifest
 
 
 def _datasets() -> Any:

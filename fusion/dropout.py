@@ -9,15 +9,22 @@ from torch import Tensor, nn
 class SampleDropout(nn.Module):
     """For tensors whose first axis is the sample. Only the second axis may be padded."""
 
-    def __init__(self, rate: float, site: str) -> None:
+    def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self._site = zlib.crc32(site.encode())
+        self.site = 0
 
     def forward(self, values: Tensor, noise_S: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return values
-        return values * (uniform(noise_S, self._site, values.shape) >= self.rate) / (1 - self.rate)
+        return values * (uniform(noise_S, self.site, values.shape) >= self.rate) / (1 - self.rate)
+
+
+def name_sites(model: nn.Module) -> None:
+    """Give each dropout layer its own stream of noise, by its place in the model."""
+    for name, module in model.named_modules():
+        if isinstance(module, SampleDropout):
+            module.site = zlib.crc32(name.encode())
 
 
 def uniform(noise_S: Tensor, site: int, shape: torch.Size) -> Tensor:

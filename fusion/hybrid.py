@@ -1,4 +1,4 @@
-"""Hybrid and late fusion: the text's vector and the table's, joined by an MLP. Either may be left out.
+"""Hybrid and late fusion: one vector for the text and one for each table, joined by an MLP.
 
 The two differ in their input alone: hybrid fusion's text starts with the static fields as words.
 """
@@ -7,27 +7,34 @@ import torch
 from torch import Tensor, nn
 
 from chartfuse.data.batch import Batch
+from chartfuse.data.settings import Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.hierarchy import GroupAttention
-from chartfuse.fusion.towers import StaticTower
+from chartfuse.fusion.towers import StaticTower, SummaryTower
 
 
 class HybridFusion(nn.Module):
-    def __init__(self, settings: ModelSettings, sizes: Sizes) -> None:
+    def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        needs, width = settings.needs, settings.width
-        self.static = StaticTower(sizes, width, settings.dropout) if needs.static else None
-        self.over_notes = GroupAttention(width) if needs.notes else None
-        self.dropout = SampleDropout(settings.dropout, "joined")
-        self.join = nn.Sequential(nn.Linear(width * (needs.static + needs.notes), width), nn.GELU())
+        self.width = width = settings.width
+        self.notes = GroupAttention(width) if needs.notes else None
+        self.static_tower = StaticTower(sizes, width, settings.dropout) if needs.static_table else None
+        self.summary_tower = (
+            SummaryTower(sizes, width, settings.dropout, static=False) if needs.temporal_table else None
+        )
+        joined = width * (needs.notes + needs.static_table) + (self.summary_tower.width if self.summary_tower else 0)
+        self.dropout = SampleDropout(settings.dropout)
+        self.join = nn.Sequential(nn.Linear(joined, width), nn.GELU())
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         vectors = []
-        if self.over_notes is not None and batch.notes is not None:
-            vectors.append(self.over_notes(notes_ND, batch.notes.notes_SM))
-        if self.static is not None:
-            vectors.append(self.static(batch))
+        if self.notes is not None and batch.notes is not None:
+            vectors.append(self.notes(notes_ND, batch.notes.notes_SM))
+        if self.static_tower is not None:
+            vectors.append(self.static_tower(batch))
+        if self.summary_tower is not None:
+            vectors.append(self.summary_tower(batch))
         joined: Tensor = self.join(self.dropout(torch.cat(vectors, dim=1), batch.noise_S))
         return joined

@@ -1,39 +1,63 @@
 """The whole model: note encoder, fusion and head."""
 
+import torch
 from torch import Tensor, nn
 
 from chartfuse.data.batch import Batch
+from chartfuse.data.settings import Needs
 from chartfuse.data.sizes import Sizes
-from chartfuse.data.target import Target
+from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.packing import Layout
-from chartfuse.fusion.dropout import SampleDropout
+from chartfuse.fusion.dropout import SampleDropout, name_sites
 from chartfuse.fusion.hybrid import HybridFusion
-from chartfuse.fusion.losses import focal_loss
+from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.tmag import TMag
 
-FUSIONS = {"hybrid": HybridFusion, "late": HybridFusion, "text": HybridFusion, "tables": HybridFusion}
+FUSIONS: dict[str, type[TMag | HybridFusion]] = {
+    "tmag": TMag,
+    "hybrid": HybridFusion,
+    "late": HybridFusion,
+    "text": HybridFusion,
+    "tables": HybridFusion,
+}
+
+
+class Member(nn.Module):
+    def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes, target: Target) -> None:
+        super().__init__()
+        self.fusion = FUSIONS[settings.fusion](settings, needs, sizes)
+        self.dropout = SampleDropout(settings.dropout)
+        self.head = nn.Linear(self.fusion.width, target.width)
+        self.head.bias.data = torch.tensor(target.prior)  # or the first steps would saturate the LSTM to learn it
+
+    def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
+        outputs: Tensor = self.head(self.dropout(self.fusion(batch, notes_ND), batch.noise_S))
+        return outputs
 
 
 class FusedModel(nn.Module):
     """Every part runs for every batch, on masks where an input is absent: ranks that skip a part fall out of step."""
 
-    def __init__(self, settings: ModelSettings, sizes: Sizes, target: Target, encoder: NoteEncoder | None) -> None:
+    def __init__(
+        self, settings: ModelSettings, needs: Needs, sizes: Sizes, target: Target, encoder: NoteEncoder | None
+    ) -> None:
         super().__init__()
-        self._gamma = settings.focal_gamma
+        self._gamma, self._kind = settings.focal_gamma, target.kind
         self.encoder = encoder
-        self.fusion = FUSIONS[settings.fusion](settings, sizes)
-        self.dropout = SampleDropout(settings.dropout, "head")
-        self.head = nn.Linear(settings.width, target.width)
+        self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(settings.members))
+        name_sites(self)
 
     @property
     def layout(self) -> Layout:
         return self.encoder.lm.layout if self.encoder is not None else "padded"
 
     def forward(self, batch: Batch) -> Tensor:
-        """The batch's summed loss in training, and its logits otherwise."""
+        """The batch's summed loss in training, and its outputs otherwise. Each member has a loss of its own."""
         notes_ND = self.encoder(batch.notes) if self.encoder is not None else None
-        logits: Tensor = self.head(self.dropout(self.fusion(batch, notes_ND), batch.noise_S))
+        outputs = [member(batch, notes_ND) for member in self.members]
         if not self.training:
-            return logits
-        return (focal_loss(logits, batch.labels, self._gamma) * batch.weights_S).sum()
+            return torch.stack(outputs).mean(dim=0)
+        losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
+        return (losses.mean(dim=0) * batch.weights_S).sum()

@@ -1,11 +1,13 @@
 """Settings for the note encoder and the fused model."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
 from chartfuse.data.documents import Settings, Several
 from chartfuse.data.settings import ChunkSettings, Needs
+
+Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
 
 
 class TextSettings(ChunkSettings):
@@ -33,8 +35,21 @@ class LoraSettings(Settings):
 
 
 class ModelSettings(Settings):
-    fusion: Literal["hybrid", "late", "text", "tables"] = "hybrid"
-    """`hybrid` also writes the static fields before the text; `late` does not; `text` and `tables` read one side."""
+    fusion: Literal["tmag", "hybrid", "late", "text", "tables"] = "tmag"
+    """`tmag` gates and follows time. `late` joins one vector per modality, and `hybrid` also writes the static fields
+    before the text. `text` and `tables` are `late` with one side only."""
+    modalities: Several[Modality] = Field(default=list(get_args(Modality)), min_length=1)
+    """The inputs to read. Those that the corpus lacks are left out."""
+    static_main: Literal["notes", "table"] = "notes"
+    """T-MAG: the main modality of the static gate."""
+    temporal_main: Literal["notes", "table"] = "notes"
+    """T-MAG: the main modality of the temporal gate."""
+    backtracking: bool = True
+    """T-MAG: let each window attend to the earlier ones."""
+    summaries: bool = True
+    """T-MAG: also read each variable's summaries by window and for the whole stay, which the paper does not."""
+    members: int = Field(default=1, ge=1)
+    """Train this many fusions and heads over one note encoder, and average their outputs."""
     width: int = Field(default=256, ge=4)
     """The size of each tower's vector."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -44,4 +59,6 @@ class ModelSettings(Settings):
 
     @property
     def needs(self) -> Needs:
-        return Needs(static=self.fusion != "text", notes=self.fusion != "tables", words=self.fusion == "hybrid")
+        side = {"text": "notes", "tables": "table"}.get(self.fusion, "")
+        wanted = {name: name in self.modalities and name.endswith(side) for name in get_args(Modality)}
+        return Needs(**wanted, words=self.fusion == "hybrid")

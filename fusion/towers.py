@@ -2,26 +2,121 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from chartfuse.data.batch import Batch
+from chartfuse.data.batch import Batch, Series
 from chartfuse.data.sizes import Sizes
 from chartfuse.fusion.dropout import SampleDropout
 
+TYPICAL_DISTANCE = 0.7
+SUMMARY_WIDENING = 4
 
-class StaticTower(nn.Module):
-    """An MLP over the one-hot categories and the numbers, each number with a flag that says it was measured."""
 
-    def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
+def number_pieces(numbers: Tensor) -> Tensor:
+    """Each scaled number, and how much further than usual it is from normal, since too low is often as bad as too high.
+
+    A linear layer over these gives each number an embedding. Only a missing number has two zeros.
+    """
+    return torch.stack([numbers, numbers.abs() - TYPICAL_DISTANCE], dim=-1).nan_to_num()
+
+
+class StaticEmbedding(nn.Module):
+    """A linear layer over the one-hot categories and reference-range bins, and the numbers' pieces."""
+
+    def __init__(self, sizes: Sizes, width: int) -> None:
         super().__init__()
         self.categories = nn.Embedding(sizes.categories + 1, width)
-        nn.init.normal_(self.categories.weight, std=0.3)
+        nn.init.normal_(self.categories.weight, std=0.1)
         self.numbers = nn.Linear(2 * sizes.numbers + 1, width, bias=False)
-        self.dropout = SampleDropout(dropout, "static")
+        nn.init.normal_(self.numbers.weight, std=0.1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        one_hot = (self.categories(batch.categories_SF) * (batch.categories_SF > 0)[..., None]).sum(dim=1)
+        pieces = functional.pad(number_pieces(batch.numbers_SF).flatten(1), (0, 1), value=1)
+        vectors: Tensor = one_hot + self.numbers(pieces)
+        return vectors
+
+
+class StaticTower(nn.Module):
+    def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = StaticEmbedding(sizes, width)
+        self.dropout = SampleDropout(dropout)
         self.output = nn.Sequential(nn.GELU(), nn.Linear(width, width))
 
     def forward(self, batch: Batch) -> Tensor:
-        numbers, ones = batch.numbers_SF, torch.ones_like(batch.weights_S)[:, None]
-        hidden = self.numbers(torch.cat([numbers.nan_to_num(), numbers.isfinite(), ones], dim=1))
-        hidden = hidden + (self.categories(batch.categories_SF) * (batch.categories_SF > 0)[..., None]).sum(dim=1)
-        vectors: Tensor = self.output(self.dropout(hidden, batch.noise_S))
+        vectors: Tensor = self.output(self.dropout(self.embedding(batch), batch.noise_S))
+        return vectors
+
+
+class SummaryTower(nn.Module):
+    """One wide layer over each variable's summaries for the whole stay, and perhaps over the static fields."""
+
+    def __init__(self, sizes: Sizes, width: int, dropout: float, static: bool) -> None:
+        super().__init__()
+        self.width = SUMMARY_WIDENING * width
+        self.dropout = SampleDropout(dropout / 2)
+        self.summaries = nn.Linear(2 * sizes.stay_summaries, self.width)
+        self.static = StaticEmbedding(sizes, self.width) if static else None
+
+    def forward(self, batch: Batch) -> Tensor:
+        assert batch.series is not None
+        numbers = batch.series.summaries_SF
+        kept = self.dropout(torch.ones_like(numbers), batch.noise_S)
+        hidden = self.summaries((number_pieces(numbers) * kept[..., None]).flatten(1))
+        return functional.gelu(hidden if self.static is None else hidden + self.static(batch))
+
+
+def two_layer_lstm(width: int) -> nn.LSTM:
+    """Starts by passing its input on and remembering it. By default, four layers would pass on almost nothing."""
+    lstm = nn.LSTM(width, width, num_layers=2, batch_first=True)
+    for name, parameter in lstm.named_parameters():
+        _, forget, cell, output = parameter.data.chunk(4)
+        if name.startswith("bias_ih"):
+            forget.fill_(0.5)
+            output.fill_(1)
+        elif name.startswith("weight_ih"):
+            nn.init.orthogonal_(cell)
+    return lstm
+
+
+class WindowLSTM(nn.Module):
+    """Two LSTM layers read each window's steps, and the state at its last step before the cut-off stands for it."""
+
+    def __init__(self, window_steps: int, width: int) -> None:
+        super().__init__()
+        self._steps = window_steps
+        self.lstm = two_layer_lstm(width)
+
+    def forward(self, steps_STD: Tensor, steps_S: Tensor) -> Tensor:
+        windows = steps_STD.unflatten(1, (-1, self._steps))
+        states = self.lstm(windows.flatten(0, 1))[0].view(windows.shape)
+        starts = torch.arange(windows.shape[1], device=steps_S.device) * self._steps
+        last = (steps_S[:, None] - 1 - starts).clamp(0, self._steps - 1)
+        ends: Tensor = states.take_along_dim(last[..., None, None], dim=2)[:, :, 0]
+        return ends
+
+
+class SeriesTower(nn.Module):
+    """A vector per window, from each step's values, masks and times since the last measurement."""
+
+    def __init__(self, sizes: Sizes, width: int, dropout: float, summaries: bool) -> None:
+        super().__init__()
+        self.dropout = SampleDropout(dropout / 2)
+        self.step = nn.Sequential(nn.Linear(3 * sizes.variables, width), nn.ReLU())
+        self.windows = WindowLSTM(sizes.window_steps, width)
+        self.summaries = nn.Linear(sizes.window_summaries, width) if summaries else None
+
+    def forward(self, series: Series, steps_S: Tensor, noise_S: Tensor) -> Tensor:
+        measured = series.counts_STV > 0
+        now = torch.arange(measured.shape[1], device=measured.device)[:, None]
+        latest = torch.where(measured, now, -1).cummax(dim=1).values
+        # 1 for a fresh value, less as it ages, and 0 where there has been none: so no value is mistaken for a zero.
+        freshness = (latest >= 0) / (1 + (now - latest).log1p())
+        inputs = torch.stack([series.values_STV.nan_to_num(), measured, freshness], dim=-1)
+        kept = self.dropout(torch.ones_like(series.values_STV[:, :1]), noise_S)
+        vectors: Tensor = self.windows(self.step((inputs * kept[..., None]).flatten(-2)), steps_S)
+        if self.summaries is not None:
+            by_variable = series.summaries_SWF.nan_to_num().unflatten(-1, (measured.shape[-1], -1))
+            vectors = vectors + self.summaries((by_variable * kept[..., None]).flatten(-2)).tanh()
         return vectors

@@ -28,7 +28,7 @@ def build_model(recipe: Recipe, spec: FeatureSpec, lm: Path | None, engine: Engi
         if backbone:
             backbone.add_lora(recipe.lora)
             encoder = NoteEncoder(backbone, recipe.text.pooling, recipe.model.width)
-        return FusedModel(recipe.model, spec.sizes, spec.target, encoder)
+        return FusedModel(recipe.model, spec.needs, spec.sizes, spec.target, encoder)
 
 
 def probe(model: FusedModel, spec: FeatureSpec, engine: Engine) -> None:

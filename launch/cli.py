@@ -21,12 +21,14 @@ app = Typer(
     rich_markup_mode=None,
 )
 
-Corpus = Annotated[str, Argument(help="neiss")]
+Corpus = Annotated[str, Argument(help="neiss, mimic3, emr or (for prepare) meds.")]
 RecipeName = Annotated[str, Argument(help="A YAML file, or a name from `chartfuse recipes`.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the recipe's.")]
 Run = Annotated[Path, Argument(help="A run's folder, or its model/ folder.")]
 Paths = Annotated[list[Path], Argument(help="Raw files, folders of them, or a store.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+OtherCorpus = Annotated[str | None, Option(help="The raw files' kind, if not the model's own.")]
+Labels = Annotated[Path | None, Option(help="A table of labels or prediction times.")]
 MovedLM = Annotated[str | None, Option("--lm", help="The base LM's folder or Hub name, if it has moved.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the base LM's own Python files run.")]
 
@@ -41,13 +43,27 @@ def demo(out: Annotated[Path, Option(help="The folder for its files.")] = Path("
 @app.command(epilog="Example: chartfuse synth neiss --size 5000 --out raw/generated")
 def synth(
     corpus: Corpus,
-    size: Annotated[int, Option(help="How many cases.")],
+    size: Annotated[int, Option(help="How many cases or stays.")],
     out: Annotated[Path, Option(help="A new folder.")],
     seed: int = 0,
+    copied: Annotated[
+        float | None, Option(help="Stays: the share of a note that is copied forward. [default: 0.33]")
+    ] = None,
+    note_words: Annotated[int | None, Option(help="Stays: a note's usual length in words. [default: 350]")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write generated raw files in a corpus's real layout."""
-    show(f"Wrote {size:,} generated cases to {chartfuse.synth(corpus, size, out, seed=seed, overwrite=overwrite)}")
+    chartfuse.synth(corpus, size, out, seed=seed, copied=copied, note_words=note_words, overwrite=overwrite)
+    show(f"Wrote {size:,} generated {'cases' if corpus == 'neiss' else 'stays'} to {out}")
+
+
+@app.command(epilog="Example: chartfuse draft emr export/ > export/mapping.yaml")
+def draft(
+    corpus: Annotated[str, Argument(help="emr or mimic3.")],
+    folder: Annotated[Path | None, Argument(help="The export's folder.")] = None,
+) -> None:
+    """Print YAML to edit: a mapping for an export, or MIMIC-III's variables."""
+    show(chartfuse.draft(corpus, folder).rstrip())
 
 
 @app.command(epilog="Example: chartfuse prepare neiss neiss2022.xlsx neiss2023.xlsx --out stores/neiss")
@@ -55,11 +71,14 @@ def prepare(
     corpus: Corpus,
     paths: Annotated[list[Path], Argument(help="Raw files, or folders of them.")],
     out: Annotated[Path, Option(help="The store's folder.")],
+    variables: Annotated[Path | None, Option(help="mimic3: an edited `chartfuse draft mimic3`.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Read raw files into a store."""
-    manifest = chartfuse.prepare(corpus, paths, out, overwrite=overwrite)
-    show_counts(kept=manifest.kept, dropped=manifest.dropped, **{"for predict only": manifest.unscorable})
+    manifest = chartfuse.prepare(corpus, paths, out, variables=variables, overwrite=overwrite)
+    show_counts(
+        kept=manifest.kept, dropped=manifest.dropped, noted=manifest.noted, **{"for predict only": manifest.unscorable}
+    )
     show(f"The store is in {out}")
 
 
@@ -110,13 +129,17 @@ def predict(
     run: Run,
     paths: Paths,
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    meds: Annotated[bool, Option("--meds", help="Write MEDS's prediction columns.")] = False,
+    corpus: OtherCorpus = None,
+    labels: Labels = None,
     overwrite: Overwrite = False,
     lm: MovedLM = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Predict every case in raw files or a store."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    show(f"Wrote {len(predictor.predict(paths, out, overwrite=overwrite)):,} predictions to {out}")
+    predictions = predictor.predict(paths, out, corpus=corpus, labels=labels, meds=meds, overwrite=overwrite)
+    show(f"Wrote {len(predictions):,} predictions to {out}")
 
 
 @app.command(epilog="Example: chartfuse evaluate runs/neiss neiss2024.xlsx --out runs/neiss-on-2024")
@@ -124,13 +147,15 @@ def evaluate(
     run: Run,
     paths: Paths,
     out: Annotated[Path, Option(help="A new folder.")],
+    corpus: OtherCorpus = None,
+    labels: Labels = None,
     overwrite: Overwrite = False,
     lm: MovedLM = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Score a saved model on other data."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    show_scores(predictor.evaluate(paths, out, overwrite=overwrite))
+    show_scores(predictor.evaluate(paths, out, corpus=corpus, labels=labels, overwrite=overwrite))
     show(f"The predictions and scores are in {out}")
 
 

@@ -29,9 +29,15 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_scores(metrics: Mapping[str, Any]) -> None:
-    splits = {name: metrics[name] for name in ("validation", "test", "external") if name in metrics}
-    names = list(next(iter(splits.values())))
-    show_table(["", *names], ([split, *(scores[name] for name in names)] for split, scores in splits.items()))
+    rows = {
+        f"{split} at {at}" if at else split: scores[split]
+        for at, scores in metrics.get("by_time", {"": metrics}).items()
+        for split in ("validation", "test", "external")
+        if split in scores
+    }
+    show_table(["", *next(iter(rows.values()))], ([name, *scores.values()] for name, scores in rows.items()))
+    if "caution" in metrics:
+        show(metrics["caution"])
 
 
 def show_counts(**groups: Mapping[str, int]) -> None:

@@ -1,5 +1,6 @@
 """`inspect`: a recipe's cohort, or exactly what the model is given of one record."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.outputs import scratch_folder
 from chartfuse.data.settings import SPLITS
 from chartfuse.data.store import Store
-from chartfuse.data.tasks import draw_samples, training_cohort
+from chartfuse.data.tasks.samples import draw_samples
+from chartfuse.data.tasks.training import training_cohort
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 
@@ -30,15 +32,17 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
     store = Store(recipe.store_folder)
     cohort, target = training_cohort(store, recipe.task, recipe.split)
     by_split = {split: cohort.samples.filter(split=split) for split in SPLITS}
+    classes: list[Any] = [0, 1] if target.kind == "binary" else target.classes * (target.kind == "multiclass")
     return {
+        "kind": target.kind,
         "stays": store.manifest.kept["stays"],
         "dropped": store.manifest.dropped,
         "excluded": dict(cohort.excluded),
         "samples": {split: samples.height for split, samples in by_split.items()},
         "patients": {split: samples["patient_id"].n_unique() for split, samples in by_split.items()},
         "classes": {
-            name: {split: int((samples["label"] == name).sum()) for split, samples in by_split.items()}
-            for name in target.classes
+            str(name): {split: int((samples["label"] == name).sum()) for split, samples in by_split.items()}
+            for name in classes
         },
         "class_names": {
             name: words for name, words in store.manifest.wording.get("diagnosis", {}).items() if name in target.classes
@@ -53,10 +57,12 @@ def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     if stay.is_empty():
         raise InputError(f"{inputs.store.path} has no record {record}. Its ids look like {stays['id'][0]}.")
     features = Features(inputs.features())
-    samples = draw_samples(stay, recipe.task).samples
+    samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest.corpus)).samples
+    if samples.is_empty():
+        raise InputError(f"Record {record} gives no sample for this task: {list(cohort.excluded)[-1]}.")
     splits = dict(features.samples.filter(id=stay["id"][0]).select("at", "split").iter_rows())
     with scratch_folder(Path(features.folder)) as scratch:
-        arrays = Arrays.write(scratch, features.featurizer.encode(inputs.store, samples))
+        arrays = Arrays.write(scratch, features.featurizer.encode(inputs.store, samples, Counter()))
         shown = [
             {"at": at, "split": splits.get(at), "label": label, **_input(features.featurizer, arrays, row)}
             for row, (at, label) in enumerate(samples.select("at", "label").iter_rows())
@@ -66,17 +72,30 @@ def _record(recipe: Recipe, record: str) -> dict[str, Any]:
 
 def _input(featurizer: Featurizer, arrays: Arrays, row: int) -> dict[str, Any]:
     spec, shown = featurizer.spec, dict[str, Any]()
-    if spec.needs.static:
-        values = [None, *(value for known in spec.static.categories.values() for value in known)]
+    if spec.needs.static_table:
+        words = [None, *(value for known in spec.static.categories.values() for value in known)]
         shown["categories"] = dict(
-            zip(spec.static.categories, (values[n] for n in arrays["categories"][row]), strict=True)
+            zip(spec.static.categories, (words[n] for n in arrays["categories"][row]), strict=True)
         )
         scaled = (None if np.isnan(number) else round(float(number), 4) for number in arrays["numbers"][row])
         shown["scaled_numbers"] = dict(zip(spec.static.numbers, scaled, strict=True))
+    if spec.series:
+        steps = int(arrays["steps"][row])
+        values, counts = arrays["series"][row, :steps].T.astype(float).round(4), arrays["counts"][row, :steps].T
+        shown["scaled_series"] = {
+            name: {"values": [None if np.isnan(value) else value for value in own.tolist()], "measurements": n.tolist()}
+            for name, own, n in zip(spec.series.variables, values, counts, strict=True)
+            if not np.isnan(own).all()
+        }
     if chunker := featurizer.chunker:
-        notes = [[arrays.chunks[n].tolist() for n in arrays.note_chunks[note]] for note in arrays.sample_notes[row]]
-        shown["notes"] = [
-            {"chunks": [chunker.tokenizer.decode(ids, False) for ids in chunks], "tokens": sum(map(len, chunks))}
-            for chunks in notes
-        ]
+        shown["notes"] = []
+        for note in arrays.sample_notes[row]:
+            slot, chunks = (
+                int(arrays["note_slots"][note]),
+                [arrays.chunks[n].tolist() for n in arrays.note_chunks[note]],
+            )
+            texts = [chunker.tokenizer.decode(ids, False) for ids in chunks]
+            shown["notes"].append(
+                {"step": slot - 1 if slot else "static", "tokens": sum(map(len, chunks)), "chunks": texts}
+            )
     return shown

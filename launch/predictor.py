@@ -1,6 +1,5 @@
 """`predict` and `evaluate`: a saved model on new files."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from tempfile import gettempdir
@@ -9,18 +8,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from chartfuse.data.console import say
+from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder, write_json
-from chartfuse.data.prepare import Location, Locations, as_paths, open_stays
-from chartfuse.data.tasks import Cohort, draw_samples
+from chartfuse.data.prepare import Location, Locations, as_paths
 from chartfuse.data.text.lm_files import lm_fingerprint, lm_folder
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.assembly import build_model, make_exact, probe
+from chartfuse.launch.metrics import score_splits
+from chartfuse.launch.predictions import model_outputs, prediction_table, write_predictions
 from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.request import Request
 from chartfuse.launch.saved_model import ModelInfo, SavedModel, load_weights
-from chartfuse.launch.scoring import model_outputs, prediction_table, score, write_predictions
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.run_folder import RunFolder
 
@@ -41,74 +41,79 @@ class Predictor:
         self._engine.from_first_rank(lambda: self._base_lm(lm))  # one rank downloads the LM
         self._lm = self._base_lm(lm)
 
-    def predict(self, paths: Locations, out: Location | None = None, *, overwrite: bool = False) -> pl.DataFrame:
-        """Score every case in raw files or a store. `out` is a .csv or .parquet file."""
+    def predict(
+        self,
+        paths: Locations,
+        out: Location | None = None,
+        *,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        meds: bool = False,
+        overwrite: bool = False,
+    ) -> pl.DataFrame:
+        """Score every case in raw files or a store. `out` is a .csv or .parquet file.
+
+        `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
+        `meds` gives MEDS's columns.
+        """
         path = Path(out).expanduser() if out else None
         if path and path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"--out {path} must end in .csv or .parquet.")
         if path:
             self._engine.from_first_rank(lambda: check_free(path, overwrite))
-        predictions, _ = self._predict(paths, path, lambda cohort: None)
+        predictions, _ = self._predict(self._request(paths, corpus, labels, external=False), path)
+        predictions = as_meds_predictions(predictions) if meds else predictions
         if path:
             self._engine.from_first_rank(lambda: write_predictions(predictions, path))
         return predictions
 
-    def evaluate(self, paths: Locations, out: Location | None = None, *, overwrite: bool = False) -> dict[str, Any]:
+    def evaluate(
+        self,
+        paths: Locations,
+        out: Location | None = None,
+        *,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
         """Score the labelled cases of patients that the run has not learned from. `out` is a folder."""
         path = Path(out).expanduser() if out else None
         if path:
             self._engine.from_first_rank(lambda: check_free(path, overwrite, EVALUATION))
-        predictions, cohort = self._predict(paths, path, self._keep_external)
-        metrics = {
-            "external": score(predictions, self._saved.featurizer.spec.target),
-            "excluded": dict(cohort.excluded),
-        }
+        request = self._request(paths, corpus, labels, external=True)
+        predictions, excluded = self._predict(request, path)
+        metrics = score_splits({"external": predictions}, self._saved.featurizer.spec.target, request.task)
+        metrics["excluded"] = excluded
 
         def write(path: Path) -> None:
             with new_folder(path) as folder:
                 write_predictions(predictions, folder / "predictions.parquet")
                 write_json(folder / "metrics.json", metrics)
-                write_json(folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, as_paths(paths)))})
+                write_json(folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))})
 
         if path:
             self._engine.from_first_rank(lambda: write(path))
         return metrics
 
-    def _predict(
-        self, paths: Locations, out: Path | None, narrow: Callable[[Cohort], None]
-    ) -> tuple[pl.DataFrame, Cohort]:
-        engine, sources = self._engine, as_paths(paths)
+    def _request(self, paths: Locations, corpus: str | None, labels: Location | None, external: bool) -> Request:
+        task = self._recipe.task
+        if labels:
+            task = load_recipe(
+                self._recipe, [{"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind}]
+            ).task
+        elif external and task.name == "labels":
+            raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
+        split = RunFolder(self._folder.parent).split
+        return Request(as_paths(paths), corpus or self._saved.info.corpus, task, external, split)
+
+    def _predict(self, request: Request, out: Path | None) -> tuple[pl.DataFrame, dict[str, int]]:
+        engine, featurizer = self._engine, self._saved.featurizer
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
         with scratch_folder(out or (Path(gettempdir()) if engine.ranks == 1 else Path.cwd()) / "chartfuse") as scratch:
-            cohort, folder = engine.from_first_rank(lambda: (self._encode(sources, scratch, narrow), scratch))
+            cohort, folder = engine.from_first_rank(lambda: (request.encode(featurizer, scratch), scratch))
             rows, budget = np.arange(cohort.samples.height), self._recipe.train.token_budget
             outputs = model_outputs(self._model, engine, Arrays(folder), rows, budget)
-        return prediction_table(cohort.samples, outputs, self._saved.featurizer.spec.target), cohort
-
-    def _encode(self, paths: list[Path], folder: Path, narrow: Callable[[Cohort], None]) -> Cohort:
-        with open_stays(self._saved.info.corpus, paths, folder / "stays") as store:
-            cohort = draw_samples(self._with_splits(store.stays), self._recipe.task)
-            narrow(cohort)
-            left_out = [f"{count:,}: {why}" for why, count in (store.manifest.dropped | cohort.excluded).items()]
-            if cohort.samples.is_empty():
-                raise InputError(f"Nothing to score in {paths[0]}. Left out {'; '.join(left_out)}.")
-            for line in left_out:
-                say(f"Left out {line}")
-            Arrays.write(folder, self._saved.featurizer.encode(store, cohort.samples))
-        return cohort
-
-    def _with_splits(self, stays: pl.DataFrame) -> pl.DataFrame:
-        if not (path := RunFolder(self._folder.parent).split).is_file():
-            return stays
-        splits = pl.read_parquet(path.read_bytes(), columns=["patient_id", "split"]).unique("patient_id")
-        return stays.join(splits, on="patient_id", how="left", maintain_order="left")
-
-    def _keep_external(self, cohort: Cohort) -> None:
-        cohort.keep_scorable()
-        if "split" in cohort.samples.columns:
-            cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))
-        else:
-            say("This model came without its run's split.parquet: cannot tell whether it has seen these patients.")
+        return prediction_table(cohort.samples, outputs, featurizer.spec.target), dict(cohort.excluded)
 
     def _base_lm(self, moved: Location | None) -> Path | None:
         if (base := self._saved.info.base) is None:
@@ -137,11 +142,9 @@ def load(run: Location, *, lm: Location | None = None, trust_remote_code: bool =
     return Predictor(run, lm, trust_remote_code)
 
 
-def predict(run: Location, paths: Locations, out: Location | None = None, *, overwrite: bool = False) -> pl.DataFrame:
-    return load(run).predict(paths, out, overwrite=overwrite)
+def predict(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> pl.DataFrame:
+    return load(run).predict(paths, out, **options)
 
 
-def evaluate(
-    run: Location, paths: Locations, out: Location | None = None, *, overwrite: bool = False
-) -> dict[str, Any]:
-    return load(run).evaluate(paths, out, overwrite=overwrite)
+def evaluate(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> dict[str, Any]:
+    return load(run).evaluate(paths, out, **options)

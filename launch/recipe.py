@@ -4,33 +4,34 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from chartfuse.data.documents import Settings, parse_yaml, read_yaml
 from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.settings import SplitSettings, TaskSettings
+from chartfuse.data.settings import Place, SeriesSettings, SplitSettings, StaticSettings, TaskSettings
 from chartfuse.fusion.settings import LoraSettings, ModelSettings, TextSettings
 from chartfuse.launch.training.settings import TrainSettings
 
 SHIPPED = Path(str(files("chartfuse") / "configs" / "recipes"))
-Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Override = str | Mapping[str, Any]
 RecipeName = str | os.PathLike[str]
 
 
 class Recipe(Settings):
-    store: Folder | None = None
+    store: Place | None = None
     """The prepared corpus."""
-    out: Folder | None = None
+    out: Place | None = None
     """The run folder."""
-    cache: Folder | None = None
+    cache: Place | None = None
     """Where features are kept. By default, beside the store, in a folder with its name and `.cache`."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the first weights, the batch order and dropout."""
     task: TaskSettings = Field(default_factory=TaskSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)
+    static: StaticSettings = Field(default_factory=StaticSettings)
+    series: SeriesSettings = Field(default_factory=SeriesSettings)
     text: TextSettings = Field(default_factory=TextSettings)
     lora: LoraSettings = Field(default_factory=LoraSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)

@@ -10,18 +10,20 @@ import torch
 
 from chartfuse.data.batch import collate
 from chartfuse.data.console import say
+from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.order import TrainingOrder
 from chartfuse.data.outputs import new_file, write_json
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import SPLITS
+from chartfuse.data.settings import SPLITS, SplitSettings
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.assembly import build_model, make_exact, own_buffers, probe
 from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.metrics import score_splits, selection_score
+from chartfuse.launch.predictions import model_outputs, prediction_table, write_predictions
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.saved_model import BaseLM, ModelInfo, SavedModel, load_weights
-from chartfuse.launch.scoring import model_outputs, prediction_table, score, selection_score, write_predictions
 from chartfuse.launch.training.checkpoints import Checkpoint, newest_whole
 from chartfuse.launch.training.engine import Engine, Weights
 from chartfuse.launch.training.loop import Job, Loop, parameter_groups
@@ -59,9 +61,10 @@ class _Training:
 
     def finish(self) -> dict[str, Any]:
         recipe, features, engine = self.recipe, self.features, self.engine
-        state = self._start()
+        order = TrainingOrder(features.rows("train"), recipe.train.batch_size, recipe.seed)
+        state = self._start(order.steps_per_epoch)
         job = Job(
-            order=TrainingOrder(features.rows("train"), recipe.train.batch_size, recipe.seed),
+            order=order,
             tokens=features.arrays.tokens,
             collate=lambda micro, step: collate(features.arrays, micro, self.model.layout, recipe.seed, step),
             validate=lambda: selection_score(self._predict(features.rows("validation")), features.spec.target),
@@ -73,7 +76,7 @@ class _Training:
         predictions = self._predict(np.sort(np.concatenate([features.rows(split) for split in SPLITS[1:]])))
         return engine.from_first_rank(lambda: self._report(predictions, state))
 
-    def _start(self) -> Checkpoint:
+    def _start(self, steps_per_epoch: int) -> Checkpoint:
         """Hand the model to the engine, with the newest checkpoint's state if there is one."""
         engine, settings = self.engine, self.recipe.train
         path = engine.from_first_rank(lambda: newest_whole(self.run.checkpoints))
@@ -83,7 +86,7 @@ class _Training:
             load_weights(self.model, state.weights | state.buffers, path)
         if self.model.encoder is not None and settings.gradient_checkpointing:
             self.model.encoder.lm.checkpoint_layers()
-        engine.prepare(self.model, parameter_groups(self.model, settings))
+        engine.prepare(self.model, parameter_groups(self.model, settings, steps_per_epoch))
         probe(self.model, self.features.spec, engine)
         engine.start_from(state.progress.step, state.moments)
         if not path:
@@ -110,24 +113,33 @@ class _Training:
 
     def _save_model(self, weights: Weights) -> None:
         lm, name, base = self.inputs.lm, self.recipe.text.model, None
-        if lm and (fingerprint := self.inputs.fingerprints["text.model"]):
-            local = Path(name).expanduser().is_dir()
+        if lm:
+            local, fingerprint = Path(name).expanduser().is_dir(), self.inputs.fingerprints["text.model"]
             base = BaseLM(name=str(lm) if local else name, revision=None if local else lm.name, fingerprint=fingerprint)
-        portable = {"store": None, "out": None, "cache": None, "train.precision": self.engine.precision}
+        portable = {
+            "store": None,
+            "out": None,
+            "cache": None,
+            "task.labels": None,
+            "split": SplitSettings(),
+            "train.precision": self.engine.precision,
+        }
         info = ModelInfo(
             corpus=self.inputs.store.manifest.corpus, base=base, recipe=load_recipe(self.recipe, [portable])
         )
         SavedModel(info, self.features.featurizer, weights).save(self.run.model)
         with new_file(self.run.split) as scratch:
-            self.features.samples.select("id", "patient_id", "split").unique(maintain_order=True).write_parquet(scratch)
+            self.features.samples.select("id", "patient_id", "admitted", "split").unique(
+                maintain_order=True
+            ).write_parquet(scratch)
 
     def _report(self, predictions: pl.DataFrame, state: Checkpoint) -> dict[str, Any]:
         write_predictions(predictions, self.run.predictions)
-        metrics = {
-            split: score(predictions.filter(split=split), self.features.spec.target)
-            for split in SPLITS
-            if split in predictions["split"]
-        }
+        if self.inputs.store.manifest.corpus == "meds" and "probability" in predictions.columns:
+            for (split,), rows in predictions.partition_by("split", as_dict=True).items():
+                write_predictions(as_meds_predictions(rows), self.run.path / f"meds-{split}.parquet")
+        splits = {split: predictions.filter(split=split) for split in SPLITS if split in predictions["split"]}
+        metrics = score_splits(splits, self.features.spec.target, self.recipe.task)
         metrics["training"] = {"steps": state.progress.step, "best_step": state.progress.best_step}
         metrics["excluded"] = self.features.excluded
         write_json(self.run.metrics, metrics)
@@ -137,8 +149,8 @@ class _Training:
 def _parameter_counts(model: FusedModel) -> str:
     counts: Counter[str] = Counter()
     for name, parameter in model.named_parameters():
-        parts = name.split(".")
-        part = "LoRA" if "lora_" in name else {"encoder": "note encoder", "fusion": parts[1]}.get(parts[0], parts[0])
-        counts[part.replace("_", " ") if parameter.requires_grad else "frozen"] += parameter.numel()
+        part = name.replace(".fusion.", ".").split(".")[2] if name.startswith("members.") else "note encoder"
+        part = "frozen" if not parameter.requires_grad else "LoRA" if "lora_" in name else part
+        counts[part.replace("_", " ")] += parameter.numel()
     frozen = counts.pop("frozen", 0)
     return ", ".join(f"{part} {count:,}" for part, count in counts.items()) + f"; frozen LM {frozen:,}" * (frozen > 0)

@@ -1,6 +1,6 @@
 # NEISS diagnosis as in the hybrid fusion paper: every split is capped at the same class shares.
-task: {name: diagnosis, cap: 1000, cap_splits: all}
-text: {model: Qwen/Qwen3-1.7B-Base, lowercase: true}
+task: {name: diagnosis, at: 0h, cap: 1000, cap_splits: all}
+text: {model: Qwen/Qwen3-1.7B-Base, lowercase: true, pooling: last}
 lora: {rank: 16, alpha: 32, targets: all-linear}
 model: {fusion: hybrid, focal_gamma: 2}
 train: {batch_size: 32, epochs: 3, lr: 0.001, adapter_lr: 0.0005}

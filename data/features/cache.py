@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
@@ -11,13 +12,17 @@ from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.features.fitting import fit_features
 from chartfuse.data.outputs import PRIVATE, new_folder
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import ChunkSettings, Needs, SplitSettings, TaskSettings
+from chartfuse.data.settings import FeatureSettings
 from chartfuse.data.store import Store
-from chartfuse.data.tasks import SAMPLE_COLUMNS, training_cohort
+from chartfuse.data.tasks.training import training_cohort
 from chartfuse.data.text.chunker import load_tokenizer
 from chartfuse.data.text.lm_files import SMALL_FILES
+from chartfuse.data.text.segmenter import read_dictionary
+
+SAMPLE_COLUMNS = ("id", "patient_id", "admitted", "at", "split", "label")
 
 
 class Features:
@@ -33,37 +38,44 @@ class Features:
         return (self.samples["split"] == split).arg_true().cast(pl.Int64).to_numpy()
 
 
-def cached_features(
-    store: Store,
-    cache: Path,
-    task: TaskSettings,
-    split: SplitSettings,
-    text: ChunkSettings,
-    needs: Needs,
-    lm: Path | None,
-    trust_remote_code: bool,
-) -> Path:
+def cached_features(store: Store, cache: Path, settings: FeatureSettings, lm: Path | None, trust_code: bool) -> Path:
     """The folder with these features, which are built if need be."""
     tokenizer_files = [path for pattern in SMALL_FILES for path in lm.glob(pattern)] if lm else []
-    code = list(Path(__file__).resolve().parents[1].rglob("*.py"))  # an edited checkout must not meet stale features
-    key = fingerprint(store.manifest.fingerprint, task, split, text, asdict(needs), _digest(tokenizer_files + code))
-    folder = cache / key
+    code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
+    contents = side_files(settings), _digest(tokenizer_files), _digest(code)
+    folder = cache / fingerprint(store.manifest.fingerprint, settings, *contents)
     if folder.is_dir():
         return folder
+    cohort, target = training_cohort(store, settings.task, settings.split)
+    tokenizer, context = load_tokenizer(lm, trust_code) if lm else (None, None)
+    if context and context < settings.text.chunk_tokens:
+        settings = settings.model_copy(update={"text": settings.text.model_copy(update={"chunk_tokens": context})})
+    dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
+    featurizer = Featurizer(fit_features(store, cohort.samples, target, settings), tokenizer, dictionary)
     try:
         cache.mkdir(PRIVATE, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot keep features in {cache} ({first_line(error)}). Set cache=FOLDER.") from error
-    cohort, target = training_cohort(store, task, split)
-    tokenizer = load_tokenizer(lm, trust_remote_code) if lm else None
-    featurizer = Featurizer.fit(store, cohort.samples, target, needs, text, tokenizer)
     with new_folder(folder, keep_existing=True) as scratch:
-        Arrays.write(scratch, featurizer.encode(store, cohort.samples))
+        left_out: Counter[str] = Counter()
+        Arrays.write(scratch, featurizer.encode(store, cohort.samples, left_out))
         featurizer.save(scratch)
         cohort.samples.select(SAMPLE_COLUMNS).write_parquet(scratch / "samples.parquet")
-        (scratch / "excluded.json").write_text(json.dumps(cohort.excluded))
+        (scratch / "excluded.json").write_text(json.dumps(cohort.excluded + left_out))
     return folder
 
 
-def _digest(files: list[Path]) -> list[str]:
-    return sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
+def side_files(settings: FeatureSettings) -> dict[str, str]:
+    """Fingerprints of the files that the settings name, by their keys."""
+    named = {
+        "task.labels": settings.task.labels,
+        "split.file": settings.split.file,
+        "text.dictionary": settings.text.dictionary,
+    }
+    if absent := next((key for key, path in named.items() if path and not path.exists()), None):
+        raise InputError(f"{absent}={named[absent]} does not exist.")
+    return {key: _digest([path, *path.rglob("*")]) for key, path in named.items() if path}
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return fingerprint(sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files if path.is_file()))

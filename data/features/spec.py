@@ -3,10 +3,12 @@
 from typing import ClassVar
 
 from chartfuse.data.documents import Versioned
+from chartfuse.data.features.grid import Grid
+from chartfuse.data.features.series import STAY_SUMMARIES, WINDOW_SUMMARIES, SeriesSpec
 from chartfuse.data.features.static import StaticSpec
 from chartfuse.data.settings import ChunkSettings, Needs
 from chartfuse.data.sizes import Sizes
-from chartfuse.data.target import Target
+from chartfuse.data.tasks.target import Target
 
 
 class FeatureSpec(Versioned):
@@ -16,12 +18,21 @@ class FeatureSpec(Versioned):
 
     target: Target
     needs: Needs
+    """Those of the model's inputs that the training split has."""
+    grid: Grid
     text: ChunkSettings
     static: StaticSpec
+    series: SeriesSpec | None
 
     @property
     def sizes(self) -> Sizes:
+        variables = len(self.series.variables) if self.series else 0
         return Sizes(
             numbers=len(self.static.numbers),
             categories=sum(map(len, self.static.categories.values())),
+            variables=variables,
+            window_steps=self.grid.window_steps,
+            windows=self.grid.windows,
+            window_summaries=variables * len(WINDOW_SUMMARIES),
+            stay_summaries=variables * len(STAY_SUMMARIES),
         )

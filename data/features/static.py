@@ -7,30 +7,13 @@ import polars as pl
 
 from chartfuse.data.documents import Settings
 from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.features.scales import Scale, standardise
 from chartfuse.data.ragged import Array
 from chartfuse.data.record import Wording
 from chartfuse.data.settings import MIN_PATIENTS
 
 AGE_BANDS = {1: "infant", 12: "child", 19: "teenager", 45: "young adult", 65: "middle-aged", float("inf"): "elderly"}
-
-
-class Scale(Settings):
-    """Robust scaling: a few impossible values neither move it nor reach the model at full size."""
-
-    center: float
-    spread: float
-
-    @classmethod
-    def fit(cls, values: Array) -> Self:
-        low, lower, center, upper, high = np.quantile(values.astype(np.float64), [0.01, 0.25, 0.5, 0.75, 0.99])
-        spread = (upper - lower) / 1.35 or (high - low) / 2 or 1.0
-        return cls(center=float(f"{center:.4g}"), spread=float(f"{spread:.4g}"))
-
-
-def standardise(values: Array, center: Array | float, spread: Array | float) -> Array:
-    """Close to a z-score near the centre, and logarithmic far from it."""
-    scaled: Array = 2 * np.arcsinh((values - center) / spread / 2)
-    return scaled.astype(np.float32)
+AGE_NAMES = ("age", "年龄")
 
 
 class StaticSpec(Settings):
@@ -38,47 +21,60 @@ class StaticSpec(Settings):
     """In the corpus's order."""
     numbers: dict[str, Scale]
     categories: dict[str, list[str]]
+    """The known values of each field that is not a number, and of each number with a reference range."""
+    ranges: dict[str, list[float]]
     wording: Wording
 
     @classmethod
-    def fit(cls, values: pl.DataFrame, wording: Wording) -> Self:
-        """`values` has a row per static value of the training samples, with its `patient_id`."""
-        common = pl.col("patient_id").n_unique() >= MIN_PATIENTS
-        numeric = values.drop_nulls("number").group_by("name").agg("number", common=common).filter("common")
-        named = values.drop_nulls("category").group_by("name", "category").agg(common=common).filter("common")
+    def fit(cls, values: pl.DataFrame, ranges: dict[str, list[float]], wording: Wording) -> Self:
+        """`values` has a row per static value of the training samples. A field of mostly numbers is one."""
+        patients, number = pl.col("patient_id"), pl.col("number")
         fields = (
             values.with_columns(place=pl.int_range(pl.len()).over("sample"))
             .group_by("name")
-            .agg(pl.col("place").max(), common=common)
-            .filter("common")
-            .sort("place", "name")["name"]
-            .to_list()
+            .agg(pl.col("place").max(), number.drop_nulls(), size=pl.len(), patients=patients.n_unique())
+            .filter(pl.col("patients") >= MIN_PATIENTS)
+            .sort("place", "name")
         )
-        categories = named.sort("name", "category").group_by("name", maintain_order=True).agg("category")
-        return cls(
-            fields=fields,
-            numbers={name: Scale.fit(np.array(numbers)) for name, numbers, _ in numeric.sort("name").iter_rows()},
-            categories=dict(categories.iter_rows()),
-            wording={name: words for name, words in wording.items() if name in fields},
+        numeric = fields.filter(number.list.len() > pl.col("size") / 2).sort("name")
+        numbers = {
+            name: Scale.fit(some.to_numpy()) for name, some in zip(numeric["name"], numeric["number"], strict=True)
+        }
+        if stray := next((name for name in ranges if name not in numbers), None):
+            raise InputError(f"static.ranges: the training split has no number {stray}. {nearest(stray, numbers)}")
+        spec = cls(
+            fields=fields["name"].to_list(),
+            numbers=numbers,
+            categories={},
+            ranges=ranges,
+            wording={name: words for name, words in wording.items() if name in fields["name"]},
         )
+        counted = spec._binned(values).drop_nulls("category").group_by("name", "category").agg(patients.n_unique())
+        common = counted.filter(patients >= MIN_PATIENTS).sort("name", "category")
+        categories = common.group_by("name", maintain_order=True).agg("category")
+        return spec.model_copy(update={"categories": dict(categories.iter_rows())})
 
     def encode(self, values: pl.DataFrame, count: int) -> dict[str, Array]:
         """A missing number is NaN. A category that is missing, rare or new is 0."""
         numbers = np.full((count, len(self.numbers)), np.nan, np.float32)
         categories = np.zeros((count, len(self.categories)), np.int32)
+        values = self._binned(values)
         by_name = {name: rows for (name,), rows in values.partition_by("name", as_dict=True).items()}
         for column, (name, scale) in enumerate(self.numbers.items()):
             rows = by_name.get(name, values.clear())
-            numbers[rows["sample"], column] = standardise(rows["number"].to_numpy(), scale.center, scale.spread)
+            numbers[rows["sample"].to_numpy(), column] = standardise(
+                rows["number"].to_numpy(), scale.center, scale.spread
+            )
         first = 1
         for column, (name, known) in enumerate(self.categories.items()):
             rows, ids = by_name.get(name, values.clear()), {value: first + n for n, value in enumerate(known)}
-            categories[rows["sample"], column] = rows["category"].replace_strict(ids, default=0).to_numpy()
+            found = rows["category"].replace_strict(ids, default=0, return_dtype=pl.Int32)
+            categories[rows["sample"].to_numpy(), column] = found.to_numpy()
             first += len(known)
         return {"numbers": numbers, "categories": categories}
 
     def verbalise(self, values: pl.DataFrame, count: int, fields: list[str] | None) -> list[str]:
-        """A few words per sample. A coded field says its code's words, and any other its name and value."""
+        """A few words per sample: a code's words, an age's band, or a field's name with its category or range."""
         fields = self.fields if fields is None else fields
         if unknown := next((name for name in fields if name not in self.fields), None):
             raise InputError(f"text.fields: the training split has no field {unknown}. {nearest(unknown, self.fields)}")
@@ -88,11 +84,22 @@ class StaticSpec(Settings):
         phrase = (
             pl.when(name.is_in(list(self.wording)))
             .then((name + "=" + category).replace_strict(coded, default=None, return_dtype=pl.String))
-            .when((name.str.to_lowercase() == "age") & category.is_null())
+            .when(name.str.to_lowercase().is_in(AGE_NAMES) & name.is_in(list(self.numbers)))
             .then(band)
             .otherwise(name.str.replace_all("_", " ") + " " + category)
         )
         place = name.replace_strict({field: n for n, field in enumerate(fields)}, default=None, return_dtype=pl.Int32)
-        phrases = values.select("sample", place=place, phrase=phrase).drop_nulls().filter(pl.col("phrase") != "")
-        joined = phrases.sort("sample", "place").group_by("sample").agg(pl.col("phrase").str.join(" "))
+        phrases = self._binned(values).select("sample", place=place, phrase=phrase).drop_nulls()
+        phrases = phrases.filter(pl.col("phrase") != "").sort("sample", "place")
+        joined = phrases.group_by("sample").agg(pl.col("phrase").str.join(" "))
         return pl.repeat("", count, eager=True).scatter(joined["sample"], joined["phrase"]).to_list()
+
+    def _binned(self, values: pl.DataFrame) -> pl.DataFrame:
+        """A number's category is where it lies in its reference range, if it has one."""
+        name, number = pl.col("name"), pl.col("number")
+        bins = [pl.when(~name.is_in(list(self.numbers))).then("category")]
+        for field, limits in self.ranges.items():
+            low = (number < min(limits)) & (len(limits) > 1)
+            place = pl.when(number > max(limits)).then(pl.lit("high")).when(low).then(pl.lit("low"))
+            bins.append(pl.when((name == field) & number.is_not_null()).then(place.otherwise(pl.lit("normal"))))
+        return values.with_columns(category=pl.coalesce(bins))

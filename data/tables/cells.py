@@ -13,6 +13,16 @@ ROW = "_row"
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", ".", "-", "--", "/")
 
 
+_YES = ("1", "1.0", "1,0", "true", "yes", "y", "是", "有")
+_NO = ("0", "0.0", "0,0", "false", "no", "n", "否", "无")
+
+
+def as_flags(words: pl.Series) -> pl.Series:
+    """True or false; null for any other word."""
+    spellings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+    return words.str.to_lowercase().replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
+
+
 @dataclass
 class Conventions:
     """What a corpus's settings say, or its files have shown so far, about spellings that can mean two things."""
@@ -45,17 +55,17 @@ class Cells:
 
     def words(self, name: str) -> pl.Series:
         """Short values: trimmed, with full-width forms made plain and the spellings of "missing" made null."""
-        raw = self.raw(name)
-        distinct = raw.unique().drop_nulls()
-        tidy = distinct.str.normalize("NFKC").str.strip_chars()
-        missing = tidy.str.to_lowercase().is_in([*MISSING, *map(str.lower, self.conventions.missing)])
-        if not missing.any() and tidy.equals(distinct):
-            return raw
-        return raw.replace(distinct, tidy.set(missing, None))
+        return self._tidied(name, [*MISSING, *map(str.lower, self.conventions.missing)])
+
+    def names(self, name: str) -> pl.Series:
+        """Like `words`, but only an empty cell is missing: `Na` is sodium."""
+        return self._tidied(name, [""])
 
     def ids(self, name: str) -> pl.Series:
         """Ids as they were before a spreadsheet made numbers of them."""
         ids = self.words(name)
+        if not ids.str.contains(r"[.,'=]").any():
+            return ids
         self.refuse(name, ids.str.contains(r"^\d[.,]\d+[eE]\+\d+$"), "a spreadsheet has rounded it. Export it as text")
         ids = ids.str.replace(r"^'", "").str.replace(r'^="(.*)"$', "$1").str.replace(r"^(\d+)[.,]0+$", "$1")
         grouped = ids.str.contains(r"^\d{1,3}(,\d{3})+$").fill_null(False)
@@ -105,10 +115,30 @@ class Cells:
             self.refuse(name, rows_where(parsed.is_null()), problem)
         return words.replace_strict(distinct, parsed, default=None, return_dtype=parsed.dtype).cast(parsed.dtype)
 
+    def available(self, name: str, dates_only: bool = False) -> pl.Series:
+        """Times from which things were known. What has only a date may be from its last minute: the next midnight."""
+        times, words = self.times(name), self.words(name)
+        midnight = times == times.dt.truncate("1d")
+        no_clock = ~words.str.contains(r"[:时点]|\d{12}|\d[ T]\d{4}") | dates_only
+        return times.dt.offset_by("1d").zip_with((midnight & no_clock).fill_null(False), times)
+
+    def flags(self, name: str, remedy: str = "Write 1 or 0") -> pl.Series:
+        words = self.words(name)
+        flags = as_flags(words)
+        self.refuse(name, flags.is_null() & words.is_not_null(), f"it is neither yes nor no. {remedy}")
+        return flags
+
     def refuse(self, name: str, bad: pl.Series, problem: str) -> None:
         """Stop at the first `bad` row, if there is one."""
         if bad.any():
             self._stop(name, int(bad.arg_true()[0]), problem)
+
+    def _tidied(self, name: str, missing: list[str]) -> pl.Series:
+        raw = self.raw(name)
+        distinct = raw.unique().drop_nulls()
+        tidy = distinct.str.normalize("NFKC").str.strip_chars()
+        tidy = tidy.set(tidy.str.to_lowercase().is_in(missing), None)
+        return raw if tidy.equals(distinct) else raw.replace(distinct, tidy)
 
     def _stop(self, name: str, index: int, problem: str) -> NoReturn:
         value = (self.raw(name)[index] or "")[:60]

@@ -79,7 +79,7 @@ class DelimitedFile:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(
-                    column_names=[str(column) for column in range(len(self.header))], block_size=len(block) + 1
+                    column_names=[str(column) for column in range(len(self.header))], block_size=BLOCK_BYTES // 4
                 ),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),

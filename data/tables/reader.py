@@ -16,10 +16,12 @@ import pyarrow.parquet
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.tables.cells import ROW, Cells, Conventions
 from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
+from chartfuse.data.threads import ahead
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".jsonl", ".ndjson", *WORKBOOKS)
 COMPRESSED = (".gz", ".bz2", ".zst")
+ANY_ENCODING = ("ascii", "utf_8", "utf_16", "gb18030")
 
 Columns = Mapping[str, Sequence[str]]
 """Our name for each column, and the headers that it may have in a file."""
@@ -66,12 +68,13 @@ class Table:
             raise InputError(f"{self.source} has two columns named {twice}. Rename or delete one.")
         row = self._file.first_row
         with _explained(self.source):
-            for block in self._file.blocks(sorted(set(places.values()))):
+            for block in ahead(self._file.blocks(sorted(set(places.values())))):
                 frame = block.select(pl.col(str(place)).alias(name) for name, place in places.items())
                 frame = frame.with_row_index(ROW, row)
                 row += block.height
-                filled = pl.any_horizontal(pl.exclude(ROW).str.strip_chars() != "")
-                yield Cells(frame.filter(filled), str(self.source), headers, self.source.conventions, self._semicolons)
+                if not (frame.to_series(1).str.strip_chars() != "").fill_null(False).all():
+                    frame = frame.filter(pl.any_horizontal(pl.exclude(ROW).str.strip_chars() != ""))
+                yield Cells(frame, str(self.source), headers, self.source.conventions, self._semicolons)
 
     def read(self, others: Mapping[str, int] | None = None) -> Cells:
         blocks = list(self.blocks(others))

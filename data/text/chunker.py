@@ -5,7 +5,7 @@ Each cut depends only on the text near it, so an edit early in a copied note lea
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.ragged import Array
+from chartfuse.data.text.segmenter import Segmenter
 
 SHORT_PARAGRAPH = 80
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n\s*")
@@ -28,11 +29,11 @@ _WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION = (
 
 
 class Chunker:
-    def __init__(self, tokenizer: Tokenizer, limit: int, lowercase: bool) -> None:
+    def __init__(self, tokenizer: Tokenizer, limit: int, lowercase: bool, dictionary: str = "") -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a note stays text
-        self.tokenizer, self.lowercase = tokenizer, lowercase
+        self.tokenizer, self.lowercase, self.segmenter = tokenizer, lowercase, Segmenter(dictionary)
         framed = tokenizer.encode("a")
         inner = [place for place, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self._opening, self._closing = framed.ids[: inner[0]], framed.ids[inner[-1] + 1 :]
@@ -46,7 +47,8 @@ class Chunker:
         numbers: dict[str, range] = {}
         for paragraph, encoding in zip(distinct, self.tokenizer.encode_batch(distinct, False, False), strict=True):
             ids, first = encoding.ids, len(chunks)
-            cuts = [] if len(ids) <= self._room else self._cuts(_ranks(paragraph, np.array(ids), encoding.offsets))
+            long = len(ids) > self._room
+            cuts = self._cuts(_ranks(paragraph, np.array(ids), encoding.offsets, self.segmenter)) if long else []
             pieces = (ids[start:end] for start, end in pairwise([0, *cuts, len(ids)]))
             chunks.extend(self._opening + piece + self._closing for piece in pieces if piece)
             numbers[paragraph] = range(first, len(chunks))
@@ -94,14 +96,14 @@ def _paragraphs(note: str) -> Iterator[str]:
         yield held.rstrip()
 
 
-def _ranks(text: str, ids: Array, offsets: Sequence[tuple[int, int]]) -> Array:
+def _ranks(text: str, ids: Array, offsets: Sequence[tuple[int, int]], segmenter: Segmenter) -> Array:
     """How good a cut before each token is: by the kind of boundary, then by a hash of the tokens that follow."""
     starts, ends = np.array(offsets).T
     boundaries = [
         [match.end() for match in kind.finditer(text)] for kind in (_WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION)
     ]
     if _CHINESE.search(text):
-        boundaries[0] += _chinese_word_ends(text)
+        boundaries[0] += accumulate(map(len, segmenter.words(text)))
     levels = np.ones(len(ids) + 1, np.uint64)
     for level, places in enumerate(boundaries, 2):
         levels[np.searchsorted(ends, places, side="right")] = level
@@ -110,10 +112,3 @@ def _ranks(text: str, ids: Array, offsets: Sequence[tuple[int, int]]) -> Array:
     for ahead in range(8):
         mixed = (mixed ^ following[ahead : ahead + len(ids)]) * np.uint64(0x9E3779B97F4A7C15)
     return levels[:-1] << np.uint64(56) | mixed >> np.uint64(8)
-
-
-def _chinese_word_ends(text: str) -> list[int]:
-    import jieba  # a second to load its dictionary
-
-    jieba.setLogLevel("ERROR")
-    return [end for _, _, end in jieba.tokenize(text, HMM=False)]

@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,13 +13,11 @@ from chartfuse.data.console import progress, say
 from chartfuse.data.errors import InputError
 from chartfuse.data.order import MicroBatch, TrainingOrder, deal
 from chartfuse.data.ragged import Array
+from chartfuse.data.threads import ahead
 from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.engine import Engine, Weights
 from chartfuse.launch.training.run_folder import RunFolder
 from chartfuse.launch.training.settings import TrainSettings
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Loop:
         """Train, and return the weights that scored best on validation."""
         settings, engine, first = self._settings, self._engine, self._state.progress.step
         with progress("training", self._steps, "step", initial=first) as bar, self._run.log(first) as log:
-            for step, (samples, batches) in enumerate(ahead(self._fetch, range(first, self._steps)), first + 1):
+            for step, (samples, batches) in enumerate(ahead(map(self._fetch, range(first, self._steps))), first + 1):
                 if self._out_of_patience:
                     break
                 started, rate = time.monotonic(), schedule(step, self._steps, settings.warmup)
@@ -106,25 +103,14 @@ def schedule(step: int, steps: int, warmup: float) -> float:
     return min(step / rising, (steps + 1 - step) / (steps + 1 - rising))
 
 
-def parameter_groups(model: nn.Module, settings: TrainSettings) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch: int) -> list[dict[str, Any]]:
+    decay = 1 / max((settings.decay_epochs or math.inf) * steps_per_epoch, 20) / settings.lr
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            rate = settings.adapter_lr if "lora_" in name else settings.lr
-            groups.setdefault((rate, settings.weight_decay * (parameter.dim() > 1)), []).append(parameter)
+            key = (settings.adapter_lr, 0) if "lora_" in name else (settings.lr, decay * (parameter.dim() > 1))
+            groups.setdefault(key, []).append(parameter)
     return [
         {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}
         for (rate, decay), parameters in groups.items()
     ]
-
-
-def ahead(make: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map`, with the next result made in a thread while the current one is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        waiting = None
-        for item in items:
-            waiting, ready = thread.submit(make, item), waiting
-            if ready:
-                yield ready.result()
-        if waiting:
-            yield waiting.result()

@@ -13,8 +13,17 @@ from chartfuse.data.outputs import PRIVATE, write_json, write_text
 from chartfuse.launch.recipe import Recipe, flatten, load_recipe
 from chartfuse.launch.training.settings import FREE_KEYS
 
-# The store and the LM may move: their contents are compared instead.
-_FREE = {"store", "out", "cache", "text.model", *(f"train.{key}" for key in FREE_KEYS)}
+# The store, the LM and other files may move: their contents are compared instead.
+_FREE = {
+    "store",
+    "out",
+    "cache",
+    "text.model",
+    "task.labels",
+    "split.file",
+    "text.dictionary",
+    *(f"train.{key}" for key in FREE_KEYS),
+}
 
 
 class RunFolder:
@@ -28,7 +37,7 @@ class RunFolder:
         self.predictions = path / "predictions.parquet"
         self.metrics = path / "metrics.json"
 
-    def finished_metrics(self, recipe: Recipe, inputs: dict[str, str | None]) -> dict[str, Any] | None:
+    def finished_metrics(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
         """Check that the folder is free for this run, and return its scores if it is already done."""
         if not self.config.is_file():
             if self.path.is_file() or any(path != self.inputs for path in self.path.glob("[!.]*")):
@@ -42,7 +51,9 @@ class RunFolder:
             f"{key} was {before[key]} and is now {now[key]}" for key in now.keys() - _FREE if before[key] != now[key]
         ]
         known = json.loads(self.inputs.read_bytes())
-        changes += [f"the contents of {key} have changed" for key in inputs if known.get(key) != inputs[key]]
+        changes += [
+            f"the contents of {key} have changed" for key in inputs | known if known.get(key) != inputs.get(key)
+        ]
         if changes:
             raise InputError(
                 f"out={self.path} holds a different run: {'; '.join(sorted(changes))}. Choose a new folder."
@@ -51,7 +62,7 @@ class RunFolder:
             return None
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() else None
 
-    def begin(self, recipe: Recipe, inputs: dict[str, str | None]) -> None:
+    def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:
         self.path.mkdir(PRIVATE, parents=True, exist_ok=True)
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
         write_json(self.inputs, inputs)

@@ -20,8 +20,9 @@ class TrainSettings(Settings):
     """The peak learning rate of LoRA."""
     warmup: float = Field(default=0.06, ge=0, lt=1)
     """The share of steps in which the rates rise. They then fall to zero in a line."""
-    weight_decay: float = Field(default=0.01, ge=0)
-    """AdamW's, on matrices only."""
+    decay_epochs: float | None = Field(default=100, gt=0)
+    """Weight decay of the towers' matrices: at the peak rate it alone would shrink them by e in this many epochs.
+    So one value suits small and large cohorts. LoRA has none."""
     adam_epsilon: float = Field(default=1e-8, gt=0)
     """AdamW's epsilon."""
     clip: float = Field(default=1.0, ge=0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from chartfuse.data.errors import InputError
 
 if TYPE_CHECKING:
-    from chartfuse.data.prepare import prepare, synth
+    from chartfuse.data.prepare import draft, prepare, synth
     from chartfuse.launch.demo import demo
     from chartfuse.launch.inputs import featurize
     from chartfuse.launch.inspection import inspect
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "demo",
+    "draft",
     "evaluate",
     "featurize",
     "inspect",
@@ -30,7 +31,7 @@ __all__ = [
 
 # Each function is imported on first use, so that `chartfuse --help` does not wait for torch.
 _HOMES = {
-    "data.prepare": ("prepare", "synth"),
+    "data.prepare": ("draft", "prepare", "synth"),
     "launch.demo": ("demo",),
     "launch.inputs": ("featurize",),
     "launch.inspection": ("inspect",),

@@ -7,7 +7,7 @@ import chartfuse
 from chartfuse import InputError
 from chartfuse.data.settings import SplitSettings, TaskSettings
 from chartfuse.data.store import Store
-from chartfuse.data.tasks import training_cohort
+from chartfuse.data.tasks.training import training_cohort
 
 SIZES = {"57": 400, "59": 100, "50": 10}
 
@@ -26,23 +26,36 @@ def counts(cohort, label):
 
 
 def splits(store, seed=0, **task):
-    return set(training_cohort(store, TaskSettings(**task), SplitSettings(seed=seed))[0].samples["id", "split"].rows())
+    return set(
+        training_cohort(store, TaskSettings(name="diagnosis", at="0h", **task), SplitSettings(seed=seed))[0]
+        .samples["id", "split"]
+        .rows()
+    )
 
 
 def test_each_class_is_split_80_10_10_and_rare_ones_are_reported(store):
-    cohort, target = training_cohort(store, TaskSettings(), SplitSettings())
+    cohort, target = training_cohort(
+        store,
+        TaskSettings(
+            name="diagnosis",
+            at="0h",
+        ),
+        SplitSettings(),
+    )
     assert (counts(cohort, "57"), counts(cohort, "59")) == ([320, 40, 40], [80, 10, 10])
     assert cohort.excluded == {"class 50 is too rare to split (under 11 patients)": 10}
     assert (target.classes, target.shift) == (["57", "59"], [0, 0])
 
 
 def test_the_papers_cap_applies_to_every_split(store):
-    cohort, target = training_cohort(store, TaskSettings(cap=200, cap_splits="all"), SplitSettings())
+    cohort, target = training_cohort(
+        store, TaskSettings(name="diagnosis", at="0h", cap=200, cap_splits="all"), SplitSettings()
+    )
     assert (counts(cohort, "57"), target.shift) == ([160, 20, 20], [0, 0])
 
 
 def test_a_cap_on_training_alone_is_undone_in_the_logits(store):
-    cohort, target = training_cohort(store, TaskSettings(cap=160), SplitSettings())
+    cohort, target = training_cohort(store, TaskSettings(name="diagnosis", at="0h", cap=160), SplitSettings())
     assert counts(cohort, "57") == [160, 40, 40]
     assert target.shift == pytest.approx([math.log(2), 0])
 

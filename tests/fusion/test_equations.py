@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from chartfuse.fusion.dropout import SampleDropout
-from chartfuse.fusion.losses import focal_loss
+from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.text.hierarchy import GroupAttention
 
 
@@ -18,11 +18,13 @@ def test_hierarchical_attention_matches_a_worked_example():
 
 @pytest.mark.parametrize(("gamma", "expected"), [(0, -math.log(0.25)), (2, -(0.75**2) * math.log(0.25))])
 def test_focal_loss_matches_its_formula(gamma, expected):
-    assert focal_loss(torch.tensor([[0.25, 0.75]]).log(), torch.tensor([0]), gamma).item() == pytest.approx(expected)
+    assert sample_losses(
+        "multiclass", torch.tensor([[0.25, 0.75]]).log(), torch.tensor([0]), gamma
+    ).item() == pytest.approx(expected)
 
 
 def test_dropout_follows_the_sample_and_not_its_place():
-    dropout, ones = SampleDropout(0.25, "site"), torch.ones(3, 10, 2000)
+    dropout, ones = SampleDropout(0.25), torch.ones(3, 10, 2000)
     together = dropout(ones, torch.tensor([5, 6, 7]))
     assert torch.equal(together[2, :4], dropout(ones[:1, :4], torch.tensor([7]))[0])
     assert together.mean().item() == pytest.approx(1, abs=0.01)

@@ -8,10 +8,9 @@ import polars as pl
 from chartfuse.data.corpora.neiss.codes import FORMAT_COLUMNS, Codebook
 from chartfuse.data.corpora.neiss.narrative import cut_narratives, join_parts
 from chartfuse.data.errors import InputError
-from chartfuse.data.record import Ledger
+from chartfuse.data.record import Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.reader import Source, Table, sheet_names, table_files
-from chartfuse.data.tables.times import TIME
 
 COLUMNS = {
     "id": ["CPSC_Case_Number", "CPSC Case #", "case_num"],
@@ -80,7 +79,7 @@ def _cases(cells: Cells, codebook: Codebook) -> pl.DataFrame:
     coded = [name for name in (*INPUTS, "diagnosis") if name != "age"]
     return cut_narratives(narrative).with_columns(
         *(codebook.decode(cells, name, "product" if name in PRODUCTS else name) for name in coded),
-        id=ids.str.replace(r"^0+(\d)", "$1"),
+        id=same_id(ids),
         admitted=cells.times("date"),
         age=_years(cells),
         site=cells.ids("site"),
@@ -99,22 +98,13 @@ def _years(cells: Cells) -> pl.Series:
 
 
 def _stays(cases: pl.DataFrame) -> pl.DataFrame:
-    no_time = pl.lit(None, TIME)
-    static = [
-        pl.struct(
-            name=pl.lit(name),
-            number=pl.col(name) if name == "age" else pl.lit(None, pl.Float64),
-            category=pl.lit(None, pl.String) if name == "age" else pl.col(name).cast(pl.String),
-            time=no_time,
-        )
-        for name in INPUTS
-    ]
-    known = pl.element().struct["number"].is_not_null() | pl.element().struct["category"].is_not_null()
+    static = [static_value(name, **{"number" if name == "age" else "category": pl.col(name)}) for name in INPUTS]
     diagnosis = pl.col("diagnosis").replace({0: None, 70: 71})  # 70 and 71 are both "other"
     return cases.with_columns(pl.col(PRODUCTS).replace(0, None)).select(
         "id",
         "site",
         "weight",
+        "age",
         "admitted",
         patient_id="id",
         diagnoses=pl.concat_list(diagnosis.cast(pl.String)).list.drop_nulls(),
@@ -122,6 +112,6 @@ def _stays(cases: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("no diagnosis"))
         .when(~pl.col("marked"))
         .then(pl.lit("no diagnosis marker in the narrative")),
-        static=pl.concat_list(static).list.filter(known),
+        static=static_column(static),
         notes=pl.concat_list(pl.struct(time="admitted", kind=pl.lit("narrative"), text="text")),
     )

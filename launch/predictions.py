@@ -1,7 +1,7 @@
-"""From a model to predictions, and from predictions to scores. `train`, `predict` and `evaluate` share all of it."""
+"""From a model to a table of predictions. `train`, `predict` and `evaluate` share it."""
 
+from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,10 +14,10 @@ from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.order import deal_in_order
 from chartfuse.data.outputs import new_file
 from chartfuse.data.ragged import Array
-from chartfuse.data.target import Target
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.threads import ahead
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.training.engine import Engine
-from chartfuse.launch.training.loop import ahead
 
 
 def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array, budget: int) -> Array:
@@ -25,7 +25,7 @@ def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Ar
     hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, budget)[engine.rank]
     done = []
     with progress("scoring", len(hand), " batches") as bar:
-        for micro, batch in ahead(lambda micro: (micro, collate(arrays, micro, model.layout)), hand):
+        for micro, batch in ahead((micro, collate(arrays, micro, model.layout)) for micro in hand):
             done.append(engine.predict(batch)[: len(micro.samples)])
             bar.update()
     shares = engine.gather((np.concatenate([micro.samples for micro in hand]), torch.cat(done).cpu().numpy()))
@@ -37,31 +37,23 @@ def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Ar
 
 
 def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target) -> pl.DataFrame:
-    probabilities = torch.from_numpy(outputs.astype(np.float64) + target.shift).softmax(dim=1).numpy()
-    return samples.select(
-        "id",
-        "at",
-        pl.Series("prediction", target.classes).gather(probabilities.argmax(axis=1)),
-        *(pl.Series(f"p_{name}", column) for name, column in zip(target.classes, probabilities.T, strict=True)),
-        *(name for name in ("split", "label") if name in samples.columns and samples[name].count()),
+    values = torch.from_numpy(outputs.astype(np.float64) * target.scale + target.shift)
+    probabilities = (values.softmax(dim=1) if target.kind == "multiclass" else values.sigmoid()).numpy()
+    columns = {f"p_{name}": column for name, column in zip(target.classes, probabilities.T, strict=False)}
+    if target.kind == "multiclass":
+        chosen = pl.Series(target.classes).gather(probabilities.argmax(axis=1))
+    elif target.kind == "multilabel":
+        chosen = pl.Series([LABEL_SEPARATOR.join(compress(target.classes, row)) for row in probabilities >= 0.5])
+    elif target.kind == "binary":
+        chosen, columns = pl.Series(probabilities[:, 0] >= 0.5).cast(pl.Int8), {"probability": probabilities[:, 0]}
+    else:
+        chosen = pl.Series(values.numpy()[:, 0])
+    known = [name for name in ("split", "label") if name in samples.columns and samples[name].count()]
+    return (
+        samples.select("id", "at")
+        .with_columns(prediction=chosen, **columns)
+        .hstack(samples.select(known).get_columns())
     )
-
-
-def score(predictions: pl.DataFrame, target: Target) -> dict[str, Any]:
-    """A label that the model does not know counts as a miss."""
-    from sklearn.metrics import f1_score  # a second to import
-
-    labels, chosen = predictions["label"].to_numpy(), predictions["prediction"].to_numpy()
-    probabilities = predictions.select(pl.col(f"p_{name}") for name in target.classes).to_numpy()
-    hits = np.array(target.classes, object)[np.argsort(-probabilities, axis=1, kind="stable")] == labels[:, None]
-    scores = {f"top{k}": float(hits[:, :k].any(axis=1).mean()) for k in (1, 2, 3)}
-    for mean in ("macro", "weighted"):
-        scores[f"{mean}_f1"] = float(f1_score(labels, chosen, average=mean, zero_division=0))
-    return {"n": len(labels), **(scores if len(set(labels)) > 1 else dict.fromkeys(scores))}
-
-
-def selection_score(predictions: pl.DataFrame, target: Target) -> tuple[str, float]:
-    return "top1", float((predictions["prediction"] == predictions["label"]).to_numpy().mean())
 
 
 def write_predictions(predictions: pl.DataFrame, path: Path) -> None:

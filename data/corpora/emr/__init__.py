@@ -1,0 +1,1 @@
+"""A hospital's own export, described by a mapping."""

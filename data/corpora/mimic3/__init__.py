@@ -1,0 +1,1 @@
+"""MIMIC-III, as PhysioNet ships the full database and the demo."""

@@ -1,0 +1,64 @@
+"""Joins events and notes to their stays through the disk, so that memory does not grow with the corpus."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.console import progress
+from chartfuse.data.record import EVENT, NOTE, Ledger
+
+HELD_BYTES = 32 << 20
+FIELDS = {"events": EVENT.to_schema(), "notes": NOTE.to_schema()}
+
+
+class Timelines:
+    """Takes rows in any order, each with the place of its `stay` in `stays`."""
+
+    def __init__(self, stays: pl.DataFrame, ledger: Ledger) -> None:
+        self._stays, self._folder = stays, ledger.scratch
+        self._held: dict[str, list[pl.DataFrame]] = {kind: [] for kind in FIELDS}
+        self._files: dict[str, list[Path]] = {kind: [] for kind in FIELDS}
+        self._bytes = np.zeros(stays.height)
+
+    def add(self, kind: str, rows: pl.DataFrame) -> None:
+        rows = rows.select(pl.col("stay").cast(pl.UInt32), *(pl.col(n).cast(t) for n, t in FIELDS[kind].items()))
+        sizes = 48 + (rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height))
+        self._bytes += np.bincount(rows["stay"], sizes, len(self._bytes))
+        self._held[kind].append(rows)
+        if sum(held.estimated_size() for held in self._held[kind]) > HELD_BYTES // 2 or len(self._held[kind]) > 8:
+            self._spill(kind)
+
+    def stays(self) -> Iterator[pl.DataFrame]:
+        """The stays with their timelines, in an order that does not depend on the order of the files' rows."""
+        for kind in FIELDS:
+            self._spill(kind)
+        numbered = self._stays.with_row_index("stay").with_columns(part=np.cumsum(self._bytes) // HELD_BYTES)
+        with progress("stays", numbered.height, " stays") as bar:
+            for part in numbered.partition_by("part"):
+                within = pl.col("stay").is_between(part["stay"][0], part["stay"][-1])
+                for kind, files in self._files.items():
+                    if files:
+                        rows = pl.scan_parquet(files, glob=False).filter(within).collect().sort(pl.all())
+                        lists = rows.group_by("stay", maintain_order=True).agg(pl.struct(*FIELDS[kind]).alias(kind))
+                        part = part.join(lists, on="stay", how="left", maintain_order="left")
+                yield part
+                bar.update(part.height)
+
+    def _spill(self, kind: str) -> None:
+        if held := self._held[kind]:
+            self._files[kind].append(path := self._folder / f"{kind}-{len(self._files[kind])}.parquet")
+            group = 500 if kind == "notes" else 20_000  # small groups let `stays` skip most of each file
+            pl.concat(held).sort("stay").write_parquet(path, compression="lz4", row_group_size=group)
+            held.clear()
+
+
+def keep_whole_stays(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    stays = ledger.keep(stays, pl.col("id").is_not_null(), "stays without an id")
+    stays = ledger.keep(stays, pl.col("patient_id").is_not_null(), "stays without a patient")
+    stays = ledger.keep(stays, pl.col("admitted").is_not_null(), "stays without an admission time")
+    discharged, admitted = pl.col("discharged"), pl.col("admitted")
+    same_day = discharged == admitted.dt.truncate("1d")  # a discharge with only a date
+    stays = stays.with_columns(discharged=pl.when(same_day).then(admitted).otherwise(discharged))
+    return ledger.keep(stays, (discharged >= admitted).fill_null(True), "stays discharged before admission")

@@ -1,0 +1,31 @@
+"""The cut-off. Features see a stay only through `known`, so nothing recorded later can reach them."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from chartfuse.data.store import Store
+from chartfuse.data.tasks.samples import age_at_cutoff
+
+PART_BYTES = 32 << 20
+PART_SAMPLES = 20_000
+
+
+def known(store: Store, samples: pl.DataFrame, column: str) -> pl.DataFrame:
+    """A row for each static value, event or note that was known at its sample's cut-off, or at that very time.
+
+    `sample` is the sample's place in `samples`.
+    """
+    numbered = samples.select("patient_id", "cutoff", "born").with_row_index("sample")
+    items = numbered.with_columns(item=store.inputs(column, samples["row"])).explode("item").unnest("item")
+    items = items.filter((pl.col("time") <= pl.col("cutoff")) | pl.col("time").is_null())
+    if column == "static" and samples["born"].count():
+        ages = numbered.with_columns(name=pl.lit("age"), number=age_at_cutoff()).filter(pl.col("number") >= 0)
+        items = pl.concat([items, ages], how="diagonal")
+    return items.drop("cutoff", "born")
+
+
+def parts(store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0) -> Iterator[pl.DataFrame]:
+    """The samples in parts that fit in memory, where each also needs `bytes_per_sample` for its features."""
+    size = PART_BYTES // (store.table.nbytes // store.table.num_rows + bytes_per_sample + 1)
+    return samples.iter_slices(max(1, min(PART_SAMPLES, size)))

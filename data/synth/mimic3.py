@@ -1,0 +1,126 @@
+"""Generated stays in the layout of the full MIMIC-III database, with both charting systems."""
+
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.synth.notes import ENGLISH
+from chartfuse.data.synth.stays import CODES, LABS, Part, append_csv, generate, hours, named
+
+HEADERS = {
+    "ADMISSIONS": "ROW_ID SUBJECT_ID HADM_ID ADMITTIME DISCHTIME DEATHTIME ADMISSION_TYPE ADMISSION_LOCATION "
+    "DISCHARGE_LOCATION INSURANCE LANGUAGE RELIGION MARITAL_STATUS ETHNICITY EDREGTIME EDOUTTIME DIAGNOSIS "
+    "HOSPITAL_EXPIRE_FLAG HAS_CHARTEVENTS_DATA",
+    "PATIENTS": "ROW_ID SUBJECT_ID GENDER DOB DOD DOD_HOSP DOD_SSN EXPIRE_FLAG",
+    "ICUSTAYS": "ROW_ID SUBJECT_ID HADM_ID ICUSTAY_ID DBSOURCE FIRST_CAREUNIT LAST_CAREUNIT FIRST_WARDID LAST_WARDID "
+    "INTIME OUTTIME LOS",
+    "DIAGNOSES_ICD": "ROW_ID SUBJECT_ID HADM_ID SEQ_NUM ICD9_CODE",
+    "CHARTEVENTS": "ROW_ID SUBJECT_ID HADM_ID ICUSTAY_ID ITEMID CHARTTIME STORETIME CGID VALUE VALUENUM VALUEUOM "
+    "WARNING ERROR RESULTSTATUS STOPPED",
+    "LABEVENTS": "ROW_ID SUBJECT_ID HADM_ID ITEMID CHARTTIME VALUE VALUENUM VALUEUOM FLAG",
+    "OUTPUTEVENTS": "ROW_ID SUBJECT_ID HADM_ID ICUSTAY_ID CHARTTIME ITEMID VALUE VALUEUOM STORETIME CGID STOPPED "
+    "NEWBOTTLE ISERROR",
+    "PRESCRIPTIONS": "ROW_ID SUBJECT_ID HADM_ID ICUSTAY_ID STARTDATE ENDDATE DRUG_TYPE DRUG DRUG_NAME_POE "
+    "DRUG_NAME_GENERIC FORMULARY_DRUG_CD GSN NDC PROD_STRENGTH DOSE_VAL_RX DOSE_UNIT_RX FORM_VAL_DISP "
+    "FORM_UNIT_DISP ROUTE",
+    "NOTEEVENTS": "ROW_ID SUBJECT_ID HADM_ID CHARTDATE CHARTTIME STORETIME CATEGORY DESCRIPTION CGID ISERROR TEXT",
+}
+# Each variable's item in MetaVision and in CareVue. Both chart the temperature in Fahrenheit.
+ITEMS = {
+    "heart_rate": (220045, 211),
+    "systolic_pressure": (220179, 455),
+    "respiratory_rate": (220210, 618),
+    "temperature": (223761, 678),
+    "oxygen_saturation": (220277, 646),
+    "lactate": (50813, 50813),
+    "creatinine": (50912, 50912),
+    "sodium": (50983, 50983),
+}
+UNREAD_ITEMS = {212: "Normal Sinus", 128: "Full Code", 742: "1", 1125: "MICU"}
+KINDS = {"admission": "Physician ", "progress": "Nursing", "discharge": "Discharge summary"}
+_CAREVUE = pl.col("id") % 2 == 1
+_SHIFTED = pl.col(pl.Datetime).dt.offset_by("47482d")  # by 130 years
+
+
+def synth_mimic3(folder: Path, size: int, seed: int, copied: float = 0.33, note_words: int = 350) -> None:
+    written = dict.fromkeys(HEADERS, 1)
+    for part in generate(size, seed, ENGLISH, copied, note_words):
+        shifted = Part(*(frame.with_columns(_SHIFTED) for frame in (part.stays, part.events, part.notes)))
+        for name, rows in (_stay_tables(shifted.stays) | _timed_tables(shifted)).items():
+            rows = rows.with_columns(SUBJECT_ID="patient_id", HADM_ID="id", ICUSTAY_ID=pl.col("id") + 100_000)
+            rows = rows.with_row_index("ROW_ID", written[name])
+            append_csv(folder / f"{name}.csv.gz", rows, HEADERS[name], quote_style="non_numeric")
+            written[name] += rows.height
+
+
+def _stay_tables(stays: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    died, admitted = pl.col("died"), pl.col("admitted")
+    born = admitted - hours(pl.when(pl.col("age") > 89).then(300).otherwise(pl.col("age") + 0.5) * 8766)
+    return {
+        "ADMISSIONS": stays.with_columns(
+            ADMITTIME=admitted,
+            DISCHTIME="discharged",
+            DEATHTIME=pl.when(died).then("discharged"),
+            ADMISSION_TYPE=named(pl.col("emergency"), "ELECTIVE", "EMERGENCY"),
+            ADMISSION_LOCATION=named(pl.col("emergency"), "CLINIC REFERRAL/PREMATURE", "EMERGENCY ROOM ADMIT"),
+            DISCHARGE_LOCATION=named(died, "HOME", "DEAD/EXPIRED"),
+            INSURANCE=named(pl.col("id") % 3, "Medicare", "Private", "Medicaid"),
+            MARITAL_STATUS=named(pl.col("patient_id") % 2, "MARRIED", "SINGLE"),
+            ETHNICITY=named(pl.col("patient_id") % 4, "WHITE", "WHITE", "BLACK/AFRICAN AMERICAN", "ASIAN"),
+            HOSPITAL_EXPIRE_FLAG=died.cast(pl.Int8),
+            HAS_CHARTEVENTS_DATA=1,
+        ),
+        "PATIENTS": stays.filter(pl.col("patient_id").is_first_distinct()).with_columns(
+            GENDER=named(pl.col("female"), "M", "F"),
+            DOB=born.dt.truncate("1d"),
+            DOD=pl.when(died).then(pl.col("discharged").dt.truncate("1d")),
+            EXPIRE_FLAG=died.cast(pl.Int8),
+        ),
+        "ICUSTAYS": stays.with_columns(
+            DBSOURCE=named(_CAREVUE, "metavision", "carevue"),
+            FIRST_CAREUNIT=named(pl.col("unit"), "CCU", "SICU", "MICU"),
+            INTIME=admitted + hours(pl.col("to_icu")),
+            OUTTIME="discharged",
+        ),
+        "DIAGNOSES_ICD": stays.with_columns(SEQ_NUM=1, ICD9_CODE=named(pl.col("code"), *(icd9 for icd9, _ in CODES))),
+        "PRESCRIPTIONS": stays.with_columns(
+            STARTDATE=admitted.dt.truncate("1d"),
+            ENDDATE=pl.col("discharged").dt.truncate("1d"),
+            DRUG=named(pl.col("id") % 3, "Heparin", "Furosemide", "Docusate Sodium"),
+        ),
+    }
+
+
+def _timed_tables(part: Part) -> dict[str, pl.DataFrame]:
+    name, time, value = pl.col("name"), pl.col("time"), pl.col("value")
+    metavision, carevue = (name.replace_strict({key: items[n] for key, items in ITEMS.items()}) for n in (0, 1))
+    number = pl.when(name == "temperature").then((value * 1.8 + 32).round(1)).otherwise(value)
+    events = part.events.with_columns(
+        ITEMID=pl.when(_CAREVUE).then(carevue).otherwise(metavision),
+        CHARTTIME=time,
+        STORETIME=time + hours(pl.lit(0.25)),
+        VALUE=number.cast(pl.String),
+        VALUENUM=number,
+        ERROR=pl.when(~_CAREVUE).then(0),
+    )
+    chart = events.filter(~name.is_in(LABS))
+    unread = [  # most of the real table's rows are of items that no one reads
+        chart.with_columns(ITEMID=pl.lit(item, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
+        for item, text in UNREAD_ITEMS.items()
+    ]
+    timed = pl.when(pl.col("kind") != "discharge").then(time)
+    return {
+        "CHARTEVENTS": pl.concat([chart, *unread]).sort("id", "time", maintain_order=True),
+        "LABEVENTS": events.filter(name.is_in(LABS)),
+        "OUTPUTEVENTS": events.filter(name="temperature").with_columns(
+            ITEMID=pl.when(_CAREVUE).then(40055).otherwise(226559),
+            VALUE=100 + 10 * (time.dt.minute().cast(pl.Int64) % 20),
+        ),
+        "NOTEEVENTS": part.notes.with_columns(
+            CHARTDATE=time.dt.date(),
+            CHARTTIME=timed,
+            STORETIME=timed + hours(pl.lit(0.5)),
+            CATEGORY=pl.col("kind").replace(KINDS),
+            TEXT="Name: [**Known lastname 1**]\n" + pl.col("text"),
+        ),
+    }

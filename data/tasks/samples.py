@@ -1,0 +1,116 @@
+"""Draws a task's samples from stays, and gives each its cut-off and its label."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import polars as pl
+
+from chartfuse.data.errors import InputError
+from chartfuse.data.record import same_id
+from chartfuse.data.settings import DISCHARGE, Kind, TaskSettings, seconds
+from chartfuse.data.tasks.labels import read_labels
+
+YEAR = timedelta(days=365.25)
+# The paper's ICD-10 codes, and their ICD-9 counterparts.
+COHORTS = {
+    "ami": ["I21", "I22", "410"],
+    "stroke": [
+        *("I60", "I61", "I62", "I63", "I64", "I66", "I67.8"),
+        *("430", "431", "432", "434", "436", "437.1", *(f"433.{artery}1" for artery in "012389")),
+    ],
+}
+
+
+@dataclass
+class Cohort:
+    """Samples in the store's order, and how many were left out for each reason."""
+
+    samples: pl.DataFrame
+    kind: Kind = "binary"
+    excluded: Counter[str] = field(default_factory=Counter)
+
+    def keep(self, wanted: pl.Expr, reason: str | pl.Expr) -> None:
+        wanted = wanted.fill_null(False)
+        reasons = self.samples.filter(~wanted).with_columns(why=pl.lit(reason) if isinstance(reason, str) else reason)
+        self.excluded.update(dict(reasons["why"].value_counts().sort("why").iter_rows()))
+        self.samples = self.samples.filter(wanted)
+
+    def why_empty(self) -> str:
+        return "".join(f" Left out {count:,}: {reason}." for reason, count in self.excluded.most_common(3))
+
+
+def draw_samples(stays: pl.DataFrame, task: TaskSettings, corpus: str) -> Cohort:
+    """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
+    cohort = Cohort(stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted"))
+    if task.anchor == "icu":
+        cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
+    _label(cohort, task, corpus)
+    anchor, cutoff, discharged = pl.col("anchor"), pl.col("cutoff"), pl.col("discharged")
+    if task.retrospective:
+        cohort.samples = cohort.samples.with_columns(at=pl.lit(DISCHARGE), cutoff=discharged)
+        cohort.keep(discharged >= anchor + timedelta(days=1), "not discharged, or a stay of under a day")
+        return cohort
+    if "cutoff" in cohort.samples.columns:
+        cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
+        cohort.keep((cutoff >= anchor).fill_null(True) | (corpus == "meds"), "the prediction time is before the stay")
+    else:
+        times = pl.DataFrame({"at": task.at, "after": [timedelta(seconds=seconds(at)) for at in task.at]})
+        samples = cohort.samples.join(times, how="cross", maintain_order="left_right")
+        cohort.samples = samples.with_columns(cutoff=anchor + pl.col("after"))
+    cohort.keep((discharged > cutoff).fill_null(True), "the stay had ended by the prediction time")
+    return cohort
+
+
+def keep_scorable(cohort: Cohort, task: TaskSettings) -> None:
+    """Narrow the samples to the task's labelled cohort. Codes are assigned after discharge, so `predict` does not."""
+    cohort.keep(pl.col("unscorable").is_null(), pl.col("unscorable"))
+    for prefixes, name in ((COHORTS.get(task.cohort or ""), f"the {task.cohort} cohort"), (task.icd, "task.icd")):
+        if prefixes:
+            code = pl.element().str.replace_all(r"\.", "")
+            matches = pl.any_horizontal(code.str.starts_with(prefix.upper().replace(".", "")) for prefix in prefixes)
+            cohort.keep(pl.col("diagnoses").list.eval(matches).list.any(), f"no diagnosis code of {name}")
+    age = pl.coalesce("age", age_at_cutoff())
+    if task.min_age is not None:
+        cohort.keep(age >= task.min_age, f"younger than {task.min_age:g}, or of unknown age")
+    if task.max_age is not None:
+        cohort.keep(age.floor() <= task.max_age, f"older than {task.max_age:g}, or of unknown age")
+    if task.units:
+        cohort.keep(pl.col("unit").str.to_lowercase().is_in([unit.lower() for unit in task.units]), "in another unit")
+    if task.name == "long-stay" and not task.retrospective:
+        cohort.keep(pl.col("cutoff") < _long_from(task), "already a long stay at the prediction time")
+    needed = {"mortality": " (`died` is empty)", "long-stay": " (`discharged` is empty)"}.get(task.name, "")
+    cohort.keep(pl.col("label").is_not_null(), f"no label{needed}")
+
+
+def age_at_cutoff() -> pl.Expr:
+    return (pl.col("cutoff") - pl.col("born")) / YEAR
+
+
+def _label(cohort: Cohort, task: TaskSettings, corpus: str) -> None:
+    if task.labels:
+        labels = read_labels(task.labels, task, corpus)
+        stays = cohort.samples.with_columns(key=same_id(pl.col("id")))
+        if unknown := labels.rows.join(stays, "key", "anti").height:
+            cohort.excluded["labels of stays that are not among these"] = unknown
+        if (timed := "cutoff" in labels.rows.columns) and task.retrospective:
+            raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
+        rows = labels.rows.sort("cutoff") if timed else labels.rows
+        cohort.samples, cohort.kind = stays.join(rows, "key", "left", maintain_order="left_right"), labels.kind
+        if timed:
+            cohort.keep(pl.col("cutoff").is_not_null(), "no prediction time in the label table")
+        return
+    if corpus == "meds":
+        raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
+    label = {
+        "mortality": pl.col("died").cast(pl.Int8),
+        "long-stay": (pl.col("discharged") > _long_from(task)).cast(pl.Int8),
+        "diagnosis": pl.col("diagnoses").list.first(),
+        "labels": pl.lit(None, pl.String),
+    }[task.name]
+    cohort.samples = cohort.samples.with_columns(label=label)
+    cohort.kind = "multiclass" if task.name == "diagnosis" else "binary"
+
+
+def _long_from(task: TaskSettings) -> pl.Expr:
+    return pl.col("admitted") + timedelta(seconds=seconds(task.long_stay))

@@ -1,0 +1,89 @@
+"""Splits are by patient, and the same whatever the task."""
+
+import hashlib
+from datetime import datetime, time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.record import same_id
+from chartfuse.data.settings import SPLITS, SplitSettings
+from chartfuse.data.store import Store
+from chartfuse.data.tables.reader import Source, Table
+
+SPELLINGS = {name: name for name in SPLITS} | {
+    "training": "train",
+    **dict.fromkeys(("val", "valid", "dev", "tuning"), "validation"),
+    "held_out": "test",
+}
+
+
+def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
+    """The store's stays with their `split`, which is null for a stay that belongs in none, and a `draw` in [0, 1)."""
+    stays = store.stays.with_columns(draw=_draws(store.stays["patient_id"], settings.seed))
+    if settings.file:
+        return stays.drop("split").join(read_splits(settings.file), "patient_id", "left", maintain_order="left")
+    if settings.way is None and stays["split"].count():
+        return stays
+    if settings.way == "date":
+        return stays.with_columns(split=_by_date(store, settings))
+    if settings.test_hospitals:
+        return stays.with_columns(split=_by_hospital(store, settings.test_hospitals, settings.validation))
+    place = pl.col("draw")
+    if store.manifest.corpus == "neiss":  # each patient has one case and one class, so the shares can be exact
+        stratum = pl.col("diagnoses").list.first(), pl.col("unscorable")
+        place = (place.rank("ordinal").over(stratum) - 0.5) / pl.len().over(stratum)
+    return stays.with_columns(split=_named(place < settings.test, place < settings.test + settings.validation))
+
+
+def read_splits(path: Path) -> pl.DataFrame:
+    table = Table(Source(path), {"patient_id": ["patient_id", "subject_id"], "split": ["split"]})
+    table.require(["patient_id", "split"])
+    cells = table.read()
+    names = cells.words("split").str.to_lowercase().replace_strict(SPELLINGS, default=None, return_dtype=pl.String)
+    cells.refuse("split", names.is_null(), "it is not train, validation or test")
+    splits = pl.DataFrame([same_id(cells.ids("patient_id")), names])
+    cells.refuse(
+        "patient_id",
+        splits.select(pl.col("split").n_unique().over("patient_id") > 1).to_series(),
+        "that patient is in two splits",
+    )
+    return splits.unique()
+
+
+def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
+    """A patient belongs to the period of the first stay. Stays in a later period are left out."""
+    if store.manifest.corpus == "mimic3":
+        raise InputError("split.by=date means nothing on MIMIC-III, whose years are shifted for each patient.")
+    firsts = store.stays.group_by("patient_id").agg(pl.col("admitted").min())["admitted"].drop_nulls().sort()
+    if firsts.n_unique() < 3:
+        raise InputError(f"split.by=date needs admission dates that differ; those in {store.path} do not.")
+    starts = [*firsts, datetime.max]
+    test_from = datetime.combine(settings.test_from, time()) if settings.test_from else None
+    test_from = test_from or starts[round(len(firsts) * (1 - settings.test))]
+    validation_from = starts[max(int((firsts < test_from).sum()) - round(len(firsts) * settings.validation), 0)]
+    admitted = pl.col("admitted")
+    own, first = (
+        _named(day >= test_from, day >= validation_from) for day in (admitted, admitted.min().over("patient_id"))
+    )
+    return pl.when(own == first, admitted.is_not_null()).then(own)
+
+
+def _by_hospital(store: Store, hospitals: list[str], validation: float) -> pl.Expr:
+    """A patient of a test hospital is a test patient, whose stays elsewhere are left out."""
+    known = store.stays["site"].drop_nulls().unique().sort()
+    if absent := next((name for name in hospitals if name not in known), None):
+        raise InputError(f"split.test_hospitals: {store.path} has no hospital {absent}. {nearest(absent, known)}")
+    tested = pl.col("site").is_in(hospitals).fill_null(False)
+    return pl.when(tested == tested.any().over("patient_id")).then(_named(tested, pl.col("draw") < validation))
+
+
+def _named(test: pl.Expr, validation: pl.Expr) -> pl.Expr:
+    return pl.when(test).then(pl.lit("test")).when(validation).then(pl.lit("validation")).otherwise(pl.lit("train"))
+
+
+def _draws(patients: pl.Series, seed: int) -> pl.Series:
+    digests = b"".join(hashlib.blake2b(f"{seed}:{patient}".encode(), digest_size=8).digest() for patient in patients)
+    return pl.Series((np.frombuffer(digests, "<u8") >> 11) / 2**53)

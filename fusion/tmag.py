@@ -1,0 +1,131 @@
+"""T-MAG: a gate fuses the static pair and each window's pair, and an LSTM reads them in order of time."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from chartfuse.data.batch import Batch, Notes
+from chartfuse.data.settings import Needs
+from chartfuse.data.sizes import Sizes
+from chartfuse.fusion.dropout import SampleDropout
+from chartfuse.fusion.settings import ModelSettings
+from chartfuse.fusion.text.hierarchy import GroupAttention
+from chartfuse.fusion.towers import SeriesTower, StaticTower, SummaryTower, WindowLSTM, two_layer_lstm
+
+EPSILON = 1e-6
+
+
+class Modality(NamedTuple):
+    vectors: Tensor
+    present: Tensor
+
+
+class Gate(nn.Module):
+    """g = sigmoid(W[main; aux] + b), H = g * (W_h aux) + b_h, E = main + min(beta |main| / |H|, 1) H.
+
+    Without the main modality E = W_h aux, and without the other E = main.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(2 * width, width)
+        self.shift = nn.Linear(width, width, bias=False)
+        self.shift_bias = nn.Parameter(torch.zeros(width))
+        self.log_beta = nn.Parameter(torch.zeros(1))
+
+    def forward(self, main: Modality, aux: Modality) -> Tensor:
+        shifted = self.shift(aux.vectors)
+        h = self.gate(torch.cat([main.vectors, aux.vectors], dim=-1)).sigmoid() * shifted + self.shift_bias
+        alpha = (self.log_beta.exp() * _norm(main.vectors) / _norm(h)).clamp_max(1)
+        has_aux = aux.present[..., None]
+        return torch.where(main.present[..., None], main.vectors + alpha * h * has_aux, shifted * has_aux)
+
+
+class Backtracking(nn.Module):
+    """Causal self-attention over the windows, added to each. Padding comes last, so no real window sees it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, 3 * width, bias=False)
+
+    def forward(self, windows_SWD: Tensor) -> Tensor:
+        query, key, value = self.project(windows_SWD).chunk(3, dim=-1)
+        scores = query @ key.mT / math.sqrt(query.shape[-1])
+        later = torch.ones_like(scores[0], dtype=torch.bool).triu(1)
+        earlier: Tensor = scores.masked_fill(later, -torch.inf).softmax(dim=-1) @ value
+        return windows_SWD + earlier
+
+
+class TMag(nn.Module):
+    def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
+        super().__init__()
+        width, dropout, temporal = settings.width, settings.dropout, needs.temporal_table or needs.temporal_notes
+        self._settings, self._needs, self._sizes = settings, needs, sizes
+        self.notes = GroupAttention(width) if needs.notes else None
+        self.static_tower = StaticTower(sizes, width, dropout) if needs.static_table else None
+        self.series_tower = SeriesTower(sizes, width, dropout, settings.summaries) if needs.temporal_table else None
+        self.note_windows = WindowLSTM(sizes.window_steps, width) if needs.temporal_notes else None
+        self.static_gate = Gate(width) if needs.static_table and needs.static_notes else None
+        self.temporal_gate = Gate(width) if needs.temporal_table and needs.temporal_notes else None
+        self.backtracking = Backtracking(width) if temporal and settings.backtracking else None
+        self.dropout = SampleDropout(dropout)
+        self.lstm = two_layer_lstm(width)
+        summarised = needs.temporal_table and settings.summaries
+        self.summary_tower = SummaryTower(sizes, width, dropout, needs.static_table) if summarised else None
+        self.width = width + (self.summary_tower.width if self.summary_tower is not None else 0)
+
+    def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
+        slots = self._slots(batch.notes, notes_ND) if batch.notes is not None else None
+        static, windows = self._static(batch, slots), self._windows(batch, slots)
+        days, last = static[:, None], torch.zeros_like(batch.steps_S)
+        if windows is not None:
+            windows = windows if self.backtracking is None else self.backtracking(windows)
+            days, last = torch.cat([days, windows], dim=1), (batch.steps_S - 1) // self._sizes.window_steps + 1
+        states = self.lstm(self.dropout(days, batch.noise_S))[0]
+        patient: Tensor = states.take_along_dim(last[:, None, None], dim=1)[:, 0]
+        return patient if self.summary_tower is None else torch.cat([patient, self.summary_tower(batch)], dim=1)
+
+    def _slots(self, notes: Notes, notes_ND: Tensor | None) -> Modality:
+        """One vector for the static notes, then one for each step's notes."""
+        assert self.notes is not None
+        steps = self._sizes.windows * self._sizes.window_steps
+        groups = functional.pad(notes.groups_ST, (0, 1 + steps - notes.groups_ST.shape[1]), value=-1)
+        vectors = functional.embedding(groups.clamp_min(0), self.notes(notes_ND, notes.notes_GM))
+        return Modality(vectors * (groups >= 0)[..., None], groups >= 0)
+
+    def _static(self, batch: Batch, slots: Modality | None) -> Tensor:
+        pair = {}
+        if self.static_tower is not None:
+            present = (batch.categories_SF > 0).any(dim=1) | batch.numbers_SF.isfinite().any(dim=1)
+            pair["table"] = Modality(self.static_tower(batch), present)
+        if self._needs.static_notes and slots is not None:
+            pair["notes"] = Modality(slots.vectors[:, 0], slots.present[:, 0])
+        fused = _fuse(self.static_gate, pair, self._settings.static_main)
+        return batch.weights_S.new_zeros(len(batch.weights_S), self._settings.width) if fused is None else fused
+
+    def _windows(self, batch: Batch, slots: Modality | None) -> Tensor | None:
+        pair = {}
+        if self.series_tower is not None and batch.series is not None:
+            vectors = self.series_tower(batch.series, batch.steps_S, batch.noise_S)
+            pair["table"] = Modality(vectors, self._by_window(batch.series.counts_STV.any(dim=-1)))
+        if self.note_windows is not None and slots is not None:
+            vectors = self.note_windows(slots.vectors[:, 1:], batch.steps_S)
+            pair["notes"] = Modality(vectors, self._by_window(slots.present[:, 1:]))
+        return _fuse(self.temporal_gate, pair, self._settings.temporal_main)
+
+    def _by_window(self, present_ST: Tensor) -> Tensor:
+        return present_ST.unflatten(1, (self._sizes.windows, -1)).any(dim=-1)  # type: ignore[no-any-return]
+
+
+def _fuse(gate: Gate | None, pair: dict[str, Modality], main: str) -> Tensor | None:
+    if gate is not None:
+        fused: Tensor = gate(pair.pop(main), *pair.values())
+        return fused
+    return next((only.vectors * only.present[..., None] for only in pair.values()), None)
+
+
+def _norm(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(dim=-1, keepdim=True) + EPSILON).sqrt()
