@@ -64,3 +64,22 @@ def neiss_run(small, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "run"
     chartfuse.train("neiss-hybrid", small, out=out)
     return out
+
+
+@pytest.fixture(scope="session")
+def stays_raw(tmp_path_factory):
+    return chartfuse.synth("mimic3", 300, tmp_path_factory.mktemp("stays") / "raw", note_words=20)
+
+
+@pytest.fixture(scope="session")
+def stays(small, stays_raw):
+    """Like `small`, for T-MAG on generated stays with all four modalities."""
+    chartfuse.prepare("mimic3", stays_raw, stays_raw.parent / "store")
+    return {**small, "store": stays_raw.parent / "store", "model.members": 2, "train.batch_size": 8}
+
+
+@pytest.fixture(scope="session")
+def stays_run(stays, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run") / "run"
+    chartfuse.train("mimic3-mortality", stays, out=out)
+    return out

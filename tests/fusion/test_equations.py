@@ -6,6 +6,7 @@ import torch
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.text.hierarchy import GroupAttention
+from chartfuse.fusion.tmag import Backtracking, Gate, Modality
 
 
 def test_hierarchical_attention_matches_a_worked_example():
@@ -29,3 +30,29 @@ def test_dropout_follows_the_sample_and_not_its_place():
     assert torch.equal(together[2, :4], dropout(ones[:1, :4], torch.tensor([7]))[0])
     assert together.mean().item() == pytest.approx(1, abs=0.01)
     assert ((together[0] == 0) & (together[1] == 0)).float().mean().item() == pytest.approx(1 / 16, abs=0.01)
+
+
+def test_the_gate_matches_a_worked_example():
+    gate = Gate(2)
+    gate.gate.weight.data.zero_()
+    gate.gate.bias.data = torch.tensor([0, math.log(3)])  # g = (1/2, 3/4)
+    gate.shift.weight.data = torch.diag(torch.tensor([10.0, 4.0]))
+    gate.shift_bias.data = torch.tensor([1.0, 2.0])  # so for aux = (1, 2), H = (6, 8)
+    gate.log_beta.data.fill_(math.log(0.5))
+    main = torch.tensor([[3.0, 4], [30, 40], [3, 4], [3, 4], [3, 4]])
+    has_main, has_aux = torch.tensor([[1, 1, 0, 1, 0], [1, 1, 1, 0, 0]]).bool()
+    fused = gate(Modality(main, has_main), Modality(torch.tensor([[1.0, 2]] * 5), has_aux))
+    assert torch.allclose(fused, torch.tensor([[4.5, 6], [36, 48], [10, 8], [3, 4], [0, 0]]))
+
+
+def test_the_gate_has_finite_gradients_at_zero():
+    zeros = Modality(torch.zeros(1, 2, requires_grad=True), torch.tensor([True]))
+    Gate(2)(zeros, zeros).sum().backward()
+    assert zeros.vectors.grad.isfinite().all()
+
+
+def test_backtracking_matches_a_worked_example():
+    backtracking = Backtracking(1)
+    backtracking.project.weight.data = torch.tensor([[math.log(3) / 2], [1], [10]])
+    # The second window scores the two at log 3 and log 9, so it takes 1/4 of 10 and 3/4 of 20.
+    assert backtracking(torch.tensor([[[1.0], [2], [7]]]))[0, :2, 0].tolist() == pytest.approx([11, 19.5])

@@ -84,4 +84,4 @@ def test_the_demo_learns_with_a_pretrained_lm(tmp_path):
     done = command("chartfuse", "demo", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert str(tmp_path / "run") in done.stdout
-    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["top1"] > 0.8
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["auroc"] > 0.8

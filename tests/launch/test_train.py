@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 import chartfuse
 from chartfuse import InputError
 from chartfuse.launch.training.loop import schedule
-from support.runs import log, probabilities, weight_gap, weights
+from support.runs import log, probabilities, resume_from, weight_gap, weights
 
 
 def train(small, out, **settings):
@@ -93,10 +93,7 @@ def test_seed_and_dropout_do_change_the_weights(tmp_path, small, neiss_run):
 
 def test_an_interrupted_run_ends_like_an_uninterrupted_one(tmp_path, small, neiss_run, capsys):
     train(small, tmp_path, train={"checkpoint_steps": 5})
-    for path in (tmp_path / "model", tmp_path / "checkpoints" / "step-00000008"):
-        shutil.rmtree(path)
-    (tmp_path / "metrics.json").unlink()
-    train(small, tmp_path)
+    train(small, resume_from(tmp_path, 5))
     assert "Resuming from step 5" in capsys.readouterr().err
     assert weight_gap(tmp_path, neiss_run) == 0
     assert [(line["step"], line["loss"]) for line in log(tmp_path)] == [

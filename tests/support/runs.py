@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -34,6 +35,14 @@ def train_on_two_ranks(cases, folder):
     done = launch("--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json")
     assert done.returncode == 0, done.stderr[-5000:]
     return done
+
+
+def resume_from(run, step):
+    """Make a finished run look as if it had been killed after saving `step`."""
+    for path in (run / "model", *(path for path in run.glob("checkpoints/step-*") if int(path.name[5:]) > step)):
+        shutil.rmtree(path)
+    (run / "metrics.json").unlink()
+    return run
 
 
 def as_words(settings):

@@ -5,6 +5,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from chartfuse.data.synth.neiss import DETAILS, STORIES
+from chartfuse.data.synth.notes import ENGLISH, NoteWriter
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 GROUPED = {**SIZES, "num_key_value_heads": 2, "head_dim": 8}
@@ -28,19 +29,20 @@ def tokenizer(framed=False):
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     text = " ".join([*DETAILS, *(telling for tellings, _ in STORIES for telling in tellings)]).lower()
     trainer = trainers.BpeTrainer(
-        vocab_size=500,
+        vocab_size=1000,
         special_tokens=["<s>", "<pad>", "</s>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    backend.train_from_iterator([text, " male female child adult elderly white home head face"], trainer)
+    notes = [NoteWriter(ENGLISH, 0, 100, seed).admission(True) + " shock" for seed in range(20)]
+    backend.train_from_iterator([text, " male female child adult elderly white home head face", *notes], trainer)
     if framed:
         backend.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)])
     return backend
 
 
 def save_lm(folder, architecture, seed=0):
-    settings = {"vocab_size": 512, "initializer_range": 0.1, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    settings = {"vocab_size": 1024, "initializer_range": 0.1, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(architecture, **settings, **ARCHITECTURES[architecture][0])
     encoder = architecture in ("bert", "roberta", "longformer")
     torch.manual_seed(seed)

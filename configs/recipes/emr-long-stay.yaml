@@ -1,0 +1,6 @@
+# A stay of over 14 days, from the first 48 hours after admission, by T-MAG on a hospital's export.
+task: {name: long-stay, long_stay: 14d, at: 48h, anchor: admission}
+series: {step: 1h, window: 6h}
+text: {model: Qwen/Qwen3-1.7B-Base}
+model: {fusion: tmag, width: 64, members: 4, dropout: 0.4}
+train: {batch_size: 64, epochs: 10, lr: 0.002, adapter_lr: 0.0003, decay_epochs: 2}
