@@ -26,8 +26,11 @@ class Notes:
     packs: list[Pack]
     sliced: bool
     """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
+    tokens: int
+    """In all of the samples' notes, repeats included."""
     chunks_NM: Tensor
     notes_SM: Tensor
+    static_SM: Tensor
     notes_GM: Tensor
     """The notes of each sample's slot that has any. Slot 0 is static, and slot t + 1 is step t."""
     groups_ST: Tensor
@@ -56,6 +59,11 @@ class Batch:
     """How many steps lie before the cut-off. The others are padding."""
     series: Series | None
     notes: Notes | None
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """How many tokens the text has, and how many the LM computes for them."""
+        return (self.notes.tokens, sum(pack.tokens_RL.numel() for pack in self.notes.packs)) if self.notes else (0, 0)
 
 
 def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, step: int = 0) -> Batch:
@@ -88,7 +96,9 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
     notes_GM = Ragged.of(np.argsort(slots, kind="stable"), np.append(sizes, 0)).padded()
     groups_ST = np.full((len(samples), width), -1)
     groups_ST.flat[filled] = np.arange(len(filled))
-    return Notes(packs, slices > 1, *map(torch.from_numpy, (chunks_NM, notes_SM, notes_GM, groups_ST)))
+    static_SM = Ragged.of(arrays["note_slots"][notes.values], notes.lengths).padded() == 0
+    tensors = map(torch.from_numpy, (chunks_NM, notes_SM, static_SM, notes_GM, groups_ST))
+    return Notes(packs, slices > 1, int(arrays.chunks.lengths[members.values].sum()), *tensors)
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:

@@ -1,11 +1,16 @@
-"""The one kind of error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(Exception):
     """Bad input or settings. The message names the file, column or key, and the remedy."""
+
+
+class StoppedError(Exception):
+    """A run was told to stop before its end."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -14,6 +19,11 @@ def nearest(word: str, known: Iterable[str]) -> str:
     if matches := get_close_matches(word, choices, n=1):
         return f"Did you mean {matches[0]}?"
     return f"Choose from: {', '.join(choices[:40]) or '(nothing)'}."
+
+
+def require(package: str, setting: str) -> None:
+    if not find_spec(package):
+        raise InputError(f"{setting} needs {package}, which is not installed. Run `pip install {package}`.")
 
 
 def first_line(error: BaseException) -> str:

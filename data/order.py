@@ -22,16 +22,20 @@ class MicroBatch:
 
 
 class TrainingOrder:
-    """The global batch is a function of seed and step, whatever the number of ranks."""
+    """The global batch is a function of seed and step, whatever the number of ranks.
 
-    def __init__(self, samples: Array, batch_size: int, seed: int) -> None:
-        self._samples, self._batch_size, self._seed = samples, batch_size, seed
+    The `copies` rows after each sample are other versions of it, and each epoch takes the next one.
+    """
+
+    def __init__(self, samples: Array, batch_size: int, seed: int, copies: int = 0) -> None:
+        self._samples, self._batch_size, self._seed, self._versions = samples, batch_size, seed, copies + 1
         self.steps_per_epoch = math.ceil(len(samples) / batch_size)
 
     def batch(self, step: int) -> Array:
         epoch, place = divmod(step, self.steps_per_epoch)
         shuffled = _permutation(len(self._samples), self._seed, epoch)
-        return self._samples[shuffled[place * self._batch_size : (place + 1) * self._batch_size]]
+        chosen = shuffled[place * self._batch_size : (place + 1) * self._batch_size]
+        return np.asarray(self._samples[chosen] + (chosen + epoch) % self._versions)
 
 
 @lru_cache(maxsize=1)

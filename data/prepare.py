@@ -16,6 +16,7 @@ from chartfuse.data.corpora.meds import read_meds
 from chartfuse.data.corpora.mimic3.reader import read_mimic3
 from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
+from chartfuse.data.corpora.text import read_text_collection
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder
 from chartfuse.data.record import Ledger
@@ -33,16 +34,28 @@ READERS: dict[str, Callable[..., Iterator[pl.DataFrame]]] = {
     "mimic3": read_mimic3,
     "emr": read_emr,
     "meds": read_meds,
+    "text": read_text_collection,
 }
 GENERATORS: dict[str, Callable[..., None]] = {"neiss": synth_neiss, "mimic3": synth_mimic3, "emr": synth_emr}
 GENERATED = "GENERATED.md"
 
 
 def prepare(
-    corpus: str, paths: Locations, out: Location, *, overwrite: bool = False, variables: Location | None = None
+    corpus: str,
+    paths: Locations,
+    out: Location,
+    *,
+    overwrite: bool = False,
+    variables: Location | None = None,
+    column: str | None = None,
+    patient_column: str | None = None,
 ) -> Manifest:
-    """Read a corpus's raw files into the store `out`. `variables` is an edited table of MIMIC-III's variables."""
-    read, sources, out = _choose(READERS, corpus, variables=variables), as_paths(paths), Path(out).expanduser()
+    """Read a corpus's raw files into the store `out`.
+
+    `variables` is an edited table of MIMIC-III's variables. `column` and `patient_column` are for `text`.
+    """
+    read = _choose(READERS, corpus, variables=variables, column=column, patient_column=patient_column)
+    sources, out = as_paths(paths), Path(out).expanduser()
     check_free(out, overwrite, Manifest.FILE)
     with new_folder(out) as folder, scratch_folder(folder) as scratch:
         ledger = Ledger(scratch)

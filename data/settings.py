@@ -39,8 +39,9 @@ Kind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 
 class TaskSettings(Settings):
-    name: Literal["mortality", "long-stay", "diagnosis", "labels"] = "mortality"
-    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, or the table `task.labels`."""
+    name: Literal["mortality", "long-stay", "diagnosis", "labels", "next-token"] = "mortality"
+    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels` or,
+    for `adapt`, the notes' next token."""
     at: Several[Annotated[str, AfterValidator(_moment)]] = Field(default=["48h"], min_length=1)
     """The prediction time after the anchor. A list gives several; the first gets the headline scores."""
     anchor: Literal["admission", "icu"] = "admission"
@@ -168,6 +169,23 @@ class ChunkSettings(Settings):
     """Of the other notes, read only each day's first, as the T-MAG paper does."""
     dictionary: Place | None = None
     """A jieba user dictionary. Its Chinese terms are not cut between chunks."""
+    glossary: Place | None = None
+    """A file of terms, one meaning on each line, with `|` between terms that share it. jieba's format is read too."""
+    add_tokens: bool = True
+    """Give the glossary's terms tokens of their own, unless an adapter brings its tokens."""
+
+
+class AugmentSettings(Settings):
+    swaps: float = Field(default=0, ge=0, le=1)
+    """The chance that a glossary's term is swapped for another of the same meaning."""
+    reorder: float = Field(default=0, ge=0, le=1)
+    """The chance that a note's sections are shuffled."""
+    copies: int = Field(default=3, ge=1, le=50)
+    """How many changed copies each training sample has. Epochs take them and the original in turn."""
+
+    @property
+    def extra(self) -> int:
+        return self.copies if self.swaps or self.reorder else 0
 
 
 @dataclass(frozen=True)
@@ -194,3 +212,6 @@ class FeatureSettings(Settings):
     series: SeriesSettings
     text: ChunkSettings
     needs: Needs
+    augment: AugmentSettings
+    seed: int
+    """Of the augmentation, if there is any."""

@@ -11,7 +11,9 @@ from chartfuse.data.text.packing import Layout
 from chartfuse.fusion.dropout import SampleDropout, name_sites
 from chartfuse.fusion.hybrid import HybridFusion
 from chartfuse.fusion.losses import sample_losses
+from chartfuse.fusion.modalities import drop_modalities
 from chartfuse.fusion.settings import ModelSettings
+from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.fusion.tmag import TMag
 
@@ -45,17 +47,24 @@ class FusedModel(nn.Module):
     ) -> None:
         super().__init__()
         self._gamma, self._kind = settings.focal_gamma, target.kind
+        self._needs, self._modality_dropout = needs, settings.modality_dropout
         self.encoder = encoder
         self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(settings.members))
         name_sites(self)
 
     @property
+    def lm(self) -> Backbone | None:
+        return self.encoder.lm if self.encoder is not None else None
+
+    @property
     def layout(self) -> Layout:
-        return self.encoder.lm.layout if self.encoder is not None else "padded"
+        return self.lm.layout if self.lm is not None else "padded"
 
     def forward(self, batch: Batch) -> Tensor:
         """The batch's summed loss in training, and its outputs otherwise. Each member has a loss of its own."""
         notes_ND = self.encoder(batch.notes) if self.encoder is not None else None
+        if self.training and self._modality_dropout:
+            batch = drop_modalities(batch, self._needs, self._modality_dropout)
         outputs = [member(batch, notes_ND) for member in self.members]
         if not self.training:
             return torch.stack(outputs).mean(dim=0)

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from chartfuse.data.documents import Settings, Several
-from chartfuse.data.settings import ChunkSettings, Needs
+from chartfuse.data.settings import ChunkSettings, Needs, Place
 
 Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
 
@@ -15,6 +15,10 @@ class TextSettings(ChunkSettings):
     """Hub name or folder of the LM: a causal one, or an encoder of the BERT family."""
     layers: int | None = Field(default=None, ge=1)
     """Use only the LM's first N layers."""
+    adapter: Place | None = None
+    """An `adapt` run or a PEFT adapter to start from. Its rank, alpha and targets replace those under `lora`."""
+    quantize: Literal["4bit"] | None = None
+    """Keep the frozen LM in 4 bits (QLoRA). It needs bitsandbytes."""
     pooling: Literal["mean", "last"] = "mean"
     """A chunk's vector is the mean of its tokens' states, or its last token's state."""
     trust_remote_code: bool = False
@@ -54,6 +58,8 @@ class ModelSettings(Settings):
     """The size of each tower's vector."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """In the towers and the head. The LM has none."""
+    modality_dropout: float = Field(default=0, ge=0, lt=1)
+    """In training, the chance that a sample is read without each of its modalities."""
     focal_gamma: float = Field(default=0, ge=0)
     """The focal loss's exponent. 0 is plain cross-entropy."""
 

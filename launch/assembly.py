@@ -1,15 +1,24 @@
 """Builds the model that a recipe describes, for training and for predicting alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
+from torch import nn
 
 from chartfuse.data.console import say
 from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.fusion.model import FusedModel
-from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone
 from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.loading import Placement, load_lm
+from chartfuse.fusion.text.next_token import NextTokenModel
 from chartfuse.fusion.text.probe import choose_layout
+from chartfuse.launch.adapters import WEIGHTS, Adapter
+from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.training.engine import Engine
 
@@ -20,29 +29,63 @@ PATHS = {
 }
 
 
-def build_model(recipe: Recipe, spec: FeatureSpec, lm: Path | None, engine: Engine) -> FusedModel:
-    backbone = Backbone(lm, recipe.text, engine.dtype) if lm else None
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
+def build_model(
+    recipe: Recipe, spec: FeatureSpec, lm: Path | None, engine: Engine, adapter: Adapter | None = None
+) -> FusedModel:
+    placement = _placement(engine)
+    backbone = Backbone(load_lm(lm, recipe.text, placement, with_head=False), placement) if lm else None
+    with _seeded(recipe.seed):
         encoder = None
         if backbone:
-            backbone.add_lora(recipe.lora)
+            backbone.add_lora(recipe.lora, strict=adapter is None)
+            backbone.add_tokens(spec.added)
+            if adapter:
+                backbone.load_adapter(load_file(adapter.folder / WEIGHTS), adapter.folder)
             encoder = NoteEncoder(backbone, recipe.text.pooling, recipe.model.width)
         return FusedModel(recipe.model, spec.needs, spec.sizes, spec.target, encoder)
 
 
-def probe(model: FusedModel, spec: FeatureSpec, engine: Engine) -> None:
-    if model.encoder is not None:
-        layout = choose_layout(model.encoder.lm.eval(), spec.text.chunk_tokens, engine.device, engine.on_all_ranks)
-        say(f"Notes take {PATHS[layout]}.")
+def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: Engine) -> NextTokenModel:
+    assert inputs.lm is not None
+    recipe, adapter, placement = inputs.recipe, inputs.adapter, _placement(engine)
+    model = NextTokenModel(load_lm(inputs.lm, recipe.text, placement, with_head=True), placement)
+    with _seeded(recipe.seed):
+        model.lm.add_lora(recipe.lora, strict=adapter is None)
+    model.add_tokens(added)
+    if adapter:
+        model.lm.load_adapter(weights := load_file(adapter.folder / WEIGHTS), adapter.folder)
+        for key, parameter in model.adapter_parameters().items():
+            if key.endswith(ADDED_KEY):  # the head may have rows of its own
+                parameter.data.copy_(weights[key])
+    return model
+
+
+def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:
+    """Choose the LM's layout, and the token budget."""
+    if lm is not None:
+        layout = choose_layout(lm.eval(), longest, engine.device, engine.on_all_ranks, engine.settle)
+        engine.fit_budget(lm.activation_bytes(longest))
+        say(f"Notes take {PATHS[layout]}, {engine.token_budget:,} tokens at a time.")
 
 
 def make_exact(model: FusedModel, engine: Engine) -> None:
     """On CPU, predictions are computed in fp32, so that not even their rounding depends on the rest of the batch."""
     if model.encoder is not None and engine.device.type == "cpu":
+        engine.in_fp32(model.encoder.lm)
         model.encoder.lm.compute_in_fp32()
 
 
-def own_buffers(model: FusedModel) -> dict[str, torch.Tensor]:
+def _placement(engine: Engine) -> Placement:
+    return Placement(engine.dtype, engine.device, engine.shares)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def own_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
     """What the model has learned besides its parameters."""
-    return {name: buffer.cpu() for name, buffer in model.named_buffers() if not name.startswith("encoder.lm.")}
+    return {name: buffer.cpu() for name, buffer in model.named_buffers() if "lm" not in name.split(".")}

@@ -4,14 +4,23 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import chartfuse
-from chartfuse.data.errors import InputError
-from chartfuse.launch.display import show, show_counts, show_inspection, show_scores, show_table
-from chartfuse.launch.recipe import find_recipe, load_recipe
+from chartfuse.data.errors import InputError, StoppedError, nearest
+from chartfuse.launch.display import (
+    show,
+    show_counts,
+    show_inspection,
+    show_scores,
+    show_submission,
+    show_sweep,
+    show_table,
+)
+from chartfuse.launch.recipe import SHIPPED, load_recipe
+from chartfuse.launch.sweeps.plan import load_plan
 
 app = Typer(
     help="Train multimodal clinical prediction models, from raw files to scores. Start with `chartfuse demo`.",
@@ -21,7 +30,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 
-Corpus = Annotated[str, Argument(help="neiss, mimic3, emr or (for prepare) meds.")]
+Corpus = Annotated[str, Argument(help="neiss, mimic3, emr or (for prepare) meds or text.")]
 RecipeName = Annotated[str, Argument(help="A YAML file, or a name from `chartfuse recipes`.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the recipe's.")]
 Run = Annotated[Path, Argument(help="A run's folder, or its model/ folder.")]
@@ -31,6 +40,14 @@ OtherCorpus = Annotated[str | None, Option(help="The raw files' kind, if not the
 Labels = Annotated[Path | None, Option(help="A table of labels or prediction times.")]
 MovedLM = Annotated[str | None, Option("--lm", help="The base LM's folder or Hub name, if it has moved.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the base LM's own Python files run.")]
+Nodes = Annotated[int | None, Option(help="Nodes for each job. [default: 1]")]
+Gpus = Annotated[int | None, Option(help="One rank runs on each; 0 runs one CPU rank per node. [default: 1]")]
+TimeLimit = Annotated[str | None, Option(help="The time limit, as SLURM writes it. [default: 4:00:00]")]
+Partition = Annotated[str | None, Option(help="SLURM's partition.")]
+Account = Annotated[str | None, Option(help="SLURM's account.")]
+Setup = Annotated[list[str] | None, Option(help="A shell line to run first. May be repeated.")]
+SiteFile = Annotated[Path | None, Option(help="A YAML file of these and more. [default: $CHARTFUSE_SITE]")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the scripts, and queue nothing.")]
 
 
 @app.command(epilog="Example: chartfuse demo --out runs/demo")
@@ -72,10 +89,14 @@ def prepare(
     paths: Annotated[list[Path], Argument(help="Raw files, or folders of them.")],
     out: Annotated[Path, Option(help="The store's folder.")],
     variables: Annotated[Path | None, Option(help="mimic3: an edited `chartfuse draft mimic3`.")] = None,
+    column: Annotated[str | None, Option(help="text: the tables' column of text. [default: text]")] = None,
+    patient_column: Annotated[str | None, Option(help="text: their column of patient ids.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Read raw files into a store."""
-    manifest = chartfuse.prepare(corpus, paths, out, variables=variables, overwrite=overwrite)
+    manifest = chartfuse.prepare(
+        corpus, paths, out, variables=variables, column=column, patient_column=patient_column, overwrite=overwrite
+    )
     show_counts(
         kept=manifest.kept, dropped=manifest.dropped, noted=manifest.noted, **{"for predict only": manifest.unscorable}
     )
@@ -83,13 +104,17 @@ def prepare(
 
 
 @app.command(epilog="Example: chartfuse recipes neiss-hybrid > mine.yaml")
-def recipes(name: Annotated[str | None, Argument(help="A recipe to print.")] = None) -> None:
-    """List the shipped recipes, or print one to copy."""
+def recipes(name: Annotated[str | None, Argument(help="A recipe, sweep or Accelerate file to print.")] = None) -> None:
+    """List the shipped recipes, sweeps and Accelerate files, or print one to copy."""
+    shipped = {kind: chartfuse.recipes(kind) for kind in SHIPPED}
+    texts = {name: text for each in shipped.values() for name, text in each.items()}
+    if name and name not in texts:
+        raise InputError(f"Nothing named {name} is shipped. {nearest(name, texts)}")
     if name:
-        show(find_recipe(name).read_text(encoding="utf-8").rstrip())
-    else:
-        summaries = ((name, text.splitlines()[0].lstrip("# ")) for name, text in chartfuse.recipes().items())
-        show_table(["recipe", "what it does"], summaries)
+        show(texts[name].rstrip())
+        return
+    for kind, each in shipped.items():
+        show_table([kind, "what it does"], ((name, text.splitlines()[0].lstrip("# ")) for name, text in each.items()))
 
 
 @app.command(epilog="Example: chartfuse inspect neiss-hybrid store=stores/neiss --record 220110545")
@@ -118,10 +143,101 @@ def featurize(recipe: RecipeName, overrides: Overrides = None) -> None:
 @app.command(epilog="Example: chartfuse train neiss-hybrid store=stores/neiss out=runs/neiss train.epochs=5")
 def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Train and score a model. Run it again to resume."""
-    resolved = load_recipe(recipe, overrides or [])
+    resolved = load_recipe(recipe, overrides or []).for_command("train")
     folder = resolved.run_folder
     show_scores(chartfuse.train(resolved))
     show(f"The model, predictions and scores are in {folder}")
+
+
+@app.command(epilog="Example: chartfuse adapt adapt-notes store=stores/emr out=runs/adapted")
+def adapt(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Fine-tune the LM on a store's notes, with LoRA. Run it again to resume."""
+    resolved = load_recipe(recipe, overrides or []).for_command("adapt")
+    folder = resolved.run_folder
+    show_scores(chartfuse.adapt(resolved))
+    show(f"The adapter and scores are in {folder}. An adapter can memorise notes, and is as sensitive as they are.")
+
+
+@app.command(epilog="Example: chartfuse glossary adapt-notes store=stores/emr --out terms.txt")
+def glossary(
+    recipe: RecipeName,
+    out: Annotated[Path, Option(help="A new text file.")],
+    overrides: Overrides = None,
+    size: Annotated[int, Option(help="The most terms to propose.")] = 500,
+    overwrite: Overwrite = False,
+) -> None:
+    """Propose terms for text.glossary, from the training notes."""
+    resolved = load_recipe(recipe, overrides or [])
+    found = chartfuse.glossary(resolved, out=out, size=size, overwrite=overwrite)
+    before, after = found.tokens_before, found.tokens_after
+    show(f"Wrote {len(found.terms):,} terms to {out}. Read them before you use them.")
+    show(f"They take validation notes from {before:,} tokens to {after:,}: {1 - after / max(before, 1):.1%} fewer.")
+
+
+@app.command(epilog="Example: chartfuse merge runs/adapted --out models/clinical-lm")
+def merge(
+    run: Annotated[Path, Argument(help="An `adapt` run's folder, or an adapter's.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    overwrite: Overwrite = False,
+    lm: MovedLM = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Fold an adapter into its LM, as a plain Transformers folder."""
+    chartfuse.merge(run, out, lm=lm, trust_remote_code=trust_remote_code, overwrite=overwrite)
+    show(f"The merged LM is in {out}")
+
+
+@app.command(epilog="Example: chartfuse submit --nodes 2 --gpus-per-node 4 train emr-mortality store=emr out=runs/emr")
+def submit(
+    command: Annotated[str, Argument(help="train or adapt.")],
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    nodes: Nodes = None,
+    gpus_per_node: Gpus = None,
+    time: TimeLimit = None,
+    partition: Partition = None,
+    account: Account = None,
+    setup: Setup = None,
+    site: SiteFile = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Queue a run on SLURM. Near its time limit it saves and requeues itself."""
+    resolved = load_recipe(recipe, overrides or [])
+    resources = _resources(nodes, gpus_per_node, time, partition, account, setup)
+    show_submission(chartfuse.submit(command, resolved, site=site, dry_run=dry_run, **resources))
+
+
+@app.command(epilog="Example: chartfuse sweep neiss-fusion store=stores/neiss out=sweeps/fusion --slurm --nodes 2")
+def sweep(
+    plan: Annotated[str, Argument(metavar="SWEEP", help="A YAML file, or a name from `chartfuse recipes`.")],
+    overrides: Overrides = None,
+    slurm: Annotated[bool, Option("--slurm", help="Queue the trials as a job array.")] = False,
+    nodes: Nodes = None,
+    gpus_per_node: Gpus = None,
+    time: TimeLimit = None,
+    partition: Partition = None,
+    account: Account = None,
+    setup: Setup = None,
+    site: SiteFile = None,
+    dry_run: DryRun = False,
+    part: Annotated[str | None, Option(hidden=True)] = None,
+) -> None:
+    """Run a grid or a search of trials. Run it again to continue."""
+    resources, overrides = _resources(nodes, gpus_per_node, time, partition, account, setup), overrides or []
+    if part:
+        from chartfuse.launch.sweeps.sweep import run_part
+
+        run_part(plan, part)
+    elif slurm:
+        show_submission(chartfuse.submit_sweep(plan, *overrides, site=site, dry_run=dry_run, **resources))
+    elif resources or site or dry_run:
+        raise InputError("Those options describe SLURM jobs. Add --slurm, or leave them out.")
+    else:
+        folder = load_plan(plan, overrides).folder
+        show_sweep(results := chartfuse.sweep(plan, *overrides))
+        show(f"The trials and results.csv are in {folder}")
+        if "failed" in results.trials["state"]:
+            raise InputError("Some trials failed. To try one again, delete its folder and run the sweep again.")
 
 
 @app.command(epilog="Example: chartfuse predict runs/neiss neiss2024.xlsx --out predictions.csv")
@@ -159,11 +275,17 @@ def evaluate(
     show(f"The predictions and scores are in {out}")
 
 
+def _resources(*values: object) -> dict[str, Any]:
+    names = ("nodes", "gpus_per_node", "time", "partition", "account", "setup")
+    return {name: value for name, value in zip(names, values, strict=True) if value not in (None, [])}
+
+
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         app(prog_name="chartfuse")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, StoppedError) as error:
+        stopped = isinstance(error, StoppedError)
         if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+            print(error if stopped else f"Error: {error}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL if stopped else 1)

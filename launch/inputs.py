@@ -1,12 +1,18 @@
-"""What a recipe reads: its store, its base LM and its features."""
+"""What a recipe reads: its store, its base LM, its adapter and its features."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from chartfuse.data.features.cache import cached_features, side_files
-from chartfuse.data.settings import FeatureSettings
+from chartfuse.data.adaptation.notes import adapted_stays
+from chartfuse.data.features.cache import build_features, features_folder, side_files
+from chartfuse.data.settings import AugmentSettings, FeatureSettings
 from chartfuse.data.store import Store
-from chartfuse.data.text.lm_files import lm_fingerprint, lm_folder
+from chartfuse.data.tasks.splits import split_stays
+from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.text.lm_files import BaseLM, lm_folder
+from chartfuse.data.text.vocabulary import VocabularySource
+from chartfuse.launch.adapters import Adapter
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 
 
@@ -14,18 +20,49 @@ class Inputs:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.store = Store(recipe.store_folder)
-        needs, kept = recipe.model.needs, self.store.manifest.kept
-        if not kept["notes"] and not needs.words:
+        needs, text = recipe.model.needs, recipe.text
+        if not self.store.manifest.kept["notes"] and not needs.words:
             needs = replace(needs, static_notes=False, temporal_notes=False)
+            if recipe.adapts:
+                self.check_cohort()
+        augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
         sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
-        self.settings = FeatureSettings(**sections, text=recipe.text.chunking, needs=needs)
+        seed = recipe.seed if augment.extra else 0
+        self.settings = FeatureSettings(**sections, text=text.chunking, needs=needs, augment=augment, seed=seed)
         self.fingerprints = {"store": self.store.manifest.fingerprint, **side_files(self.settings)}
-        self.lm = lm_folder(recipe.text.model, recipe.text.trust_remote_code) if needs.notes else None
-        self.fingerprints |= {"text.model": lm_fingerprint(self.lm)} if self.lm else {}
+        self.adapter = Adapter(text.adapter) if text.adapter and needs.notes else None
+        self.lm = lm_folder(text.model, text.trust_remote_code) if needs.notes else None
+        self.base = BaseLM.of(text.model, self.lm) if self.lm else None
+        added = self.adapter.info.added if self.adapter and self.adapter.info else None
+        self.vocabulary = (
+            VocabularySource(self.lm, text.trust_remote_code, bool(self.adapter), added) if self.lm else None
+        )
+        if self.base:
+            self.fingerprints["text.model"] = self.base.fingerprint
+        if self.base and self.adapter:
+            self.adapter.check_base(self.base)
+            self.fingerprints["text.adapter"] = self.adapter.fingerprint
+            self.recipe = recipe.model_copy(update={"lora": self.adapter.lora})
+
+    def check_cohort(self) -> None:
+        if self.recipe.adapts:
+            adapted_stays(self.store, self.recipe.split, Counter())
+        else:
+            training_cohort(self.store, self.recipe.task, self.recipe.split)
+
+    def check_adapter(self) -> None:
+        if self.adapter:
+            self.adapter.check_patients(split_stays(self.store, self.recipe.split))
+
+    def features_folder(self) -> Path:
+        return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary)
 
     def features(self) -> Path:
-        recipe = self.recipe
-        return cached_features(self.store, recipe.cache_folder, self.settings, self.lm, recipe.text.trust_remote_code)
+        """Their folder, which is filled if need be."""
+        self.check_adapter()
+        if not (folder := self.features_folder()).is_dir():
+            build_features(folder, self.store, self.settings, self.vocabulary)
+        return folder
 
 
 def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from chartfuse.data.adaptation.corpus import NoteCorpus
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features
@@ -25,7 +26,23 @@ def inspect(
 ) -> dict[str, Any]:
     """The cohort's counts or, with `record`, that stay's model input, read back from the encoded features."""
     resolved = load_recipe(recipe, [*overrides, settings])
+    if resolved.adapts and record is None:
+        return _notes(resolved)
     return _cohort(resolved) if record is None else _record(resolved, str(record))
+
+
+def _notes(recipe: Recipe) -> dict[str, Any]:
+    inputs = Inputs(recipe)
+    corpus, manifest = NoteCorpus(inputs.features()), inputs.store.manifest
+    return {
+        "kind": "next-token",
+        "stays": manifest.kept["stays"],
+        "dropped": manifest.dropped,
+        "excluded": corpus.spec.excluded,
+        "samples": {split: len(corpus.rows(split)) for split in SPLITS},
+        "patients": {split: corpus.stays.filter(split=split)["patient_id"].n_unique() for split in SPLITS},
+        "tokens": {split: int(corpus.arrays["predicted"][corpus.rows(split)].sum()) for split in SPLITS},
+    }
 
 
 def _cohort(recipe: Recipe) -> dict[str, Any]:
@@ -56,11 +73,11 @@ def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     stay = stays.filter(pl.col("id").is_in([record, record.lstrip("0")]))[:1]
     if stay.is_empty():
         raise InputError(f"{inputs.store.path} has no record {record}. Its ids look like {stays['id'][0]}.")
-    features = Features(inputs.features())
     samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest.corpus)).samples
+    features = Features(inputs.features())
     if samples.is_empty():
         raise InputError(f"Record {record} gives no sample for this task: {list(cohort.excluded)[-1]}.")
-    splits = dict(features.samples.filter(id=stay["id"][0]).select("at", "split").iter_rows())
+    splits = dict(features.samples.filter(id=stay["id"][0]).drop_nulls("split").select("at", "split").iter_rows())
     with scratch_folder(Path(features.folder)) as scratch:
         arrays = Arrays.write(scratch, features.featurizer.encode(inputs.store, samples, Counter()))
         shown = [

@@ -1,7 +1,6 @@
 """From a model to a table of predictions. `train`, `predict` and `evaluate` share it."""
 
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,6 @@ from chartfuse.data.console import progress
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.order import deal_in_order
-from chartfuse.data.outputs import new_file
 from chartfuse.data.ragged import Array
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.threads import ahead
@@ -20,9 +18,9 @@ from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.training.engine import Engine
 
 
-def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array, budget: int) -> Array:
+def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array) -> Array:
     """The logits of `samples`, in their order. Ranks share the work, and all get the whole result."""
-    hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, budget)[engine.rank]
+    hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, engine.token_budget)[engine.rank]
     done = []
     with progress("scoring", len(hand), " batches") as bar:
         for micro, batch in ahead((micro, collate(arrays, micro, model.layout)) for micro in hand):
@@ -54,13 +52,3 @@ def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target) -> p
         .with_columns(prediction=chosen, **columns)
         .hstack(samples.select(known).get_columns())
     )
-
-
-def write_predictions(predictions: pl.DataFrame, path: Path) -> None:
-    with new_file(path) as scratch, scratch.open("wb") as file:
-        if path.suffix.lower() == ".parquet":
-            predictions.write_parquet(file)
-        else:  # a spreadsheet would run a cell that starts like a formula
-            text = pl.col(pl.String)
-            formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
-            predictions.with_columns(pl.when(formula).then("'" + text).otherwise(text).name.keep()).write_csv(file)

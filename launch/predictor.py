@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from chartfuse.data.console import say
 from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder, write_json
 from chartfuse.data.prepare import Location, Locations, as_paths
-from chartfuse.data.text.lm_files import lm_fingerprint, lm_folder
+from chartfuse.data.tables.writer import write_table
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.assembly import build_model, make_exact, probe
 from chartfuse.launch.metrics import score_splits
-from chartfuse.launch.predictions import model_outputs, prediction_table, write_predictions
+from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.request import Request
 from chartfuse.launch.saved_model import ModelInfo, SavedModel, load_weights
@@ -35,9 +36,11 @@ class Predictor:
             raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
         self._saved = SavedModel.load(self._folder)
         # Whoever sent the model does not get to decide whether code runs here.
-        here = {"train.zero_stage": None, "text.trust_remote_code": trust_remote_code}
+        here = {"train": {"zero_stage": None, "cpu_offload": False}, "text.trust_remote_code": trust_remote_code}
         self._recipe = load_recipe(self._saved.info.recipe, [here])
-        self._engine = Engine(self._recipe.train)
+        self._engine = Engine(self._recipe.train, trains=False)
+        if self._recipe.text.quantize and self._engine.zero_stage == 3:
+            raise InputError("ZeRO-3 cannot partition this model's 4-bit weights. Predict without it.")
         self._engine.from_first_rank(lambda: self._base_lm(lm))  # one rank downloads the LM
         self._lm = self._base_lm(lm)
 
@@ -64,7 +67,7 @@ class Predictor:
         predictions, _ = self._predict(self._request(paths, corpus, labels, external=False), path)
         predictions = as_meds_predictions(predictions) if meds else predictions
         if path:
-            self._engine.from_first_rank(lambda: write_predictions(predictions, path))
+            self._engine.from_first_rank(lambda: write_table(predictions, path))
         return predictions
 
     def evaluate(
@@ -87,7 +90,7 @@ class Predictor:
 
         def write(path: Path) -> None:
             with new_folder(path) as folder:
-                write_predictions(predictions, folder / "predictions.parquet")
+                write_table(predictions, folder / "predictions.parquet")
                 write_json(folder / "metrics.json", metrics)
                 write_json(folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))})
 
@@ -111,29 +114,22 @@ class Predictor:
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
         with scratch_folder(out or (Path(gettempdir()) if engine.ranks == 1 else Path.cwd()) / "chartfuse") as scratch:
             cohort, folder = engine.from_first_rank(lambda: (request.encode(featurizer, scratch), scratch))
-            rows, budget = np.arange(cohort.samples.height), self._recipe.train.token_budget
-            outputs = model_outputs(self._model, engine, Arrays(folder), rows, budget)
+            outputs = model_outputs(self._model, engine, Arrays(folder), np.arange(cohort.samples.height))
         return prediction_table(cohort.samples, outputs, featurizer.spec.target), dict(cohort.excluded)
 
     def _base_lm(self, moved: Location | None) -> Path | None:
-        if (base := self._saved.info.base) is None:
-            return None
-        if not moved and base.revision is None and not Path(base.name).is_dir():
-            raise InputError(f"The base LM was in {base.name}, which is gone. Give its new place with --lm.")
-        trust = self._recipe.text.trust_remote_code
-        folder = lm_folder(str(moved), trust) if moved else lm_folder(base.name, trust, base.revision)
-        if lm_fingerprint(folder) != base.fingerprint:
-            raise InputError(f"{folder} has other weights than the base LM that {self._folder} was trained on.")
-        return folder
+        base = self._saved.info.base
+        return base.find(moved, self._recipe.text.trust_remote_code) if base else None
 
     @cached_property
     def _model(self) -> FusedModel:
+        say(f"Predicting with {self._engine}.")
         spec = self._saved.featurizer.spec
         model = build_model(self._recipe, spec, self._lm, self._engine)
         load_weights(model, self._saved.weights, self._folder)
         self._engine.prepare(model)
         make_exact(model, self._engine)
-        probe(model, spec, self._engine)
+        probe(model.lm, spec.text.chunk_tokens, self._engine)
         return model
 
 

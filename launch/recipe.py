@@ -4,17 +4,18 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from chartfuse.data.documents import Settings, parse_yaml, read_yaml
 from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.settings import Place, SeriesSettings, SplitSettings, StaticSettings, TaskSettings
+from chartfuse.data.settings import AugmentSettings, Place, SeriesSettings, SplitSettings, StaticSettings, TaskSettings
 from chartfuse.fusion.settings import LoraSettings, ModelSettings, TextSettings
 from chartfuse.launch.training.settings import TrainSettings
 
-SHIPPED = Path(str(files("chartfuse") / "configs" / "recipes"))
+_CONFIGS = Path(str(files("chartfuse") / "configs"))
+SHIPPED = {"recipe": _CONFIGS / "recipes", "sweep": _CONFIGS / "sweeps", "accelerate": _CONFIGS / "accelerate"}
 Override = str | Mapping[str, Any]
 RecipeName = str | os.PathLike[str]
 
@@ -33,9 +34,35 @@ class Recipe(Settings):
     static: StaticSettings = Field(default_factory=StaticSettings)
     series: SeriesSettings = Field(default_factory=SeriesSettings)
     text: TextSettings = Field(default_factory=TextSettings)
+    augment: AugmentSettings = Field(default_factory=AugmentSettings)
     lora: LoraSettings = Field(default_factory=LoraSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.text.quantize and self.train.zero_stage == 3:
+            raise ValueError("ZeRO-3 cannot partition 4-bit weights. Set train.zero_stage=2 or text.quantize=null")
+        if not self.lora.rank and (self.adapts or self.text.adapter):
+            raise ValueError("lora.rank=0 leaves no adapter. To freeze an adapted LM, use `chartfuse merge`")
+        if self.augment.swaps and not self.text.glossary:
+            raise ValueError("augment.swaps needs text.glossary, which lists the terms that mean the same")
+        if self.adapts and self.text.layers:
+            raise ValueError("the LM's head needs all of its layers. Adapt them all, and set text.layers for `train`")
+        unused = {"static": StaticSettings(), "series": SeriesSettings(), "model": ModelSettings()}
+        if self.adapts and (stray := [name for name, usual in unused.items() if getattr(self, name) != usual]):
+            raise ValueError(f"adapting trains the LM alone, so the settings under `{stray[0]}` do not apply")
+        return self
+
+    @property
+    def adapts(self) -> bool:
+        return self.task.name == "next-token"
+
+    def for_command(self, command: str) -> Self:
+        if self.adapts != (command == "adapt"):
+            other = "adapt" if self.adapts else "train"
+            raise InputError(f"This recipe has task.name={self.task.name}, so it is for `{other}`, not `{command}`.")
+        return self
 
     @property
     def store_folder(self) -> Path:
@@ -61,25 +88,30 @@ class Recipe(Settings):
         return folder
 
 
-def recipes() -> dict[str, str]:
-    """The shipped recipes' YAML, by name."""
-    return {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHIPPED.glob("*.yaml"))}
+def recipes(kind: str = "recipe") -> dict[str, str]:
+    """The YAML of the shipped recipes, of the sweeps or of the `accelerate` files, by name."""
+    return {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHIPPED[kind].glob("*.yaml"))}
 
 
 def load_recipe(name: RecipeName | Recipe, overrides: Sequence[Override] = ()) -> Recipe:
-    content = name.model_dump() if isinstance(name, Recipe) else read_yaml(find_recipe(name))
+    content = name.model_dump() if isinstance(name, Recipe) else read_yaml(find_shipped(name, "recipe"))
     merged: dict[str, Any] = {}
     for layer in (content, *overrides):
-        for key, value in flatten(_parse_override(layer) if isinstance(layer, str) else layer):
+        for key, value in as_settings([layer]).items():
             _assign(merged, key, value)
     return Recipe.parse(merged, "recipe" if isinstance(name, Recipe) else name)
 
 
-def find_recipe(name: RecipeName) -> Path:
-    for path in (Path(name).expanduser(), SHIPPED / f"{name}.yaml"):
+def find_shipped(name: RecipeName, kind: str) -> Path:
+    for path in (Path(name).expanduser(), SHIPPED[kind] / f"{name}.yaml"):
         if path.is_file():
             return path
-    raise InputError(f"{name} is neither a YAML file nor a shipped recipe. {nearest(str(name), recipes())}")
+    raise InputError(f"{name} is neither a YAML file nor a shipped {kind}. {nearest(str(name), recipes(kind))}")
+
+
+def as_settings(layers: Sequence[Override]) -> dict[str, Any]:
+    parsed = (_parse_override(layer) if isinstance(layer, str) else layer for layer in layers)
+    return {key: value for layer in parsed for key, value in flatten(layer)}
 
 
 def flatten(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

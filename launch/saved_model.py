@@ -8,20 +8,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from chartfuse.data.documents import Settings, Versioned
+from chartfuse.data.documents import Versioned
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.outputs import new_folder
+from chartfuse.data.text.lm_files import BaseLM
 from chartfuse.launch.recipe import Recipe
 
 WEIGHTS = "weights.safetensors"
-
-
-class BaseLM(Settings):
-    name: str
-    """A Hub name, or a folder's full path."""
-    revision: str | None
-    fingerprint: str
 
 
 class ModelInfo(Versioned):
@@ -59,7 +53,7 @@ class SavedModel:
 def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
     """Unlike `load_state_dict` with the frozen weights left out, this refuses a missing or unknown key."""
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
-    frozen |= {name for name, _ in model.named_buffers() if name.startswith("encoder.lm.")}
+    frozen |= {name for name, _ in model.named_buffers() if "lm" in name.split(".")}
     wanted = {
         name: tensor for name, tensor in (*model.named_parameters(), *model.named_buffers()) if name not in frozen
     }

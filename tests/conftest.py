@@ -83,3 +83,18 @@ def stays_run(stays, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "run"
     chartfuse.train("mimic3-mortality", stays, out=out)
     return out
+
+
+@pytest.fixture(scope="session")
+def adapting(stays, tmp_path_factory):
+    """Settings for a brief adaptation to the generated stays' notes, with two added tokens."""
+    (terms := tmp_path_factory.mktemp("glossary") / "terms.txt").write_text("Known lastname\nminutes past the hour\n")
+    own = {key: value for key, value in stays.items() if not key.startswith("model.")}
+    return own | {"text.glossary": terms, "text.chunk_tokens": 64}
+
+
+@pytest.fixture(scope="session")
+def adapter_run(adapting, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run") / "run"
+    chartfuse.adapt("adapt-notes", adapting, out=out)
+    return out

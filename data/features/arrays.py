@@ -40,13 +40,10 @@ class Arrays:
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
 
-    def __len__(self) -> int:
-        return len(self["labels"])
-
     @cached_property
     def tokens(self) -> Array:
         """The tokens in each sample's distinct chunks."""
-        return np.asarray(self["costs"]) if "costs" in self else np.zeros(len(self), np.int64)
+        return np.asarray(self["costs"]) if "costs" in self else np.zeros(len(self["labels"]), np.int64)
 
     @cached_property
     def chunks(self) -> Ragged:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from chartfuse.data.adaptation.corpus import NoteCorpus
 from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.arrays import Arrays
@@ -17,15 +18,18 @@ from chartfuse.data.outputs import PRIVATE, new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import FeatureSettings
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.tasks.training import training_cohort
-from chartfuse.data.text.chunker import load_tokenizer
+from chartfuse.data.text.augmenter import Augmenter
+from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.lm_files import SMALL_FILES
 from chartfuse.data.text.segmenter import read_dictionary
-
-SAMPLE_COLUMNS = ("id", "patient_id", "admitted", "at", "split", "label")
+from chartfuse.data.text.vocabulary import Vocabulary, VocabularySource
 
 
 class Features:
+    """A training sample's augmented copies follow it, in no split."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.arrays = Arrays(folder)
@@ -37,32 +41,48 @@ class Features:
     def rows(self, split: str) -> Array:
         return (self.samples["split"] == split).arg_true().cast(pl.Int64).to_numpy()
 
-
-def cached_features(store: Store, cache: Path, settings: FeatureSettings, lm: Path | None, trust_code: bool) -> Path:
-    """The folder with these features, which are built if need be."""
-    tokenizer_files = [path for pattern in SMALL_FILES for path in lm.glob(pattern)] if lm else []
-    code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
-    contents = side_files(settings), _digest(tokenizer_files), _digest(code)
-    folder = cache / fingerprint(store.manifest.fingerprint, settings, *contents)
-    if folder.is_dir():
-        return folder
-    cohort, target = training_cohort(store, settings.task, settings.split)
-    tokenizer, context = load_tokenizer(lm, trust_code) if lm else (None, None)
-    if context and context < settings.text.chunk_tokens:
-        settings = settings.model_copy(update={"text": settings.text.model_copy(update={"chunk_tokens": context})})
-    dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
-    featurizer = Featurizer(fit_features(store, cohort.samples, target, settings), tokenizer, dictionary)
-    try:
-        cache.mkdir(PRIVATE, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot keep features in {cache} ({first_line(error)}). Set cache=FOLDER.") from error
-    with new_folder(folder, keep_existing=True) as scratch:
+    @staticmethod
+    def write(
+        folder: Path, store: Store, settings: FeatureSettings, vocabulary: Vocabulary | None, augment: Augmenter
+    ) -> None:
+        cohort, target = training_cohort(store, settings.task, settings.split)
+        spec = fit_features(store, cohort.samples, target, settings)
+        if vocabulary:
+            text = spec.text.model_copy(update={"chunk_tokens": vocabulary.longest})
+            spec = spec.model_copy(update={"text": text, "added": vocabulary.added})
+        dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
+        featurizer = Featurizer(spec, vocabulary.extended() if vocabulary else None, dictionary)
+        versions = pl.when(pl.col("split") == "train").then(settings.augment.extra * bool(vocabulary)).otherwise(0) + 1
+        samples = cohort.samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
+        samples = samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
         left_out: Counter[str] = Counter()
-        Arrays.write(scratch, featurizer.encode(store, cohort.samples, left_out))
-        featurizer.save(scratch)
-        cohort.samples.select(SAMPLE_COLUMNS).write_parquet(scratch / "samples.parquet")
-        (scratch / "excluded.json").write_text(json.dumps(cohort.excluded + left_out))
-    return folder
+        Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
+        featurizer.save(folder)
+        samples.select(*SPLIT_RECORD, "at", "label").write_parquet(folder / "samples.parquet")
+        (folder / "excluded.json").write_text(json.dumps(cohort.excluded + left_out))
+
+
+def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:
+    tokenizer_files = [path for pattern in SMALL_FILES for path in source.lm.glob(pattern)] if source else []
+    code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
+    tokens = source and source.added, bool(source and source.adapted and settings.text.glossary)
+    contents = side_files(settings), digest(tokenizer_files), digest(code)
+    return cache / fingerprint(store.manifest.fingerprint, settings, *tokens, *contents)
+
+
+def build_features(folder: Path, store: Store, settings: FeatureSettings, source: VocabularySource | None) -> None:
+    glossary = read_glossary(settings.text.glossary) if settings.text.glossary else []
+    vocabulary = source.load(settings.text) if source else None
+    augment = Augmenter(settings.augment, glossary, settings.seed)
+    try:
+        folder.parent.mkdir(PRIVATE, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot keep features in {folder.parent} ({first_line(error)}). Set cache=FOLDER.") from error
+    with new_folder(folder, keep_existing=True) as scratch:
+        if vocabulary and settings.task.name == "next-token":
+            NoteCorpus.write(scratch, store, settings, vocabulary, augment)
+        else:
+            Features.write(scratch, store, settings, vocabulary, augment)
 
 
 def side_files(settings: FeatureSettings) -> dict[str, str]:
@@ -71,11 +91,12 @@ def side_files(settings: FeatureSettings) -> dict[str, str]:
         "task.labels": settings.task.labels,
         "split.file": settings.split.file,
         "text.dictionary": settings.text.dictionary,
+        "text.glossary": settings.text.glossary,
     }
     if absent := next((key for key, path in named.items() if path and not path.exists()), None):
         raise InputError(f"{absent}={named[absent]} does not exist.")
-    return {key: _digest([path, *path.rglob("*")]) for key, path in named.items() if path}
+    return {key: digest([path, *path.rglob("*")]) for key, path in named.items() if path}
 
 
-def _digest(files: Iterable[Path]) -> str:
+def digest(files: Iterable[Path]) -> str:
     return fingerprint(sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files if path.is_file()))

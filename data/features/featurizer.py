@@ -17,6 +17,7 @@ from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.ragged import Array
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
 
 TOKENIZER = "tokenizer.json"
@@ -46,8 +47,13 @@ class Featurizer:
             raise InputError(f"{folder / TOKENIZER} is damaged ({first_line(error)}). Copy it again.") from error
         return cls(spec, tokenizer, (folder / DICTIONARY).read_text(encoding="utf-8") if spec.text.dictionary else "")
 
-    def encode(self, store: Store, samples: pl.DataFrame, left_out: Counter[str]) -> Iterator[dict[str, Array]]:
-        """The samples' arrays, a part at a time, so that memory does not grow with the corpus."""
+    def encode(
+        self, store: Store, samples: pl.DataFrame, left_out: Counter[str], augment: Augmenter | None = None
+    ) -> Iterator[dict[str, Array]]:
+        """The samples' arrays, a part at a time, so that memory does not grow with the corpus.
+
+        With `augment`, each sample has a `copy`, which says how its notes are changed.
+        """
         spec, chunks_before = self.spec, 0
         with progress("features", samples.height, " samples") as bar:
             for part in parts(store, samples, 16 * spec.grid.steps * spec.sizes.variables):
@@ -58,6 +64,10 @@ class Featurizer:
                     arrays |= spec.series.encode(known(store, part, "events"), part, spec.grid, left_out)
                 if self.chunker:
                     notes = choose_notes(known(store, part, "notes"), part, spec.grid, spec.text, spec.needs)
+                    if augment and part["copy"].max():
+                        owners = part.select("id", "copy")[notes["sample"]]
+                        changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"])
+                        notes = notes.with_columns(text=pl.Series(list(changed), dtype=pl.String))
                     if spec.needs.words:
                         notes = with_words(notes, spec.static.verbalise(static, part.height, spec.text.fields))
                     arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)

@@ -9,6 +9,7 @@ from chartfuse.data.features.static import StaticSpec
 from chartfuse.data.settings import ChunkSettings, Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.data.tasks.target import Target
+from chartfuse.data.text.glossary import AddedTokens
 
 
 class FeatureSpec(Versioned):
@@ -23,6 +24,7 @@ class FeatureSpec(Versioned):
     text: ChunkSettings
     static: StaticSpec
     series: SeriesSpec | None
+    added: AddedTokens | None = None
 
     @property
     def sizes(self) -> Sizes:

@@ -117,6 +117,13 @@ class DelimitedFile:
             raise InputError(f"{self.path}, row {row}, has an unclosed quote. Close or remove it.") from error
 
 
+def read_text(path: Path, encodings: Sequence[str]) -> str:
+    try:
+        return str(_as_utf8(path, encodings).read().decode("utf-8-sig"))
+    except UnicodeError as error:
+        raise InputError(f"{path} is not text in {' or '.join(encodings)}. Save it as UTF-8.") from error
+
+
 def _as_utf8(path: Path, encodings: Sequence[str]) -> Any:
     """One encoding streams; a choice between several needs the whole file."""
     stream = pa.input_stream(path)

@@ -88,6 +88,8 @@ def age_at_cutoff() -> pl.Expr:
 
 
 def _label(cohort: Cohort, task: TaskSettings, corpus: str) -> None:
+    if task.name == "next-token":
+        raise InputError("This recipe is for `adapt`, which predicts no label.")
     if task.labels:
         labels = read_labels(task.labels, task, corpus)
         stays = cohort.samples.with_columns(key=same_id(pl.col("id")))

@@ -13,6 +13,8 @@ from chartfuse.data.settings import SPLITS, SplitSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tables.reader import Source, Table
 
+SPLIT_RECORD = ("id", "patient_id", "admitted", "split")
+"""What a run keeps of each stay, to tell later who it has seen."""
 SPELLINGS = {name: name for name in SPLITS} | {
     "training": "train",
     **dict.fromkeys(("val", "valid", "dev", "tuning"), "validation"),

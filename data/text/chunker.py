@@ -6,25 +6,23 @@ Each cut depends only on the text near it, so an edit early in a copied note lea
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.ragged import Array
-from chartfuse.data.text.segmenter import Segmenter
+from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 SHORT_PARAGRAPH = 80
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n\s*")
-_CHINESE = re.compile(r"[\u4e00-\u9fff]")
+HEADING = r"[A-Z][\w /&()-]{1,40}:|[A-Z][A-Z /&]{3,40}\n|[\u4e00-\u9fff]{2,12}[:：]|【"
 # Places to cut, from the worst to the best. Each pattern ends where the next chunk may start.
 _WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION = (
     re.compile(r"\S(?=\s)"),
     re.compile(r"[,:](?=\s)|[，：、]"),
     re.compile(r"\n"),
     re.compile(r"[^\W\d][.!?;]+[\"')]*(?=\s)|[。！？；]+[”’）]*"),
-    re.compile(r"\n(?=[ \t]*(?:[A-Z][\w /&()-]{1,40}:|[A-Z][A-Z /&]{3,40}\n|[\u4e00-\u9fff]{2,12}[:：]|【))"),
+    re.compile(rf"\n(?=[ \t]*(?:{HEADING}))"),
 )
 
 
@@ -67,21 +65,6 @@ class Chunker:
         return sorted(cuts)
 
 
-def load_tokenizer(folder: Path, trust_remote_code: bool) -> tuple[Tokenizer, int | None]:
-    """A model's tokenizer, and the most tokens that the model can read at once."""
-    from transformers import AutoConfig, AutoTokenizer  # seconds to import, and predicting needs only `tokenizers`
-
-    try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code).get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code).backend_tokenizer
-        if not tokenizer.encode("the patient fell", add_special_tokens=False).ids or tokenizer.get_vocab_size() < 16:
-            raise ValueError("its tokenizer files are missing")
-    except (OSError, ValueError, AttributeError) as error:
-        raise InputError(f"text.model: cannot load {folder} with a fast tokenizer: {first_line(error)}") from error
-    positions = getattr(config, "max_position_embeddings", None)
-    return tokenizer, positions - 2 if positions and positions > 0 else None  # RoBERTa reserves two
-
-
 def _paragraphs(note: str) -> Iterator[str]:
     """A short paragraph, such as a heading, stays with the next one."""
     held = ""
@@ -102,7 +85,7 @@ def _ranks(text: str, ids: Array, offsets: Sequence[tuple[int, int]], segmenter:
     boundaries = [
         [match.end() for match in kind.finditer(text)] for kind in (_WORD, _CLAUSE, _LINE, _SENTENCE, _SECTION)
     ]
-    if _CHINESE.search(text):
+    if CHINESE.search(text):
         boundaries[0] += accumulate(map(len, segmenter.words(text)))
     levels = np.ones(len(ids) + 1, np.uint64)
     for level, places in enumerate(boundaries, 2):

@@ -2,16 +2,44 @@
 
 import hashlib
 from pathlib import Path
+from typing import Self
 
 import huggingface_hub
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from chartfuse.data.console import is_first_rank
+from chartfuse.data.documents import Settings
 from chartfuse.data.errors import InputError, first_line
 
 SMALL_FILES = ["*.json", "*.txt", "*.model"]
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 SAMPLE_BYTES = 1 << 16
+
+
+class BaseLM(Settings):
+    """Which LM a saved model or adapter needs."""
+
+    name: str
+    """A Hub name, or a folder's full path."""
+    revision: str | None
+    fingerprint: str
+
+    @classmethod
+    def of(cls, name: str, folder: Path) -> Self:
+        local = Path(name).expanduser().is_dir()
+        return cls(
+            name=str(folder) if local else name,
+            revision=None if local else folder.name,
+            fingerprint=lm_fingerprint(folder),
+        )
+
+    def find(self, moved: object, trust_remote_code: bool) -> Path:
+        if not moved and self.revision is None and not Path(self.name).is_dir():
+            raise InputError(f"The base LM was in {self.name}, which is gone. Give its new place with --lm.")
+        folder = lm_folder(str(moved or self.name), trust_remote_code, None if moved else self.revision)
+        if lm_fingerprint(folder) != self.fingerprint:
+            raise InputError(f"{folder} has other weights than the base LM {self.name} had in training.")
+        return folder
 
 
 def lm_folder(name: str, trust_remote_code: bool = False, revision: str | None = None) -> Path:

@@ -1,11 +1,14 @@
 """Chinese words, by jieba."""
 
 import io
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from chartfuse.data.errors import InputError
+
+CHINESE = re.compile(r"[\u4e00-\u9fff]")
 
 
 class Segmenter:

@@ -1,36 +1,48 @@
 """A pretrained language model without its head, frozen, with LoRA. Transformers' and PEFT's quirks stay here."""
 
+import re
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 from peft import LoraConfig, inject_adapter_in_model
-from safetensors import SafetensorError
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from chartfuse.data.errors import InputError, first_line, nearest
+from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.packing import Layout, Pack
-from chartfuse.fusion.settings import LoraSettings, TextSettings
+from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text import attention
+from chartfuse.fusion.text.added_rows import AddedRows
+from chartfuse.fusion.text.loading import Placement, by_ending
+
+ADDED_KEY = "token_adapter.trainable_tokens_delta"
+"""PEFT's name for the rows of added tokens, within their embedding or head."""
 
 
 class Backbone(nn.Module):
-    def __init__(self, folder: Path, text: TextSettings, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, placement: Placement) -> None:
         super().__init__()
-        self.model = _load(folder, text, dtype).requires_grad_(False)
-        self.dtype = dtype
-        self.width: int = getattr(self.model.config, "word_embed_proj_dim", self.model.config.hidden_size)
-        self.vocabulary: int = self.model.get_input_embeddings().num_embeddings
+        self.model = model.requires_grad_(False)
+        self.dtype, self._shares = placement.dtype, placement.shares
+        self.width: int = getattr(model.config, "word_embed_proj_dim", model.config.hidden_size)
+        self.vocabulary: int = model.get_input_embeddings().num_embeddings
         self.layout: Layout = "padded"
-        self._own_attention = self.model.config._attn_implementation
+        self.adapted: list[str] = []
+        self.added: AddedRows | None = None
+        self.plain = self._recomputes = False
+        self._own_attention = model.config._attn_implementation
         # RoBERTa and its kin count positions from one past the padding token.
-        embeddings = getattr(self.model, "embeddings", None)
+        embeddings = getattr(model, "embeddings", None)
         reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
         self._first_position: int = 0 if reserved is None else reserved + 1
 
-    def add_lora(self, lora: LoraSettings) -> None:
+    def add_lora(self, lora: LoraSettings, strict: bool = True) -> None:
+        """An adapter's targets are not `strict`: they may name the head, or layers that were left out."""
         if not lora.rank:
             return
         kinds = (nn.Linear, transformers.pytorch_utils.Conv1D)
@@ -38,19 +50,63 @@ class Backbone(nn.Module):
         linear = [
             n for n, layer in self.model.named_modules() if isinstance(layer, kinds) and not n.endswith("_global")
         ]
-        chosen = set()
+        endings, chosen = by_ending(linear) | {"all-linear": linear}, set[str]()
         for target in lora.targets:
-            if not (named := [name for name in linear if target == "all-linear" or f".{name}".endswith(f".{target}")]):
+            named = endings.get(target) or endings.get(target.removeprefix(f"{self.model.base_model_prefix}."), [])
+            if not named and (strict or (not chosen and target == lora.targets[-1])):
                 names = dict.fromkeys(["all-linear", *(name.rpartition(".")[2] for name in linear)])
-                raise InputError(f"lora.targets: this LM has no linear layer {target}. {nearest(target, names)}")
+                key = "lora.targets" if strict else "text.adapter was made for another LM"
+                raise InputError(f"{key}: this LM has no linear layer {target}. {nearest(target, names)}")
             chosen.update(named)
-        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=sorted(chosen))  # type: ignore[arg-type]
+        self.adapted = sorted(chosen)
+        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=self.adapted)  # type: ignore[arg-type]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
             inject_adapter_in_model(config, self.model)
         for parameter in self.model.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
+
+    def add_tokens(self, added: AddedTokens | None) -> None:
+        self.added = AddedRows(self.model.get_input_embeddings().weight, added, self._shares) if added else None
+
+    def adapter_parameters(self) -> dict[str, nn.Parameter]:
+        """The trained weights, under PEFT's names for a model without a head."""
+        named = {n.replace(".default.", "."): p for n, p in self.model.named_parameters() if p.requires_grad}
+        if self.added is not None:
+            table = next(n for n, layer in self.model.named_modules() if layer is self.model.get_input_embeddings())
+            named[f"{table}.{ADDED_KEY}"] = self.added.rows
+        return named
+
+    def load_adapter(self, weights: dict[str, Tensor], source: object) -> None:
+        """PEFT itself only warns when an adapter's keys have another prefix than the model's, and loads nothing."""
+        endings, unused = by_ending(weights), set(weights)
+        for name, parameter in self.adapter_parameters().items():
+            if len(endings[name]) != 1:
+                raise InputError(f"text.adapter: {source} lacks {name}. It is damaged, or was made for another LM.")
+            unused.remove(key := endings[name][0])
+            if weights[key].shape != parameter.shape:
+                shapes = f"{tuple(weights[key].shape)}, where this LM needs {tuple(parameter.shape)}"
+                raise InputError(f"text.adapter: {source} was made for another LM: its {name} has the shape {shapes}.")
+            parameter.data.copy_(weights[key])
+        for key in sorted(unused):
+            layer = re.search(r"\.(\d+)\.", key)
+            if not (int(layer[1]) >= self.model.config.num_hidden_layers if layer else ".lm_head." in key):
+                raise InputError(f"text.adapter: {source} holds {key}, for which this LM has no place.")
+
+    @contextmanager
+    def unadapted(self) -> Iterator[None]:
+        """The base LM, as it was without LoRA and added tokens."""
+        scalings = {layer: layer.scaling["default"] for layer in self.model.modules() if isinstance(layer, LoraLayer)}
+        for layer in scalings:
+            layer.scaling["default"] = 0
+        self.plain = True
+        try:
+            yield
+        finally:
+            self.plain = False
+            for layer, scaling in scalings.items():
+                layer.scaling["default"] = scaling
 
     def use(self, layout: Layout) -> None:
         name = self._own_attention if layout == "padded" else attention.NAME
@@ -64,9 +120,24 @@ class Backbone(nn.Module):
             raise InputError("train.gradient_checkpointing: this LM does not support it. Lower train.token_budget.")
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name is not in every 5.x
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self._recomputes = True
+
+    def activation_bytes(self, longest: int) -> int:
+        """About how much memory one token's activations take in training."""
+        config = self.model.config
+        inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+        layer = 12 * config.hidden_size + 4 * inner + 2 * config.num_attention_heads * longest
+        if self._recomputes:
+            return int(self.dtype.itemsize * (2 * layer + config.num_hidden_layers * config.hidden_size))
+        return int(self.dtype.itemsize * layer * (config.num_hidden_layers + 1))
 
     def compute_in_fp32(self) -> None:
-        self.model.float()
+        nn.Module.float(
+            self.model
+        )  # Transformers' own method refuses a model with 4-bit weights, which stay as they are
+        for layer in self.model.modules():
+            if hasattr(layer, "compute_dtype"):
+                layer.compute_dtype = torch.float32
         self.dtype = torch.float32
 
     def forward(self, pack: Pack) -> Tensor:
@@ -75,49 +146,14 @@ class Backbone(nn.Module):
         if pack.visibility is not None:
             inputs = {"position_ids": pack.positions_RL + self._first_position, "pack": pack}
         with torch.autocast(pack.tokens_RL.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            states: Tensor = self.model(input_ids=pack.tokens_RL, **inputs).last_hidden_state
+            states: Tensor = self.model(**self._embedded(pack.tokens_RL), **inputs).last_hidden_state
         return states.flatten(0, 1)
 
-
-def _load(folder: Path, text: TextSettings, dtype: torch.dtype) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=text.trust_remote_code)
-        if config.is_encoder_decoder:
-            raise ValueError("it is an encoder-decoder; choose a causal LM or one of the BERT family")
-        _adjust(config.get_text_config(), text.layers)
-        # Transformers' fused attention ignores soft-capping.
-        attend = "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
-        model, report = transformers.AutoModel.from_pretrained(
-            folder,
-            config=config,
-            dtype=dtype,
-            attn_implementation=attend,
-            trust_remote_code=text.trust_remote_code,
-            output_loading_info=True,
-        )
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"text.model: cannot load {folder}: {first_line(error)}") from error
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise InputError(f"text.model: {folder} lacks {len(missing)} weights, such as {missing[0]}. Download it again.")
-    model = getattr(model, "language_model", model)  # without a vision tower
-    if getattr(model, "pooler", None) is not None:
-        model.pooler = None
-    return model
-
-
-def _adjust(config: Any, layers: int | None) -> None:
-    config.use_cache = False
-    for name, value in config.to_dict().items():
-        if isinstance(value, float) and ("drop" in name or "jitter" in name):  # it would depend on the batch
-            setattr(config, name, 0.0)
-    if layers is None:
-        return
-    total = config.num_hidden_layers
-    if layers > total:
-        raise InputError(f"text.layers={layers}, but this LM has {total} layers.")
-    for name in ("layer_types", "mlp_layer_types", "attention_window", "no_rope_layers"):
-        if isinstance(per_layer := vars(config).get(name), list):
-            setattr(config, name, per_layer[:layers])
-    config.num_hidden_layers = layers
+    def _embedded(self, tokens_RL: Tensor) -> dict[str, Tensor]:
+        if self.added is None:
+            return {"input_ids": tokens_RL}
+        table, places = self.model.get_input_embeddings(), tokens_RL - self.added.first
+        is_added = (places >= 0) & (places < self.added.count)
+        known = table(tokens_RL.masked_fill(is_added, 0))
+        added = self.added(places * is_added).to(known.dtype) * getattr(table, "embed_scale", 1)
+        return {"inputs_embeds": torch.where(is_added[..., None], added.to(known.dtype), known)}

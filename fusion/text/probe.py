@@ -17,7 +17,14 @@ TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
 @torch.no_grad()
-def choose_layout(lm: Backbone, longest: int, device: torch.device, on_all_ranks: Callable[[bool], bool]) -> Layout:
+def choose_layout(
+    lm: Backbone,
+    longest: int,
+    device: torch.device,
+    on_all_ranks: Callable[[bool], bool],
+    settle: Callable[[], None] = lambda: None,
+) -> Layout:
+    """`settle` follows each try, which may have broken off in the middle of a layer."""
     chunks = _probe_chunks(lm.vocabulary, longest)
     lm.use("padded")
     alone = (padded(chunks.take(np.array([row]))) for row in range(len(chunks)))
@@ -28,6 +35,7 @@ def choose_layout(lm: Backbone, longest: int, device: torch.device, on_all_ranks
             fits = max(map(_error, token_states(lm, chunks, device), expected)) < TOLERANCE[lm.dtype]
         except (NotImplementedError, TypeError, ValueError, RuntimeError):  # however a model says that it cannot
             fits = False
+        settle()
         if on_all_ranks(fits):
             return layout
     raise InputError("text.model: this LM's states depend on the other notes in its batch. Choose another.")

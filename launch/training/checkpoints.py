@@ -43,6 +43,10 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         """Older checkpoints are pruned only once this one is whole."""
+        if not all(tensor.isfinite().all() for tensor in (*self.weights.values(), *self.moments.values())):
+            raise InputError(
+                f"The weights are not finite at step {self.progress.step}. Lower train.lr and train.adapter_lr."
+            )
         checksums = {}
         with new_folder(folder / f"step-{self.progress.step:08}") as scratch:
             for part in PARTS:

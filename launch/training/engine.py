@@ -1,11 +1,16 @@
 """One process, DDP and DeepSpeed ZeRO behind one small surface. It is the only place where ranks talk."""
 
+import math
 import os
+import resource
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import psutil
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
@@ -13,43 +18,53 @@ from accelerate.utils import patch_environment
 from torch import Tensor, distributed, nn
 
 from chartfuse.data.batch import map_tensors
-from chartfuse.data.errors import InputError
+from chartfuse.data.errors import InputError, StoppedError
 from chartfuse.launch.training.launcher import resolve_launch
 from chartfuse.launch.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from chartfuse.launch.training.zero import Zero
 
 T = TypeVar("T")
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Weights = dict[str, Tensor]
+CPU_TOKENS, GPU_TOKENS = 4096, 32768
+"""Larger micro-batches are no faster."""
+# The launcher's wishes are in the DeepSpeed configuration by now, and Accelerate must not apply them again.
+ALREADY_READ = {
+    "ACCELERATE_CONFIG_DS_FIELDS": "",
+    "ACCELERATE_GRADIENT_ACCUMULATION_STEPS": "1",
+    "ACCELERATE_GRADIENT_CLIPPING": "auto",
+}
 
 
 class Engine:
-    def __init__(self, settings: TrainSettings) -> None:
+    def __init__(self, settings: TrainSettings, trains: bool = True) -> None:
         self._settings = settings
-        launch = resolve_launch(settings)
+        launch = resolve_launch(settings, trains)
         self.zero_stage, self.precision = launch.zero_stage, launch.precision
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         AcceleratorState._reset_state(reset_partial_state=True)  # it keeps the first run's settings otherwise
-        plugin = None
-        if self.zero_stage:
-            from chartfuse.launch.training import zero  # importing DeepSpeed takes seconds
-
-            self._zero, plugin = zero, zero.plugin(self.zero_stage, settings)
+        self._zero = _load_zero(launch.deepspeed) if self.zero_stage else None
         # Without the backend's name, each CPU rank believes that it is the only one.
         backend = "gloo" if launch.on_cpu and "LOCAL_RANK" in os.environ else None
-        with patch_environment(ACCELERATE_USE_DEEPSPEED=str(bool(plugin)), ACCELERATE_GRADIENT_ACCUMULATION_STEPS="1"):
+        with patch_environment(**ALREADY_READ, ACCELERATE_USE_DEEPSPEED=str(bool(self._zero))):
             self._accelerator = Accelerator(
-                cpu=launch.on_cpu and not plugin,
+                cpu=launch.on_cpu and not self._zero,
                 mixed_precision="no",  # the backbone casts for itself, and the towers stay in fp32
-                deepspeed_plugin=plugin,
+                deepspeed_plugin=self._zero and self._zero.plugin(),
                 kwargs_handlers=[InitProcessGroupKwargs(backend=backend)] if backend else [],
             )
+        if self._zero:
+            self._zero.started()
+        self.shares = self._zero if self.zero_stage == 3 else None
+        self.token_budget = settings.token_budget or CPU_TOKENS
         self.rank: int = self._accelerator.process_index
         self.ranks: int = self._accelerator.num_processes
         self.device: torch.device = self._accelerator.device
         if self.ranks != launch.ranks:
             raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {self.ranks}.")
-        # Waiting for the first rank to build features can outlast any timeout that suits a training step.
-        self._patient = distributed.new_group(backend="gloo", timeout=timedelta(days=2)) if self.ranks > 1 else None
+        self._patient = _patient_group() if self.ranks > 1 else None
 
     def __str__(self) -> str:
         kind = f"DeepSpeed ZeRO-{self.zero_stage}" if self.zero_stage else "DDP" if self.ranks > 1 else "one process"
@@ -63,7 +78,7 @@ class Engine:
         if self.rank == 0:
             try:
                 outcome = [work()]
-            except (InputError, OSError) as error:
+            except (InputError, OSError, StoppedError) as error:
                 outcome = [error]
         distributed.broadcast_object_list(outcome, group=self._patient)
         if isinstance(outcome[0], Exception):
@@ -96,10 +111,14 @@ class Engine:
         if groups:
             optimizer = torch.optim.AdamW(groups, eps=self._settings.adam_epsilon, fused=True)
             self._wrapped, self._optimizer = self._accelerator.prepare(model, optimizer)
+        elif self.zero_stage == 3:
+            self._wrapped = self._accelerator.prepare(model)
+        if self._zero and self._wrapped is not model:
+            self._zero.attach(self._wrapped)
 
     def predict(self, batch: object) -> Tensor:
         with torch.no_grad():
-            outputs: Tensor = self.model.eval()(self.to_device(batch))
+            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model).eval()(self.to_device(batch))
         return outputs
 
     def step(self, batches: Sequence[object], count: int, rate: float) -> Tensor:
@@ -127,18 +146,33 @@ class Engine:
 
     def weights(self) -> Weights:
         """A copy of the trained weights. All ranks must call it."""
-        return {name: parameter.detach().to("cpu", copy=True) for name, parameter in self._trained.items()}
+        return {
+            name: (self._zero.weight(parameter) if self._zero else parameter).detach().to("cpu", copy=True)
+            for name, parameter in self._trained.items()
+        }
 
     def assign(self, weights: Weights) -> None:
         """Put in other weights, to predict with."""
-        for name, parameter in self._trained.items():
-            parameter.data.copy_(weights[name])
+        self.settle()
+        with self._zero.gathered(list(self._trained.values())) if self._zero else nullcontext():
+            for name, parameter in self._trained.items():
+                parameter.data.copy_(weights[name])
+
+    def settle(self) -> None:
+        """Follows any use of the model but a training step or a prediction."""
+        if self._zero:
+            self._zero.release()
+
+    def in_fp32(self, module: nn.Module) -> None:
+        self.settle()
+        if self._zero:
+            self._zero.in_fp32(module)
 
     def moments(self) -> Weights:
         """Adam's state, in a form that any layout can resume from. All ranks must call it."""
         return {
             f"{key}/{name}": (
-                self._zero.moment(parameter, key) if self.zero_stage else self._optimizer.state[parameter][key]
+                self._zero.moment(parameter, key) if self._zero else self._optimizer.state[parameter][key]
             ).to("cpu", copy=True)
             for name, parameter in self._trained.items()
             for key in MOMENTS
@@ -146,21 +180,49 @@ class Engine:
 
     def start_from(self, step: int, moments: Weights) -> None:
         """Set Adam's state as it was after `step`. At step 0 there are no moments."""
-        if self.zero_stage:
-            self._zero.start_moments(self._wrapped, MOMENTS, step)
+        if self._zero:
+            self._zero.start_moments(MOMENTS, step)
         for name, parameter in self._trained.items() if step else ():
             values = {key: moments[f"{key}/{name}"].to(self.device, copy=True) for key in MOMENTS}
-            if self.zero_stage:
+            if self._zero:
                 for key, value in values.items():
                     self._zero.set_moment(parameter, key, value)
             else:
                 self._optimizer.state[parameter] = {"step": torch.tensor(float(step), device=self.device), **values}
+
+    def fit_budget(self, bytes_per_token: int) -> None:
+        """Unless the recipe sets it, choose the token budget from the memory that the model leaves free."""
+        if self.device.type == "cpu":
+            free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        else:
+            free = torch.cuda.mem_get_info(self.device)[0]
+        most = CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        fitting = 2 ** int(math.log2(min(max(free / 2 / bytes_per_token, 256), most)))
+        self.token_budget = self._settings.token_budget or min(self.gather(fitting))
+
+    def peak_memory(self) -> int:
+        """This rank's, in bytes."""
+        if self.device.type != "cpu":
+            return torch.cuda.max_memory_allocated(self.device)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def _anchor(self) -> Tensor | float:
         """A zero that depends on every weight. Built before the forward pass, it fixes the order of the gradients.
 
         ZeRO-2 silently mixes gradients up if ranks produce them in different orders, as routed experts would.
         """
-        if self.ranks == 1:
+        if self.ranks == 1 or self.zero_stage == 3:
             return 0.0
         return 0 * torch.stack([parameter.sum() for parameter in self._trained.values()]).sum()
+
+
+def _load_zero(config: dict[str, Any]) -> "Zero":
+    from chartfuse.launch.training.zero import Zero  # importing DeepSpeed takes seconds
+
+    return Zero(config)
+
+
+@cache
+def _patient_group() -> Any:
+    """Waiting for the first rank to build features can outlast any timeout that suits a training step."""
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=2))

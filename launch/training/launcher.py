@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 import torch
@@ -10,6 +10,7 @@ from accelerate.commands.config.config_args import default_config_file, load_con
 from accelerate.commands.launch import launch_command_parser
 
 from chartfuse.data.errors import InputError
+from chartfuse.launch.training.deepspeed_config import DeepSpeedRequest
 from chartfuse.launch.training.settings import TrainSettings
 
 Precision = Literal["fp32", "bf16"]
@@ -19,11 +20,12 @@ Precision = Literal["fp32", "bf16"]
 class Launch:
     ranks: int
     zero_stage: int
+    deepspeed: dict[str, Any]
     precision: Precision
     on_cpu: bool
 
 
-def resolve_launch(settings: TrainSettings) -> Launch:
+def resolve_launch(settings: TrainSettings, trains: bool) -> Launch:
     ranks = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
     if ranks == 1 and (asked := _processes_asked_for()) > 1:
         raise InputError(
@@ -33,26 +35,26 @@ def resolve_launch(settings: TrainSettings) -> Launch:
     if "true" in (os.environ.get(f"ACCELERATE_USE_{name}", "").lower() for name in ("FSDP", "MEGATRON_LM")):
         raise InputError("`accelerate launch` asks for FSDP or Megatron-LM. Use --use_deepspeed or --multi_gpu.")
     on_cpu = not torch.cuda.is_available() or _is_set("ACCELERATE_USE_CPU")
-    return Launch(ranks, _zero_stage(settings), _precision(settings, on_cpu), on_cpu)
+    request = _deepspeed(settings, ranks)
+    config = request.config(trains) if request else {}
+    stage = config["zero_optimization"]["stage"] if request else 0
+    if settings.cpu_offload and not stage:
+        raise InputError("train.cpu_offload needs ZeRO. Use `accelerate launch --use_deepspeed` and train.zero_stage.")
+    return Launch(ranks, stage, config, _precision(settings, on_cpu, bool(request and request.bf16)), on_cpu)
 
 
-def _zero_stage(settings: TrainSettings) -> int:
-    if not (_is_set("ACCELERATE_USE_DEEPSPEED") and "LOCAL_RANK" in os.environ):
-        if settings.zero_stage:
-            raise InputError(
-                f"train.zero_stage={settings.zero_stage} needs DeepSpeed. Start it as "
-                "`accelerate launch --use_deepspeed --num_processes N -m chartfuse ...`, or set train.zero_stage=0."
-            )
-        return 0
-    asked = os.environ.get("ACCELERATE_DEEPSPEED_ZERO_STAGE")
-    if asked and settings.zero_stage not in (None, int(asked)):
+def _deepspeed(settings: TrainSettings, ranks: int) -> DeepSpeedRequest | None:
+    if _is_set("ACCELERATE_USE_DEEPSPEED") and "LOCAL_RANK" in os.environ:
+        return DeepSpeedRequest(settings, ranks)
+    if settings.zero_stage:
         raise InputError(
-            f"`accelerate launch` asks for ZeRO stage {asked}, but train.zero_stage={settings.zero_stage}."
+            f"train.zero_stage={settings.zero_stage} needs DeepSpeed. Start it as "
+            "`accelerate launch --use_deepspeed --num_processes N -m chartfuse ...`, or set train.zero_stage=0."
         )
-    return int(asked or 2) if settings.zero_stage is None else settings.zero_stage
+    return None
 
 
-def _precision(settings: TrainSettings, on_cpu: bool) -> Precision:
+def _precision(settings: TrainSettings, on_cpu: bool, bf16: bool) -> Precision:
     asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if asked != "no" and (asked != "bf16" or settings.precision == "fp32"):
         raise InputError(
@@ -64,7 +66,7 @@ def _precision(settings: TrainSettings, on_cpu: bool) -> Precision:
     native = (
         torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
     )
-    return "bf16" if native or asked == "bf16" else "fp32"
+    return "bf16" if native or bf16 or asked == "bf16" else "fp32"
 
 
 def _processes_asked_for() -> int:

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
 from chartfuse.data.console import progress, say
-from chartfuse.data.errors import InputError
+from chartfuse.data.errors import InputError, StoppedError
 from chartfuse.data.order import MicroBatch, TrainingOrder, deal
 from chartfuse.data.ragged import Array
 from chartfuse.data.threads import ahead
@@ -18,6 +18,15 @@ from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.engine import Engine, Weights
 from chartfuse.launch.training.run_folder import RunFolder
 from chartfuse.launch.training.settings import TrainSettings
+from chartfuse.launch.training.signals import stop_wishes
+
+Log = Callable[[dict[str, Any]], None]
+
+
+class Counted(Protocol):
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """How many tokens a batch's text has, and how many the LM computes for them."""
 
 
 @dataclass(frozen=True)
@@ -25,54 +34,75 @@ class Job:
     """What the loop needs to know of the thing that it trains."""
 
     order: TrainingOrder
-    tokens: Array
-    """Each sample's cost."""
-    collate: Callable[[MicroBatch, int], object]
+    costs: Array
+    """Each sample's distinct tokens."""
+    collate: Callable[[MicroBatch, int], Counted]
     validate: Callable[[], tuple[str, float]]
     """The name and value of the score that chooses the checkpoint. Higher is better."""
+    count: Callable[[Array], int] = len
+    """What a global batch's summed loss is divided by."""
 
 
 class Loop:
     def __init__(self, job: Job, engine: Engine, settings: TrainSettings, run: RunFolder, state: Checkpoint) -> None:
         self._job, self._engine, self._settings, self._run, self._state = job, engine, settings, run, state
-        self._steps = settings.max_steps or settings.epochs * job.order.steps_per_epoch
-        self._saved_at = time.monotonic()
+        self._steps = settings.steps(job.order.steps_per_epoch)
+        self._saved_at = self._stepped_at = time.monotonic()
         self._began = self._saved_at - state.progress.seconds
 
-    def fit(self) -> Weights:
+    def fit(self, log: Log) -> Weights:
         """Train, and return the weights that scored best on validation."""
-        settings, engine, first = self._settings, self._engine, self._state.progress.step
-        with progress("training", self._steps, "step", initial=first) as bar, self._run.log(first) as log:
+        settings, first = self._settings, self._state.progress.step
+        validate_steps = settings.validate_steps or settings.validate_epochs * self._job.order.steps_per_epoch
+        with progress("training", self._steps, "step", initial=first) as bar, stop_wishes() as signals:
             for step, (samples, batches) in enumerate(ahead(map(self._fetch, range(first, self._steps))), first + 1):
                 if self._out_of_patience:
                     break
-                started, rate = time.monotonic(), schedule(step, self._steps, settings.warmup)
-                share = engine.step(batches, len(samples), rate)
-                overdue = engine.rank == 0 and started - self._saved_at > 60 * settings.checkpoint_minutes
-                loss, overdue_somewhere = engine.total(torch.stack([share, share.new_tensor(overdue)]))
-                if not math.isfinite(loss):
-                    raise InputError(f"The loss is {loss} at step {step}. Lower train.lr and train.adapter_lr.")
-                speed = int(self._job.tokens[samples].sum() / (time.monotonic() - started))
-                self._update(step=step, seconds=time.monotonic() - self._began)
-                line = {"step": step, "loss": loss, "lr": rate * settings.lr, "tokens_per_second": speed}
-                if step % (settings.validate_steps or self._job.order.steps_per_epoch) == 0 or step == self._steps:
+                line, overdue, stop = self._step(step, samples, batches, signals)
+                if step % validate_steps == 0 or step == self._steps:
                     line["validation"] = self._validate(step)
-                log(line | {"seconds": round(self._state.progress.seconds, 3)})
+                log(line)
                 due = settings.checkpoint_steps and step % settings.checkpoint_steps == 0
-                if due or overdue_somewhere or step == self._steps or self._out_of_patience:
+                if due or overdue or stop or step == self._steps or self._out_of_patience:
                     self._save()
-                bar.set_postfix_str(f"loss {loss:.3f}" + f", {speed:,} tokens/s" * (speed > 0), refresh=False)
+                if stop:
+                    raise StoppedError(f"Saved and stopped at step {step:,}. The same command resumes the run.")
+                speed = f", {line['tokens_per_second']:,} tokens/s" if "tokens_per_second" in line else ""
+                bar.set_postfix_str(f"loss {line['loss']:.3f}{speed}", refresh=False)
                 bar.update()
+                self._stepped_at = time.monotonic()
         if self._out_of_patience:
             say(f"Stopped early: no better score in {settings.patience} validations.")
-        return self._state.best or engine.weights()
+        return self._state.best or self._engine.weights()
 
-    def _fetch(self, steps_done: int) -> tuple[Array, list[object]]:
+    def _fetch(self, steps_done: int) -> tuple[Array, list[Counted]]:
         samples = self._job.order.batch(steps_done)
-        hand = deal(samples, self._job.tokens, self._engine.ranks, self._settings.token_budget)[self._engine.rank]
+        hand = deal(samples, self._job.costs, self._engine.ranks, self._engine.token_budget)[self._engine.rank]
         return samples, [self._job.collate(micro, steps_done) for micro in hand]
 
-    def _validate(self, step: int) -> Any:
+    def _step(
+        self, step: int, samples: Array, batches: Sequence[Counted], signals: list[int]
+    ) -> tuple[dict[str, Any], bool, bool]:
+        """The step's line for the log, and whether any rank finds a checkpoint overdue or wishes to stop."""
+        settings, engine, started = self._settings, self._engine, time.monotonic()
+        rate = schedule(step, self._steps, settings.warmup)
+        share = engine.step(batches, self._job.count(samples), rate)
+        overdue = engine.rank == 0 and started - self._saved_at > 60 * settings.checkpoint_minutes
+        counts = map(sum, zip(*(batch.tokens for batch in batches), strict=True))
+        own = torch.cat([share[None], share.new_tensor([overdue, len(signals), *counts])])
+        loss, overdue_ranks, wishes, tokens, computed = engine.total(own)
+        if not math.isfinite(loss):
+            raise InputError(f"The loss is {loss} at step {step}. Lower train.lr and train.adapter_lr.")
+        now = time.monotonic()
+        self._update(step=step, seconds=now - self._began)
+        line = {"step": step, "loss": loss, "rate": rate, "seconds": round(now - self._began, 3)}
+        if tokens:
+            line["tokens_per_second"] = int(tokens / (now - self._stepped_at))
+            line["tokens_saved"] = round(1 - computed / tokens, 4)
+        line["waiting_for_data"] = round((started - self._stepped_at) / (now - self._stepped_at), 4)
+        return line | {"peak_memory_gb": round(engine.peak_memory() / 1e9, 3)}, overdue_ranks > 0, wishes > 0
+
+    def _validate(self, step: int) -> dict[str, float]:
         name, score = self._job.validate()
         before = self._state.progress
         if better := before.best_score is None or score > before.best_score:
@@ -86,7 +116,7 @@ class Loop:
     def _save(self) -> None:
         state = self._state
         snapshot = Checkpoint(state.progress, self._engine.weights(), self._engine.moments(), state.best, state.buffers)
-        self._engine.from_first_rank(lambda: snapshot.save(self._run.checkpoints))
+        self._engine.from_first_rank(lambda: self._run.save(snapshot))
         self._saved_at = time.monotonic()
 
     def _update(self, **changes: object) -> None:
@@ -108,7 +138,7 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            key = (settings.adapter_lr, 0) if "lora_" in name else (settings.lr, decay * (parameter.dim() > 1))
+            key = (settings.adapter_lr, 0) if "lm" in name.split(".") else (settings.lr, decay * (parameter.dim() > 1))
             groups.setdefault(key, []).append(parameter)
     return [
         {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}

@@ -1,17 +1,21 @@
 """A run's folder. The same command resumes the run in it; any other run is refused."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chartfuse.data.console import is_first_rank
 from chartfuse.data.documents import dump_yaml
 from chartfuse.data.errors import InputError
-from chartfuse.data.outputs import PRIVATE, write_json, write_text
+from chartfuse.data.outputs import write_json, write_text
 from chartfuse.launch.recipe import Recipe, flatten, load_recipe
+from chartfuse.launch.training.lock import Claim
 from chartfuse.launch.training.settings import FREE_KEYS
+
+if TYPE_CHECKING:
+    from chartfuse.launch.training.checkpoints import Checkpoint
 
 # The store, the LM and other files may move: their contents are compared instead.
 _FREE = {
@@ -22,6 +26,8 @@ _FREE = {
     "task.labels",
     "split.file",
     "text.dictionary",
+    "text.glossary",
+    "text.adapter",
     *(f"train.{key}" for key in FREE_KEYS),
 }
 
@@ -36,20 +42,31 @@ class RunFolder:
         self.split = path / "split.parquet"
         self.predictions = path / "predictions.parquet"
         self.metrics = path / "metrics.json"
+        self.adapter = path / "adapter"
+        self.slurm = path / "slurm"
+        self.steps = path / "log.jsonl"
+        self._claim = Claim(path)
+
+    def claim(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
+        """Take the folder for this run, or return its scores if it is already done."""
+        if metrics := self.finished_metrics(recipe, inputs):
+            return metrics
+        self._claim.take()
+        return self.finished_metrics(recipe, inputs)  # another job may have ended while this one watched it
+
+    def release(self) -> None:
+        self._claim.release()
 
     def finished_metrics(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
         """Check that the folder is free for this run, and return its scores if it is already done."""
         if not self.config.is_file():
-            if self.path.is_file() or any(path != self.inputs for path in self.path.glob("[!.]*")):
+            if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.inputs, self.slurm}:
                 raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
             return None
         if not self.metrics.exists() and not any(self.checkpoints.glob("step-*")) and not self.model.exists():
             return None  # an attempt that failed before it saved anything
         earlier = load_recipe(self.config)
-        before, now = (dict(flatten(one.model_dump(mode="json"))) for one in (earlier, recipe))
-        changes = [
-            f"{key} was {before[key]} and is now {now[key]}" for key in now.keys() - _FREE if before[key] != now[key]
-        ]
+        changes = changed_settings(earlier, recipe)
         known = json.loads(self.inputs.read_bytes())
         changes += [
             f"the contents of {key} have changed" for key in inputs | known if known.get(key) != inputs.get(key)
@@ -63,10 +80,22 @@ class RunFolder:
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() else None
 
     def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:
-        self.path.mkdir(PRIVATE, parents=True, exist_ok=True)
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
         write_json(self.inputs, inputs)
         write_text(self.config, dump_yaml(recipe.model_dump(mode="json")))
+
+    def save(self, checkpoint: "Checkpoint") -> None:
+        self._claim.check()
+        checkpoint.save(self.checkpoints)
+
+    def end(self, metrics: dict[str, Any]) -> None:
+        self._claim.check()
+        write_json(self.metrics, metrics)
+
+    def logged(self) -> list[dict[str, Any]]:
+        """The log's whole lines. Its run may be writing the last one."""
+        lines = self.steps.read_text().splitlines(keepends=True) if self.steps.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
 
     @contextmanager
     def log(self, steps_done: int) -> Iterator[Callable[[dict[str, Any]], object]]:
@@ -74,8 +103,13 @@ class RunFolder:
         if not is_first_rank():
             yield lambda line: None
             return
-        path = self.path / "log.jsonl"
-        kept = path.read_text().splitlines(keepends=True)[:steps_done] if path.exists() else []
-        write_text(path, "".join(kept))
-        with path.open("a", buffering=1) as file:
+        write_text(self.steps, "".join(json.dumps(line) + "\n" for line in self.logged()[:steps_done]))
+        with self.steps.open("a", buffering=1) as file:
             yield lambda line: file.write(json.dumps(line) + "\n")
+
+
+def changed_settings(earlier: Recipe, recipe: Recipe, also: Sequence[str] = ()) -> list[str]:
+    """The differences that make another run. Of the keys that are free to change, those in `also` count."""
+    before, now = (dict(flatten(one.model_dump(mode="json"))) for one in (earlier, recipe))
+    keys = sorted(now.keys() - (_FREE - set(also)))
+    return [f"{key} was {before[key]} and is now {now[key]}" for key in keys if before[key] != now[key]]

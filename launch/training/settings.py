@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from chartfuse.data.documents import Settings
+from chartfuse.data.documents import Settings, Several
 
 
 class TrainSettings(Settings):
@@ -28,21 +28,31 @@ class TrainSettings(Settings):
     clip: float = Field(default=1.0, ge=0)
     """The largest norm of a step's gradient. 0 turns clipping off."""
     validate_steps: int | None = Field(default=None, ge=1)
-    """Validate every N steps. By default, after each epoch."""
+    """Validate every N steps. It takes the place of `validate_epochs`."""
+    validate_epochs: int = Field(default=1, ge=1)
+    """Validate every N epochs, and at the end. On a small split, fewer looks choose the checkpoint better."""
     patience: int | None = Field(default=3, ge=1)
     """Stop after this many validations without a better score."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the LM. `auto` is bf16 where the hardware has it. Trained weights and towers are always fp32."""
-    zero_stage: int | None = Field(default=None, ge=0, le=2)
+    zero_stage: int | None = Field(default=None, ge=0, le=3)
     """DeepSpeed's ZeRO stage. By default 2 under `accelerate launch --use_deepspeed`, and otherwise 0."""
-    token_budget: int = Field(default=4096, ge=16)
-    """The most tokens whose activations a rank holds at once. It changes memory and speed, not results."""
+    cpu_offload: bool = False
+    """Under ZeRO, keep the optimizer's state in the host's memory, and at stage 3 the LM's weights too."""
+    token_budget: int | None = Field(default=None, ge=16)
+    """The most tokens whose activations a rank holds at once. It changes memory and speed, not results.
+    By default, as many as fit the device's free memory."""
     gradient_checkpointing: bool = False
     """Recompute each LM layer's activations in the backward pass."""
     checkpoint_steps: int | None = Field(default=None, ge=1)
     """Save every N steps, besides saving by the clock."""
     checkpoint_minutes: float = Field(default=15, gt=0)
     """Save when this long has passed since the last checkpoint."""
+    trackers: Several[Literal["tensorboard", "mlflow", "wandb"]] = []  # noqa: RUF012
+    """Also send the settings and the log's numbers to these."""
+
+    def steps(self, steps_per_epoch: int) -> int:
+        return self.max_steps or self.epochs * steps_per_epoch
 
 
 # A run may resume with other values of these.
@@ -50,8 +60,10 @@ FREE_KEYS = (
     "epochs",
     "max_steps",
     "zero_stage",
+    "cpu_offload",
     "token_budget",
     "gradient_checkpointing",
     "checkpoint_steps",
     "checkpoint_minutes",
+    "trackers",
 )

@@ -1,4 +1,4 @@
-"""DeepSpeed's configuration and quirks."""
+"""DeepSpeed's quirks."""
 
 import logging
 import warnings
@@ -8,43 +8,91 @@ from typing import Any
 import deepspeed
 import torch
 from accelerate import DeepSpeedPlugin
-from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimizer_state
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state, safe_set_full_optimizer_state
 from torch import Tensor, nn
-
-from chartfuse.launch.training.settings import TrainSettings
-
-
-def plugin(stage: int, settings: TrainSettings) -> DeepSpeedPlugin:
-    deepspeed.utils.logger.setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    # On CPU this operator takes a minute to compile, and gloo does its job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    config = {
-        # The loop deals the batches and says when to step, so DeepSpeed must not scale or count by these.
-        "train_micro_batch_size_per_gpu": 1,
-        "gradient_accumulation_steps": 1,
-        "gradient_clipping": settings.clip,  # it clips at 1.0 unless told
-        "zero_optimization": {"stage": stage, "reduce_bucket_size": 20_000_000, "allgather_bucket_size": 20_000_000},
-    }
-    return DeepSpeedPlugin(hf_ds_config=config, zero_stage=stage)
+from torch.nn import functional
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 
-def moment(parameter: nn.Parameter, name: str) -> Tensor:
-    """One of Adam's moments, gathered from all ranks."""
-    gathered: Tensor = safe_get_full_optimizer_state(parameter, name)
-    return gathered
+class Zero:
+    def __init__(self, config: dict[str, Any]) -> None:
+        deepspeed.utils.logger.setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+        # On CPU this operator takes a minute to compile, and gloo does its job.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        self._config, self._options = config, config["zero_optimization"]
+        self._partitioned = self._options["stage"] == 3
+        self._first: Any = None
 
+    def plugin(self) -> DeepSpeedPlugin:
+        return DeepSpeedPlugin(hf_ds_config=self._config, zero_stage=self._options["stage"], zero3_init_flag=False)
 
-def start_moments(engine: Any, names: Sequence[str], step: int) -> None:
-    """Create Adam's state for this rank's shares. DeepSpeed would link only the first group's to its weights."""
-    partitioned = engine.optimizer
-    for share in partitioned.single_partition_of_fp32_groups:
-        state = {name: torch.zeros_like(share) for name in names}
-        partitioned.optimizer.state[share] = {"step": torch.tensor(float(step), device=share.device), **state}
-    partitioned._hp_optimizer_states_linked = False
-    partitioned._lazy_init_hp_params_optimizer_state()
+    def started(self) -> None:
+        """Transformers would otherwise partition by itself, in the engine's fp32 and with all weights on one rank."""
+        unset_hf_deepspeed_config()
 
+    def partition(self, parameter: nn.Parameter) -> None:
+        """Keep only this rank's share of a weight that has just been read."""
+        if self._first is not None:
+            self._first.convert_to_zero_parameters([parameter])
+            return
+        offload = self._options.get("offload_param", {})
+        deepspeed.zero.Init(
+            module=nn.ParameterList([parameter]),
+            config_dict_or_path=self._config,
+            remote_device=offload.get("device"),
+            pin_memory=offload.get("pin_memory", False),
+            dtype=parameter.dtype,
+        )
+        self._first = parameter
 
-def set_moment(parameter: nn.Parameter, name: str, value: Tensor) -> None:
-    """Keep this rank's share of a whole moment."""
-    safe_set_full_optimizer_state(parameter, value, name)
+    def weight(self, parameter: nn.Parameter) -> Tensor:
+        whole: Tensor = safe_get_full_fp32_param(parameter) if self._partitioned else parameter
+        return whole
+
+    def gathered(self, parameters: Sequence[Tensor]) -> Any:
+        """A context in which partitioned weights are whole, and changes to them last."""
+        return deepspeed.zero.GatheredParameters(list(parameters), modifier_rank=0, enabled=self._partitioned)
+
+    def release(self) -> None:
+        """Drop whatever a pass has left gathered, which would otherwise outlive a change to the shares."""
+        if self._partitioned:
+            self._offload.partition_all_parameters()
+            self._offload.get_param_coordinator()._invalidate_trace()
+
+    def in_fp32(self, model: nn.Module) -> None:
+        for parameter in model.parameters() if self._partitioned else ():
+            share = getattr(parameter, "ds_tensor")  # noqa: B009
+            share.data = share.data.float()
+
+    def attach(self, engine: Any) -> None:
+        self._optimizer = engine.optimizer
+        self._offload = getattr(engine.optimizer, "parameter_offload", engine.optimizer)
+
+    def moment(self, parameter: nn.Parameter, name: str) -> Tensor:
+        """One of Adam's moments, gathered from all ranks."""
+        gathered: Tensor = safe_get_full_optimizer_state(parameter, name)
+        return gathered
+
+    def start_moments(self, names: Sequence[str], step: int) -> None:
+        """Create Adam's state for this rank's shares. DeepSpeed would link only the first group's to its weights."""
+        optimizer = self._optimizer
+        flat = (
+            optimizer.fp32_partitioned_groups_flat if self._partitioned else optimizer.single_partition_of_fp32_groups
+        )
+        for share in flat:
+            state = {name: torch.zeros_like(share) for name in names}
+            optimizer.optimizer.state[share] = {"step": torch.tensor(float(step), device=share.device), **state}
+        if not self._partitioned:
+            optimizer._hp_optimizer_states_linked = False
+            optimizer._lazy_init_hp_params_optimizer_state()
+
+    def set_moment(self, parameter: nn.Parameter, name: str, value: Tensor) -> None:
+        """Keep this rank's share of a whole moment."""
+        if not self._partitioned:
+            safe_set_full_optimizer_state(parameter, value, name)
+            return
+        # DeepSpeed's own setter fails where the ranks do not divide a weight evenly.
+        rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        share = functional.pad(value.flatten(), (0, -value.numel() % ranks)).view(ranks, -1)[rank]
+        deepspeed.utils.safe_set_local_optimizer_state(parameter, share, name)

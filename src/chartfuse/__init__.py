@@ -3,10 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.errors import InputError, StoppedError
 
 if TYPE_CHECKING:
     from chartfuse.data.prepare import draft, prepare, synth
+    from chartfuse.launch.adapt import adapt
+    from chartfuse.launch.adapter_files import merge
+    from chartfuse.launch.cluster.submit import submit
+    from chartfuse.launch.sweeps.sweep import submit_sweep, sweep
+    from chartfuse.launch.terms import glossary
     from chartfuse.launch.demo import demo
     from chartfuse.launch.inputs import featurize
     from chartfuse.launch.inspection import inspect
@@ -16,6 +21,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "StoppedError",
+    "adapt",
+    "glossary",
+    "merge",
+    "submit",
+    "submit_sweep",
+    "sweep",
     "demo",
     "draft",
     "evaluate",
@@ -32,6 +44,11 @@ __all__ = [
 # Each function is imported on first use, so that `chartfuse --help` does not wait for torch.
 _HOMES = {
     "data.prepare": ("draft", "prepare", "synth"),
+    "launch.adapt": ("adapt",),
+    "launch.adapter_files": ("merge",),
+    "launch.cluster.submit": ("submit",),
+    "launch.sweeps.sweep": ("submit_sweep", "sweep"),
+    "launch.terms": ("glossary",),
     "launch.demo": ("demo",),
     "launch.inputs": ("featurize",),
     "launch.inspection": ("inspect",),

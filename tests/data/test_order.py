@@ -2,6 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import chartfuse
+from chartfuse.data.features.cache import Features
 from chartfuse.data.order import TrainingOrder, deal, deal_in_order
 
 
@@ -24,3 +26,13 @@ def test_ranks_share_each_sample_once_and_make_the_same_calls(dealer, tokens, ra
     assert sorted(sample for micro in micros for sample in micro.samples) == list(range(len(tokens)))
     assert len({tuple(micro.slices for micro in hand) for hand in hands}) == 1
     assert all(tokens[micro.samples].sum() <= budget * micro.slices for micro in micros)
+
+
+def test_the_busiest_of_eight_ranks_is_within_a_twentieth_of_the_mean(tmp_path, lm):
+    chartfuse.prepare("mimic3", chartfuse.synth("mimic3", 500, tmp_path / "raw"), tmp_path / "store")
+    features = Features(chartfuse.featurize("mimic3-mortality", {"text.model": lm("llama")}, store=tmp_path / "store"))
+    tokens, order = features.arrays.tokens, TrainingOrder(features.rows("train"), batch_size=64, seed=0)
+    for step in range(order.steps_per_epoch - 1):
+        hands = deal(order.batch(step), tokens, ranks=8, budget=4096)
+        loads = [sum(tokens[micro.samples].sum() for micro in hand) for hand in hands]
+        assert max(loads) <= 1.05 * np.mean(loads)

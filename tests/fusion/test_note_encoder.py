@@ -11,6 +11,7 @@ from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.settings import LoraSettings, TextSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.loading import Placement, load_lm
 from chartfuse.fusion.text.probe import choose_layout, token_states
 from support.tiny import ARCHITECTURES
 
@@ -19,10 +20,10 @@ TRUNK = np.random.default_rng(0).integers(3, 500, 150).tolist()
 CHUNKS = [TRUNK, [*TRUNK[:40], 7, 8], TRUNK[:40], [9, 10, 11], TRUNK[:5] + TRUNK[60:90], [9, 10, 11], TRUNK[70:]]
 
 
-def backbone(folder, dtype=torch.float32, **text):
-    lm = Backbone(folder, TextSettings(**text), dtype)
+def backbone(folder, dtype=torch.float32, targets="all-linear", **text):
+    lm = Backbone(load_lm(folder, TextSettings(**text), Placement(dtype), with_head=False), Placement(dtype))
     torch.manual_seed(0)
-    lm.add_lora(LoraSettings(rank=4))
+    lm.add_lora(LoraSettings(rank=4, targets=targets))
     choose_layout(lm, 64, CPU, lambda fits: fits)
     return lm
 
@@ -75,7 +76,7 @@ def test_the_first_layers_give_the_whole_models_states_there(lm):
 
 def test_an_unknown_lora_target_is_refused(lm):
     with pytest.raises(InputError, match=r"no linear layer q_prj\. Did you mean q_proj"):
-        Backbone(lm("llama"), TextSettings(), torch.float32).add_lora(LoraSettings(targets=["v_proj", "q_prj"]))
+        backbone(lm("llama"), targets=["v_proj", "q_prj"])
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=50), min_size=1, max_size=12))

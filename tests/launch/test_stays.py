@@ -184,6 +184,10 @@ def test_meds_goes_in_with_its_splits_and_labels_and_predictions_come_out(stays,
     held_out = pl.read_parquet(tmp_path / "run" / "meds-test.parquet").sort("subject_id")
     assert held_out.select(labels.columns).equals(labels.gather_every(5))
     meds.LabelSchema.validate(held_out.select(labels.columns).to_arrow())
-    again = chartfuse.predict(tmp_path / "run", tmp_path / "raw", labels=table, meds=True).sort("subject_id").gather_every(5)
+    again = (
+        chartfuse.predict(tmp_path / "run", tmp_path / "raw", labels=table, meds=True)
+        .sort("subject_id")
+        .gather_every(5)
+    )
     assert (again["predicted_boolean_probability"] - held_out["predicted_boolean_probability"]).abs().max() < 1e-5
     assert Store(tmp_path / "store").manifest.kept["notes"] == source.manifest.kept["notes"]

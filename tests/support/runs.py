@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import polars as pl
@@ -22,11 +23,30 @@ def command(*words, **options):
     return subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True, timeout=900, **options)
 
 
-def launch(*words, processes=2):
+def start(*words, **options):
+    words = [str(word) for word in words]
+    return subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True, **options)
+
+
+def launcher(processes=2):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    return command("accelerate", "launch", "--num_processes", processes, "--main_process_port", port, *words)
+        return "accelerate", "launch", "--num_processes", processes, "--main_process_port", probe.getsockname()[1]
+
+
+def launch(*words):
+    return command(*launcher(), *words)
+
+
+def wait_until(condition, seconds=300, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+
+
+def steps_logged(run):
+    return (run / "log.jsonl").read_text().count("\n") if (run / "log.jsonl").exists() else 0
 
 
 def train_on_two_ranks(cases, folder):
@@ -39,7 +59,11 @@ def train_on_two_ranks(cases, folder):
 
 def resume_from(run, step):
     """Make a finished run look as if it had been killed after saving `step`."""
-    for path in (run / "model", *(path for path in run.glob("checkpoints/step-*") if int(path.name[5:]) > step)):
+    for path in (
+        *run.glob("model"),
+        *run.glob("adapter"),
+        *(path for path in run.glob("checkpoints/step-*") if int(path.name[5:]) > step),
+    ):
         shutil.rmtree(path)
     (run / "metrics.json").unlink()
     return run
@@ -50,7 +74,7 @@ def as_words(settings):
 
 
 def weights(run):
-    return load_file(run / "model" / "weights.safetensors")
+    return load_file(next(run.glob("[ma]*/*.safetensors")))
 
 
 def weight_gap(run, other):

@@ -41,9 +41,9 @@ def tokenizer(framed=False):
     return backend
 
 
-def save_lm(folder, architecture, seed=0):
+def save_lm(folder, architecture, seed=0, **changes):
     settings = {"vocab_size": 1024, "initializer_range": 0.1, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(architecture, **settings, **ARCHITECTURES[architecture][0])
+    config = transformers.AutoConfig.for_model(architecture, **settings | ARCHITECTURES[architecture][0] | changes)
     encoder = architecture in ("bert", "roberta", "longformer")
     torch.manual_seed(seed)
     kind = transformers.AutoModelForMaskedLM if encoder else transformers.AutoModelForCausalLM

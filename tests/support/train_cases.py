@@ -1,4 +1,4 @@
-"""Run by `accelerate launch`: trains each [recipe, settings] of a JSON file in turn."""
+"""Run by `accelerate launch`: trains or adapts each [recipe, settings] of a JSON file in turn."""
 
 import json
 import sys
@@ -7,4 +7,5 @@ from pathlib import Path
 import chartfuse
 
 for recipe, settings in json.loads(Path(sys.argv[1]).read_text()):
-    chartfuse.train(recipe, settings)
+    print("CASE", settings["out"], file=sys.stderr)
+    (chartfuse.adapt if recipe == "adapt-notes" else chartfuse.train)(recipe, settings)

@@ -1,0 +1,3 @@
+# The hybrid fusion paper's comparison on NEISS: tables alone, text alone, late and hybrid fusion, over five splits.
+recipe: neiss-paper
+grid: {model.fusion: [tables, text, late, hybrid], split.seed: [0, 1, 2, 3, 4]}

@@ -1,0 +1,1 @@
+"""Notes as the input of next-token training."""

@@ -1,0 +1,64 @@
+"""Plain text collections, for `adapt`. A `.txt` file or a table's row is a stay with one note."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.console import progress
+from chartfuse.data.errors import InputError
+from chartfuse.data.record import Ledger, same_id
+from chartfuse.data.tables.cells import ROW
+from chartfuse.data.tables.delimited import read_text
+from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
+
+FILES_AT_ONCE = 2000
+
+
+def read_text_collection(
+    paths: Sequence[Path], ledger: Ledger, column: str | None = None, patient_column: str | None = None
+) -> Iterator[pl.DataFrame]:
+    """Without `patient_column`, each text counts as a patient of its own."""
+    named = {
+        file: "/".join((file.relative_to(path) if path.is_dir() else Path(file.name)).parts)
+        for path in paths
+        for file in (sorted(path.rglob("[!.~]*")) if path.is_dir() else [path])
+        if file.is_file() and (file == path or format_of(file) in SUFFIXES)
+    }
+    if not named:
+        raise InputError(f"{paths[0]} holds no .txt files and no tables.")
+    ledger.sources += map(str, paths)
+    documents = [file for file in named if format_of(file) == ".txt" and not column]
+    tables = [_open(file, column or "text", patient_column) for file in named if format_of(file) != ".txt" or column]
+    if documents and patient_column:
+        raise InputError(f"--patient-column needs tables, and {documents[0]} is read as one text. Name its --column.")
+    with progress("texts", None, " texts") as bar:
+        for texts in _texts(documents, tables, named):
+            bar.update(texts.height)
+            texts = texts.with_columns(pl.col("text").str.replace_all("\r\n", "\n").str.strip_chars(" \t\n\u3000\x00"))
+            texts = ledger.keep(texts, pl.col("text").fill_null("") != "", "empty texts")
+            texts = ledger.keep(texts, pl.col("patient_id").is_not_null(), "texts without a patient")
+            note = pl.struct(time=pl.lit(None, pl.Datetime("us")), kind=pl.lit("text"), text="text")
+            yield texts.with_columns(notes=pl.concat_list(note))
+
+
+def _open(file: Path, column: str, patient_column: str | None) -> Table:
+    columns = {"text": [column]} | ({"patient_id": [patient_column]} if patient_column else {})
+    table = Table(Source(file, encodings=ANY_ENCODING), columns)
+    table.require(list(columns), "Name the right headers with --column and --patient-column.")
+    return table
+
+
+def _texts(documents: list[Path], tables: list[Table], named: dict[Path, str]) -> Iterator[pl.DataFrame]:
+    remaining = iter(documents)
+    while files := list(islice(remaining, FILES_AT_ONCE)):
+        names = [named[file] for file in files]
+        yield pl.DataFrame(
+            {"id": names, "patient_id": names, "text": [read_text(file, ANY_ENCODING) for file in files]}
+        )
+    for table in tables:
+        for cells in table.blocks():
+            ids = pl.format("{}:{}", pl.lit(named[table.source.path]), ROW)
+            patients = same_id(cells.ids("patient_id")) if "patient_id" in table.found else ids
+            yield cells.frame.select("text", id=ids, patient_id=patients)

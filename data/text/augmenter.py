@@ -1,0 +1,55 @@
+"""Other ways to write a note. Negations, numbers and units are never changed."""
+
+import random
+import re
+from collections import Counter
+
+from chartfuse.data.settings import AugmentSettings
+from chartfuse.data.text.chunker import HEADING
+
+_NEGATION = r"no|not|non|none|nor|never|neither|without|wo|w/o|neg|negative|den(?:y|ies|ied)|absen(?:t|ce)|free|r/o"
+_UNIT = r"[mµμnpk]?(?:g|l|m|mol|eq)|mcg|dl|cc|cm|i?u|units?|mmhg|bpm|lbs?|oz|percent|(?:milli|micro|kilo)\w+|grams?"
+_FIXED = re.compile(
+    rf"\d|n't|\b(?:{_NEGATION}|{_UNIT})\b|[%℃°无不未没非否阴零一二两三四五六七八九十百千克升]", re.IGNORECASE
+)
+_AFTER_NUMBER = re.compile(r"\d[\s/-]*$")
+_SECTION_START = re.compile(rf"\n[^\S\n]*\n\s*(?={HEADING})")
+
+
+class Augmenter:
+    def __init__(self, settings: AugmentSettings, glossary: list[list[str]], seed: int) -> None:
+        self._settings, self._seed = settings, seed
+        meanings = Counter(term for terms in glossary for term in {one.lower() for one in terms})
+        safe = [[one for one in terms if meanings[one.lower()] == 1 and not _FIXED.search(one)] for terms in glossary]
+        self._others = {
+            one.lower(): others for terms in safe for one in terms if (others := [o for o in terms if o != one])
+        }
+        # Every term is matched, longest first, so that none is changed from within. An abbreviation keeps its case.
+        every = sorted({term for terms in glossary for term in terms}, key=lambda term: (-len(term), term))
+        spellings = (re.escape(term) if term.isupper() else f"(?i:{re.escape(term)})" for term in every)
+        self._terms = re.compile(rf"(?<![A-Za-z0-9'/-])(?:{'|'.join(spellings)})(?![A-Za-z'/-])|$^" if every else "$^")
+
+    def __call__(self, note: str, sample: str, copy: int) -> str:
+        """Copy 0 is the note itself. A section that a sample copies forward changes the same way each time."""
+        if not copy:
+            return note
+        starts = [match.end() for match in _SECTION_START.finditer(note)]
+        sections = [note[start:end].rstrip() for start, end in zip([0, *starts], [*starts, None], strict=True)]
+        sections = [self._swapped(section, self._chance(sample, copy, section)) for section in sections]
+        if (chance := self._chance(sample, copy, note)).random() < self._settings.reorder:
+            first = 0 if re.match(HEADING, note) else 1  # what comes before any heading stays there
+            sections[first:] = chance.sample(sections[first:], len(sections[first:]))
+        return "\n\n".join(sections)
+
+    def _swapped(self, text: str, chance: random.Random) -> str:
+        def swap(match: re.Match[str]) -> str:
+            others = self._others.get(match[0].lower())
+            is_unit = _AFTER_NUMBER.search(text[max(match.start() - 4, 0) : match.start()])
+            return (
+                chance.choice(others) if others and not is_unit and chance.random() < self._settings.swaps else match[0]
+            )
+
+        return self._terms.sub(swap, text) if self._others else text
+
+    def _chance(self, sample: str, copy: int, text: str) -> random.Random:
+        return random.Random(f"{self._seed}:{sample}:{copy}:{text}")

@@ -1,0 +1,127 @@
+"""A sweep's folder: its fixed plan, the candidates drawn so far, and how each trial stands."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from chartfuse.data.documents import dump_yaml
+from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.outputs import PRIVATE, new_folder, write_json, write_text
+from chartfuse.launch.recipe import Recipe, load_recipe
+from chartfuse.launch.sweeps.plan import Plan, Trial, load_plan
+from chartfuse.launch.training.run_folder import RunFolder, changed_settings
+
+State = Literal["unfinished", "finished", "pruned", "failed"]
+USUAL_METRICS = ("top1", "auroc", "mae", "bits_per_byte")
+LOWER_IS_BETTER = ("mae", "rmse", "brier", "perplexity", "bits_per_byte")
+ENDING = ".ending.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    state: State
+    reason: str | None = None
+    metrics: dict[str, Any] | None = None
+
+
+class SweepFolder:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.path = plan, plan.folder
+        self.file = self.path / "sweep.yaml"
+        self.base = load_recipe(plan.recipe, [plan.settings])
+        self.adaptation = load_recipe(plan.adapt, [plan.adapt_settings]).for_command("adapt") if plan.adapt else None
+
+    def check(self) -> None:
+        """Refuse a folder with other files or another sweep. A search may be given more candidates."""
+        if not self.file.is_file():
+            if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.path / name for name in self._recipes()}:
+                raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
+            return
+        earlier = SweepFolder(load_plan(self.file, [{"out": self.path}]))
+        before, now = (
+            _as_text(one.plan.model_dump(include={"grid", "search", "method", "prune"})) for one in (earlier, self)
+        )
+        changes = [f"its {key} has changed" for key in now if json.dumps(before[key]) != json.dumps(now[key])]
+        changes += changed_settings(
+            earlier.base, self.base, also=("store", "text.model", "train.epochs", "train.max_steps")
+        )
+        if self.adaptation != earlier.adaptation:
+            changes.append("its adaptation has changed")
+        if self.plan.search and self.plan.candidates < earlier.plan.candidates:
+            changes.append(f"it had {earlier.plan.candidates} candidates")
+        if changes:
+            raise InputError(f"out={self.path} holds a different sweep: {'; '.join(changes)}. Choose a new folder.")
+
+    def begin(self) -> None:
+        """Keep the plan with its recipes resolved, so that later edits do not reach trials that are waiting."""
+        self.path.mkdir(PRIVATE, parents=True, exist_ok=True)
+        for name, recipe in self._recipes().items():
+            write_text(self.path / name, dump_yaml(recipe.model_dump(mode="json")))
+        fixed = {"recipe": "recipe.yaml", "settings": {"out": str(self.path)}}
+        fixed |= {"adapt": "adapt.yaml", "adapt_settings": {}} if self.adaptation else {}
+        write_text(self.file, dump_yaml(self.plan.model_dump(mode="json") | fixed))
+
+    def candidate(self, number: int) -> dict[str, Any] | None:
+        """A candidate's settings; none if the search has not drawn it yet."""
+        if not self.plan.search:
+            return self.plan.cells[number]
+        path = self.path / "candidates" / str(number) / "settings.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def keep_candidate(self, number: int, settings: dict[str, Any]) -> None:
+        """Of several tasks that draw one candidate at once, the first to get here wins."""
+        with new_folder(self.path / "candidates" / str(number), keep_existing=True) as scratch:
+            write_json(scratch / "settings.json", settings)
+
+    def recipe(self, trial: Trial, candidate: dict[str, Any]) -> Recipe:
+        return load_recipe(self.base, [candidate, trial.repeat, {"out": trial.folder}])
+
+    def adapter_recipe(self, recipe: Recipe) -> Recipe | None:
+        """The adaptation that a trial starts from."""
+        if self.adaptation is None:
+            return None
+        shared = {"store": recipe.store, "cache": recipe.cache, "split": recipe.split.model_dump()}
+        text = recipe.text.model_dump(include={"model", "lowercase", "quantize", "trust_remote_code"})
+        out = self.path / f"adapter-split-{recipe.split.seed}"
+        return load_recipe(self.adaptation, [shared, {"text": text, "out": out}])
+
+    def outcome(self, trial: Trial) -> Outcome:
+        if (metrics := RunFolder(trial.folder).metrics).exists():
+            return Outcome(trial, "finished", metrics=json.loads(metrics.read_bytes()))
+        if (ending := trial.folder / ENDING).exists():
+            return Outcome(trial, **json.loads(ending.read_bytes()))
+        return Outcome(trial, "unfinished")
+
+    def outcomes(self) -> list[Outcome]:
+        return [self.outcome(trial) for trial in self.plan.trials]
+
+    def end_early(self, trial: Trial, state: State, reason: str) -> None:
+        trial.folder.mkdir(PRIVATE, exist_ok=True)
+        write_json(trial.folder / ENDING, {"state": state, "reason": reason})
+
+    def metric(self, outcomes: list[Outcome]) -> str | None:
+        scores = next((outcome.metrics["validation"] for outcome in outcomes if outcome.metrics), None)
+        if scores and self.plan.metric and self.plan.metric not in scores:
+            raise InputError(f"metric: validation has no score {self.plan.metric}. {nearest(self.plan.metric, scores)}")
+        return scores and (self.plan.metric or next(name for name in USUAL_METRICS if name in scores))
+
+    def values(self, outcomes: list[Outcome]) -> dict[int, float]:
+        """The mean validation score of each candidate whose trials have all finished. More is better."""
+        metric, scores = self.metric(outcomes), dict[int, list[Any]]()
+        for outcome in outcomes:
+            scores.setdefault(outcome.trial.candidate, []).append(
+                outcome.metrics and outcome.metrics["validation"].get(metric)
+            )
+        sign = -1 if metric in LOWER_IS_BETTER else 1
+        return {number: sign * sum(own) / len(own) for number, own in scores.items() if None not in own}
+
+    def _recipes(self) -> dict[str, Recipe]:
+        return {"recipe.yaml": self.base} | ({"adapt.yaml": self.adaptation} if self.adaptation else {})
+
+
+def _as_text(content: Any) -> Any:
+    """As a file's values are read."""
+    if isinstance(content, dict):
+        return {key: _as_text(value) for key, value in content.items()}
+    return [_as_text(value) for value in content] if isinstance(content, list) else str(content).lower()

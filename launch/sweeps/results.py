@@ -1,0 +1,66 @@
+"""`results.csv`, `summary.csv` and `best.yaml`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from chartfuse.data.documents import dump_yaml
+from chartfuse.data.outputs import write_text
+from chartfuse.data.tables.writer import write_table
+from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.sweeps.folder import Outcome, SweepFolder
+
+SCORES = pl.col("^(validation|test)_.*$")
+
+
+@dataclass(frozen=True)
+class Results:
+    trials: pl.DataFrame
+    summary: pl.DataFrame
+    """A row for each candidate, with the mean and the sample standard deviation over its finished trials."""
+    metric: str | None
+    best: int | None
+    """The candidate with the best mean validation score, of those whose trials have all finished."""
+
+
+def write_results(sweep: SweepFolder) -> Results:
+    """Tasks that end together both write, so each goes on until what it wrote is still true."""
+    outcomes = None
+    while outcomes != (outcomes := sweep.outcomes()):
+        results = _results(sweep, outcomes)
+        write_table(results.trials, sweep.path / "results.csv")
+        write_table(results.summary, sweep.path / "summary.csv")
+        if results.best is not None:
+            first = next(outcome.trial for outcome in outcomes if outcome.trial.candidate == results.best)
+            best = load_recipe(first.folder / "config.yaml", [{"out": None}])
+            write_text(sweep.path / "best.yaml", dump_yaml(best.model_dump(mode="json")))
+    return results
+
+
+def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
+    trials = pl.DataFrame([_row(sweep, outcome) for outcome in outcomes], infer_schema_length=None)
+    varied = [key for key in sweep.plan.search or sweep.plan.cells[0] if key in trials.columns]
+    scores = SCORES.cast(pl.Float64)
+    summary = trials.group_by("candidate", *varied, maintain_order=True).agg(
+        (pl.col("state") == "finished").sum().alias("finished"),
+        pl.len().alias("trials"),
+        scores.mean().name.suffix("_mean"),
+        scores.std().name.suffix("_sd"),
+    )
+    values = sweep.values(outcomes)
+    return Results(trials, summary, sweep.metric(outcomes), max(values, key=values.__getitem__, default=None))
+
+
+def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:
+    trial, metrics = outcome.trial, outcome.metrics or {}
+    settings = (sweep.candidate(trial.candidate) or {}) | trial.repeat
+    return {
+        "trial": trial.folder.name,
+        "candidate": trial.candidate,
+        **{key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()},
+        "state": outcome.state,
+        "reason": outcome.reason,
+        **{f"{split}_{name}": x for split in ("validation", "test") for name, x in metrics.get(split, {}).items()},
+    }

@@ -1,0 +1,64 @@
+"""Optuna draws and prunes. Each question is put to a study rebuilt from the trials' folders."""
+
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
+
+from chartfuse.launch.sweeps.folder import SweepFolder
+from chartfuse.launch.sweeps.plan import Range, Trial
+from chartfuse.launch.training.run_folder import RunFolder
+
+RANDOM_CANDIDATES = 5
+TRIALS_BEFORE_PRUNING = 2
+
+
+def draw(sweep: SweepFolder, number: int) -> dict[str, Any]:
+    """Settings for a candidate, from the validation scores of those before it."""
+    search, seed = sweep.plan.search, (sweep.base.seed * 1_000_003 + number) % 2**32
+    spaces = {key: _distribution(values) for key, values in search.items()}
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if sweep.plan.method == "tpe":
+        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_CANDIDATES, seed=seed)
+    study, outcomes = _study(sampler=sampler), sweep.outcomes()
+    values = sweep.values(outcomes)
+    given_up = {outcome.trial.candidate for outcome in outcomes if outcome.state in ("pruned", "failed")}
+    for earlier in sorted(values.keys() | given_up):
+        if settings := sweep.candidate(earlier):
+            params = {key: v if isinstance(s := search[key], Range) else s.index(v) for key, v in settings.items()}
+            state = TrialState.COMPLETE if earlier in values else TrialState.PRUNED
+            study.add_trial(create_trial(state=state, value=values.get(earlier), params=params, distributions=spaces))
+    drawn = study.ask(spaces).params
+    return {key: drawn[key] if isinstance(space, Range) else space[drawn[key]] for key, space in search.items()}
+
+
+def lags(sweep: SweepFolder, trial: Trial) -> bool:
+    """Whether the trial is behind the finished ones of its seeds, after as many validations."""
+    study = _study(pruner=optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING))
+    for outcome in sweep.outcomes():
+        if outcome.state == "finished" and outcome.trial.repeat == trial.repeat:
+            scores = _validations(outcome.trial)
+            study.add_trial(create_trial(value=max(scores.values()), intermediate_values=scores))
+    own = study.ask()
+    for count, score in _validations(trial).items():
+        own.report(score, count)
+    return own.should_prune()
+
+
+def _study(**parts: Any) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna.create_study(direction="maximize", **parts)
+
+
+def _validations(trial: Trial) -> dict[int, float]:
+    lines = RunFolder(trial.folder).logged()
+    return dict(enumerate(score for line in lines for score in line.get("validation", {}).values()))
+
+
+def _distribution(values: Range | list[Any]) -> BaseDistribution:
+    if not isinstance(values, Range):
+        return CategoricalDistribution(range(len(values)))  # by place, since a choice may be a list
+    if values.whole:
+        return IntDistribution(round(values.low), round(values.high), values.log)
+    return FloatDistribution(values.low, values.high, values.log)

@@ -1,0 +1,128 @@
+"""`sweep`: check a plan, then run its trials here or queue them as a SLURM job array."""
+
+import os
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from chartfuse.data.console import say
+from chartfuse.data.errors import InputError
+from chartfuse.data.outputs import write_text
+from chartfuse.launch.cluster.scripts import features_script, queued_tasks, ranks_script, require_slurm
+from chartfuse.launch.cluster.site import load_site
+from chartfuse.launch.cluster.submit import Submission, checked_inputs, queue
+from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.recipe import Override, Recipe, RecipeName
+from chartfuse.launch.sweeps.folder import SweepFolder
+from chartfuse.launch.sweeps.plan import Range, load_plan
+from chartfuse.launch.sweeps.results import Results, write_results
+
+PARALLEL_SEARCHES = 4
+
+
+def sweep(plan: RecipeName, *overrides: Override, **settings: object) -> Results:
+    """Run or continue a sweep, one trial after another."""
+    folder = SweepFolder(load_plan(plan, [*overrides, settings]))
+    _check(folder)
+    engine = _engine(folder)
+    engine.from_first_rank(folder.begin)
+    from chartfuse.launch.sweeps.trials import run_trial  # with Transformers, seconds that queueing does not need
+
+    for trial in folder.plan.trials:
+        run_trial(folder, trial, engine)
+    results: Results = engine.from_first_rank(lambda: write_results(folder))
+    return results
+
+
+def submit_sweep(
+    plan: RecipeName,
+    *overrides: Override,
+    site: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
+    **resources: object,
+) -> Submission:
+    """Queue the trials that are neither over nor already queued. `resources` are keys of the site file."""
+    folder, place = SweepFolder(load_plan(plan, overrides)), load_site(site, **resources)
+    if not dry_run:
+        require_slurm()
+    _check(folder)
+    jobs = folder.path / "slurm" / "arrays.txt"
+    known = jobs.read_text().split() if jobs.exists() else []
+    queued = set[int]().union(*map(queued_tasks, known))
+    unfinished = [outcome.trial.number for outcome in folder.outcomes() if outcome.state == "unfinished"]
+    waiting = [number for number in unfinished if number not in queued]
+    say(f"{len(unfinished)} of {len(folder.plan.trials)} trials are unfinished; {len(waiting)} of them are not queued.")
+    if not waiting:
+        if not dry_run:
+            write_results(folder)
+        return Submission([], [])
+    parallel = folder.plan.parallel or (PARALLEL_SEARCHES if folder.plan.search else len(waiting))
+    words, array = ["sweep", folder.file, "--part"], f"{','.join(map(str, waiting))}%{parallel}"
+    scripts = [features_script(jobs.with_name("featurize.sbatch"), place, [*words, "features"])]
+    if adaptations := _adaptations(folder):
+        tasks = f"0-{len(adaptations) - 1}"
+        scripts.append(ranks_script(jobs.with_name("adapt.sbatch"), place, [*words, "adapter"], tasks))
+    scripts.append(ranks_script(jobs.with_name("trials.sbatch"), place, [*words, "trial"], array))
+    if dry_run:
+        return Submission(scripts, [])
+    folder.begin()
+    submission = queue(scripts)
+    write_text(jobs, "\n".join([*known, submission.jobs[-1]]))
+    return submission
+
+
+def run_part(plan: RecipeName, part: str) -> None:
+    """What the queued jobs run: all the features, or the array task's adapter or trial."""
+    folder = SweepFolder(load_plan(plan, []))
+    if part == "features":
+        for recipe in _adaptations(folder) or _foreseen(folder, sure=True):
+            with suppress(InputError):  # the trial will record it
+                Inputs(recipe).features()
+        return
+    from chartfuse.launch.adapt import adapt
+    from chartfuse.launch.sweeps.trials import run_trial
+
+    task = int(os.environ["SLURM_ARRAY_TASK_ID"])
+    if part == "adapter":
+        adapt(_adaptations(folder)[task])
+    else:
+        run_trial(folder, folder.plan.trials[task], _engine(folder))
+
+
+def _engine(folder: SweepFolder) -> Any:
+    from chartfuse.launch.training.engine import Engine
+
+    return Engine(folder.base.train, trains=False)
+
+
+def _check(folder: SweepFolder) -> None:
+    """Every value must make a valid recipe, and every LM is fetched. A trial may still fail by itself."""
+    folder.check()
+    recipes, complaints = _foreseen(folder, sure=False), []
+    for recipe in {(one.store, one.text.model): one for one in recipes}.values():
+        try:
+            checked_inputs(recipe)
+        except InputError as error:
+            complaints.append(error)
+            say(f"Some trials will fail: {error}")
+    if len(complaints) == len({(one.store, one.text.model) for one in recipes}):
+        raise complaints[0]
+    _adaptations(folder)
+
+
+def _foreseen(folder: SweepFolder, sure: bool) -> list[Recipe]:
+    """The recipes of a grid. Of a search, those of its seeds and, unless `sure`, each range's ends and each choice."""
+    plan = folder.plan
+    if not plan.search:
+        return [folder.recipe(trial, plan.cells[trial.candidate]) for trial in plan.trials]
+    ends = {key: [v.low, v.high] if isinstance(v, Range) else v for key, v in plan.search.items()}
+    candidates = [{}] if sure else [{key: value} for key, values in ends.items() for value in values]
+    return [folder.recipe(*pair) for pair in product([t for t in plan.trials if not t.candidate], candidates)]
+
+
+def _adaptations(folder: SweepFolder) -> list[Recipe]:
+    recipes: dict[object, Recipe] = {}
+    for recipe in filter(None, map(folder.adapter_recipe, _foreseen(folder, sure=False))):
+        if recipes.setdefault(recipe.out, recipe) != recipe:
+            raise InputError("With `adapt`, a sweep may vary split.seed, but not the store, the LM or other splits.")
+    return list(recipes.values())

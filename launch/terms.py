@@ -1,0 +1,34 @@
+"""`glossary`: propose terms from a recipe's training notes."""
+
+from pathlib import Path
+
+from chartfuse.data.adaptation.terms import Proposal, propose_terms
+from chartfuse.data.errors import InputError
+from chartfuse.data.outputs import check_free, write_text
+from chartfuse.data.prepare import Location
+from chartfuse.data.store import Store
+from chartfuse.data.text.lm_files import lm_folder
+from chartfuse.data.text.vocabulary import VocabularySource
+from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+
+
+def glossary(
+    recipe: RecipeName | Recipe,
+    *overrides: Override,
+    out: Location | None = None,
+    size: int = 500,
+    overwrite: bool = False,
+    **settings: object,
+) -> Proposal:
+    """Up to `size` terms that would save the most tokens, written to the file `out` for `text.glossary`."""
+    resolved, path = load_recipe(recipe, [*overrides, settings]), Path(out).expanduser() if out else None
+    if size < 1:
+        raise InputError("--size must be at least 1.")
+    if path:
+        check_free(path, overwrite)
+    store, text = Store(resolved.store_folder), resolved.text
+    source = VocabularySource(lm_folder(text.model, text.trust_remote_code), text.trust_remote_code, adapted=True)
+    proposal = propose_terms(store, resolved.split, source.load(text).base, text.lowercase, size)
+    if path:
+        write_text(path, "".join(f"{term}\n" for term in proposal.terms))
+    return proposal
