@@ -9,9 +9,14 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet
 import pytest
+import torch
 
 import chartfuse
+from chartfuse.data.batch import collate
+from chartfuse.data.features.cache import Features
+from chartfuse.data.order import MicroBatch
 from chartfuse.data.store import Store
+from chartfuse.fusion.modalities import without
 from support.exports import as_meds, write_meds
 from support.runs import probabilities, resume_from, weight_gap, weights
 
@@ -63,6 +68,8 @@ def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_
         "model.temporal_main=table",
         "model.backtracking=false",
         "model.summaries=false",
+        "model.modality_dropout=0.5",
+        "augment.reorder=1",
         "model.fusion=hybrid",
         "model.modalities=static_notes",
         "model.modalities=temporal_notes",
@@ -112,6 +119,15 @@ def test_nothing_is_learned_from_the_test_set(stays, stays_raw, tmp_path):
 def test_slicing_a_stay_over_the_token_budget_keeps_the_gradients(stays, stays_run, tmp_path):
     train(stays, tmp_path, "train.token_budget=64")
     assert weight_gap(tmp_path, stays_run) < 1e-5
+
+
+def test_a_dropped_modality_reads_as_one_that_was_never_recorded(stays_run, stays_raw, stays, tmp_path):
+    model, features = chartfuse.load(stays_run), Features(chartfuse.featurize("mimic3-mortality", stays))
+    batch = collate(features.arrays, MicroBatch(np.arange(8), 1), model._model.layout)
+    with torch.no_grad():
+        dropped = model._model.eval()(without(batch, torch.tensor([[False, True, False, True]] * 8))).sigmoid()
+    unrecorded = model.predict([path for path in stays_raw.glob("*.gz") if "NOTE" not in path.name])
+    assert np.abs(probabilities(features.samples[:8].join(unrecorded, "id")) - dropped.numpy()).max() < 1e-6
 
 
 def test_an_interrupted_run_ends_like_an_uninterrupted_one(stays, stays_run, tmp_path):
