@@ -24,6 +24,8 @@ SERIES = ("series", "counts", "windows", "summaries")
 @dataclass
 class Notes:
     packs: list[Pack]
+    vectors_CD: Tensor | None
+    """The chunks as a frozen LM has pooled them before. There are then no packs."""
     sliced: bool
     """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
     tokens: int
@@ -86,7 +88,14 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
     notes = arrays.sample_notes.take(samples)
     members = arrays.note_chunks.take(notes.values)
     chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
-    packs, places = pack_chunks(arrays.chunks.take(chunks), layout, slices)
+    if arrays.vectors is None:
+        vectors, (packs, places) = None, pack_chunks(arrays.chunks.take(chunks), layout, slices)
+    else:  # a row of zeros at the end keeps it from being empty
+        vectors, packs, places = (
+            torch.from_numpy(np.pad(arrays.vectors[chunks], ((0, 1), (0, 0)))),
+            [],
+            np.arange(len(chunks)),
+        )
     # A last note without chunks keeps the shapes from being empty when no sample has notes.
     chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
     notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
@@ -98,7 +107,7 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
     groups_ST.flat[filled] = np.arange(len(filled))
     static_SM = Ragged.of(arrays["note_slots"][notes.values], notes.lengths).padded() == 0
     tensors = map(torch.from_numpy, (chunks_NM, notes_SM, static_SM, notes_GM, groups_ST))
-    return Notes(packs, slices > 1, int(arrays.chunks.lengths[members.values].sum()), *tensors)
+    return Notes(packs, vectors, slices > 1, int(arrays.chunks.lengths[members.values].sum()), *tensors)
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:

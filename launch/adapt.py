@@ -58,7 +58,7 @@ class Adaptation(Course):
         for reason, count in corpus.spec.excluded.items():
             say(f"  left out {count:,}: {reason}")
 
-    def initialise(self) -> None:
+    def initialise(self, resumed: bool) -> None:
         if self.lm.layout == "packed":
             raise InputError("text.model: `adapt` needs a causal LM, and this one reads in both directions.")
 

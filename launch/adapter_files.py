@@ -15,6 +15,7 @@ from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.text.backbone import ADDED_KEY
+from chartfuse.fusion.text.loading import import_bitsandbytes
 from chartfuse.launch.adapters import WEIGHTS, Adapter, AdapterInfo
 from chartfuse.launch.inputs import Inputs
 
@@ -114,6 +115,7 @@ def merge(
     if adapter.info and adapter.info.added:
         tokenizer.add_tokens(adapter.info.added.tokens)
         base.resize_token_embeddings(max(len(tokenizer), base.config.vocab_size), mean_resizing=False)
+    import_bitsandbytes()
     merged = PeftModel.from_pretrained(base, adapter.folder).merge_and_unload()
     with new_folder(out) as scratch:
         merged.save_pretrained(scratch)

@@ -64,7 +64,7 @@ def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:
     """Choose the LM's layout, and the token budget."""
     if lm is not None:
         layout = choose_layout(lm.eval(), longest, engine.device, engine.on_all_ranks, engine.settle)
-        engine.fit_budget(lm.activation_bytes(longest))
+        engine.fit_budget(lm.activation_bytes())
         say(f"Notes take {PATHS[layout]}, {engine.token_budget:,} tokens at a time.")
 
 

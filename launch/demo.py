@@ -12,7 +12,7 @@ SETTINGS = {
     "split": {"validation": 0.15, "test": 0.15},
     "text": {"model": "distilbert/distilgpt2", "layers": 2},
     "model": {"members": 1, "dropout": 0.1},
-    "train": {"epochs": 4, "batch_size": 16, "adapter_lr": 1e-3},
+    "train": {"epochs": 4, "validate_epochs": 1, "batch_size": 16, "adapter_lr": 1e-3},
 }
 
 

@@ -1,5 +1,6 @@
 """`train`: from a recipe to a saved model and its scores."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from chartfuse.data.tables.writer import write_table
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact
+from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.metrics import score_splits, selection_score
 from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
@@ -57,9 +60,16 @@ class Training(Course):
         for reason, count in own.excluded.items():
             say(f"  left out {count:,}: {reason}")
 
-    def initialise(self) -> None:
+    def initialise(self, resumed: bool) -> None:
         if (encoder := self.model.encoder) is None:
             return
+        if not resumed:
+            self._standardise(encoder)
+        if not any(parameter.requires_grad for parameter in encoder.lm.parameters()):
+            self._features.arrays.vectors = frozen_vectors(encoder, self.inputs, self._features, self.engine)
+            self.job = replace(self.job, costs=self._features.arrays.tokens)
+
+    def _standardise(self, encoder: NoteEncoder) -> None:
         arrays, chance = self._features.arrays, np.random.default_rng(self.recipe.seed)
         notes = arrays.sample_notes.take(self._features.rows("train")).values
         chunks = chance.permutation(arrays.note_chunks.take(notes).values)
@@ -74,6 +84,7 @@ class Training(Course):
         engine = self.engine
         engine.from_first_rank(lambda: self._save_model(best | state.buffers))
         engine.assign(best)
+        self._features.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
         make_exact(self.model, engine)
         predictions = self._predict(np.sort(np.concatenate([self._features.rows(split) for split in SPLITS[1:]])))
         return engine.from_first_rank(lambda: self._report(predictions))

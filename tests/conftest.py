@@ -75,7 +75,13 @@ def stays_raw(tmp_path_factory):
 def stays(small, stays_raw):
     """Like `small`, for T-MAG on generated stays with all four modalities."""
     chartfuse.prepare("mimic3", stays_raw, stays_raw.parent / "store")
-    return {**small, "store": stays_raw.parent / "store", "model.members": 2, "train.batch_size": 8}
+    return {
+        **small,
+        "store": stays_raw.parent / "store",
+        "model.members": 2,
+        "model.dropout": 0.3,
+        "train.batch_size": 8,
+    }
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,9 @@ INDEX = "arrays.json"
 
 
 class Arrays:
+    vectors: Array | None = None
+    """A frozen LM's vector for each chunk. While they are set, batches hold them in place of tokens."""
+
     def __init__(self, folder: Path) -> None:
         try:
             index = json.loads((folder / INDEX).read_bytes())
@@ -40,10 +43,11 @@ class Arrays:
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
 
-    @cached_property
+    @property
     def tokens(self) -> Array:
-        """The tokens in each sample's distinct chunks."""
-        return np.asarray(self["costs"]) if "costs" in self else np.zeros(len(self["labels"]), np.int64)
+        """The tokens that the LM must read for each sample: those of its distinct chunks."""
+        reads = "costs" in self and self.vectors is None
+        return self["costs"] if reads else np.zeros(len(self["labels"]), np.int64)
 
     @cached_property
     def chunks(self) -> Ragged:
@@ -59,7 +63,7 @@ class Arrays:
 
     def by_opening(self, samples: Array) -> Array:
         """The samples in an order in which neighbours share the start of their text."""
-        if "tokens" not in self:
+        if "tokens" not in self or self.vectors is not None:
             return samples
 
         def opening(sample: int) -> bytes:

@@ -1,6 +1,7 @@
 """Lays a micro-batch's chunks out for the language model: as one prefix tree, or padded."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -13,15 +14,30 @@ Layout = Literal["tree", "packed", "padded"]
 """`tree` shares prefixes, for causal LMs; `packed` joins whole chunks, for bidirectional ones; `padded` fits any."""
 
 PADDED_CALLS = 4
+BLOCK = 32
+SHORT_MEAN, SHORT_LONGEST = 48, 160
+
+
+@dataclass
+class Blocks:
+    """Nodes in blocks, each of which needs only a few other nodes as keys."""
+
+    keys_BK: Tensor
+    mask_BQK: Tensor
 
 
 @dataclass
 class Visibility:
-    """Who attends to whom. Nodes are taken in blocks, and a block needs only a few other nodes as keys."""
+    """Who attends to whom. The nodes that a chunk adds to the tree are its queries, and its whole path is its keys."""
 
-    keys_BK: Tensor
-    mask_BQK: Tensor
     causal: bool
+    keys: Tensor
+    query_counts: tuple[int, ...]
+    key_counts: tuple[int, ...]
+    query_starts: Tensor
+    key_starts: Tensor
+    blocks: Blocks | None
+    """The same again, where chunks are too short to be worth a call each."""
 
 
 @dataclass
@@ -68,7 +84,7 @@ def padded(chunks: Ragged) -> Pack:
 
 
 def _tree(chunks: Ragged, causal: bool) -> Pack:
-    """Nodes are numbered depth first, which sorted chunks give for free. So those that see a node are a range."""
+    """Nodes are numbered depth first, which sorted chunks give for free."""
     tokens = chunks.padded()
     real = tokens >= 0
     new = real.copy()
@@ -76,25 +92,33 @@ def _tree(chunks: Ragged, causal: bool) -> Pack:
         new[1:] &= ~np.logical_and.accumulate(tokens[1:] == tokens[:-1], axis=1)
     paths = np.maximum.accumulate(np.where(new, np.cumsum(new).reshape(new.shape) - 1, -1), axis=0)
     added = new.sum(axis=1)
-    ends, count = np.cumsum(added), int(added.sum())
+    count = int(added.sum())
+    spare = -count % BLOCK  # few distinct sizes let matrix libraries reuse their plans; these nodes are a path apart
+    node_tokens, depths = (np.pad(values, (0, spare))[None] for values in (tokens[new], new.nonzero()[1]))
+    pack = _pack(node_tokens, depths, paths[real], chunks)
+    counts = [[*own.tolist(), *[spare] * bool(spare)] for own in (added, chunks.lengths)]
+    query_starts, key_starts = (torch.tensor([0, *accumulate(own)], dtype=torch.int32) for own in counts)
+    short = chunks.lengths.mean() <= SHORT_MEAN and tokens.shape[1] <= SHORT_LONGEST
+    blocks = _blocks(paths[real], added, chunks.lengths, causal) if short else None
+    keys = torch.cat([pack.paths, torch.arange(count, count + spare)])
+    pack.visibility = Visibility(causal, keys, tuple(counts[0]), tuple(counts[1]), query_starts, key_starts, blocks)
+    return pack
 
-    block = 32 if tokens.shape[1] <= 128 else 64
-    nodes = np.arange(count + -count % block)
-    seen_from, seen_until = nodes.copy(), nodes + 1  # the nodes that fill the last block see only themselves
-    np.maximum.at(seen_until, paths[real], np.repeat(ends, chunks.lengths))
+
+def _blocks(paths: Array, added: Array, lengths: Array, causal: bool) -> Blocks:
+    """In depth-first order, the nodes that see a node are a range."""
+    ends = np.cumsum(added)
+    nodes = np.arange(ends[-1] + -ends[-1] % BLOCK)
+    seen_from, seen_until = nodes.copy(), nodes + 1
+    np.maximum.at(seen_until, paths, np.repeat(ends, lengths))
     if not causal:
-        seen_from[:count] = np.repeat(ends - added, added)
-
-    queries = nodes.reshape(-1, block)
+        seen_from[: ends[-1]] = np.repeat(ends - added, added)
+    queries = nodes.reshape(-1, BLOCK)
     needed = (seen_from <= queries[:, -1:]) & (seen_until > queries[:, :1])
     keys = Ragged.of(np.nonzero(needed)[1], needed.sum(axis=1)).padded()
+    keys = np.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=-1)
     mask = (seen_from[keys][:, None] <= queries[..., None]) & (queries[..., None] < seen_until[keys][:, None])
-    mask &= (keys >= 0)[:, None]
-
-    node_tokens, depths = (np.pad(values, (0, len(nodes) - count))[None] for values in (tokens[new], new.nonzero()[1]))
-    pack = _pack(node_tokens, depths, paths[real], chunks)
-    pack.visibility = Visibility(torch.from_numpy(keys.clip(0)), torch.from_numpy(mask), causal)
-    return pack
+    return Blocks(torch.from_numpy(keys.clip(0)), torch.from_numpy(mask & (keys >= 0)[:, None]))
 
 
 def _pack(tokens: Array, positions: Array, paths: Array, chunks: Ragged) -> Pack:

@@ -1,17 +1,31 @@
-"""Attention over a prefix tree, as a function for Transformers' `AttentionInterface`."""
+"""Attention over a prefix tree, as a function for Transformers' `AttentionInterface`.
 
+Tensors are [nodes, heads, size]. Short chunks are taken in blocks of nodes, and long ones a path at a time.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
-from chartfuse.data.text.packing import Pack
+from chartfuse.data.text.packing import Blocks, Pack, Visibility
 
 NAME = "chartfuse_tree"
 
 
+@dataclass(frozen=True)
+class Rules:
+    scale: float
+    causal: bool
+    window: int | None
+    softcap: float | None
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def tree_attention(
     module: nn.Module,
     query: Tensor,
@@ -26,32 +40,69 @@ def tree_attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Each node attends to its own path. Takes [1, heads, nodes, size] and gives [1, nodes, heads, size]."""
-    assert pack.visibility is not None
-    if others.get("s_aux") is not None or getattr(module, "is_causal", None) is (not pack.visibility.causal):
+    sight = pack.visibility
+    assert sight is not None
+    if others.get("s_aux") is not None or getattr(module, "is_causal", None) is (not sight.causal):
         raise NotImplementedError("this attention has sinks, or runs in the other direction")
-    keys_BK, mask_BQK = pack.visibility.keys_BK, pack.visibility.mask_BQK
-    blocks = len(keys_BK)
-    if sliding_window:
-        depths = pack.positions_RL[0]
-        mask_BQK = mask_BQK & ((depths.view(blocks, -1, 1) - depths[keys_BK][:, None]).abs() < sliding_window)
+    rules = Rules(query.shape[-1] ** -0.5 if scaling is None else scaling, sight.causal, sliding_window, softcap)
+    query, key, value = (states.squeeze(0).transpose(0, 1).to(value.dtype) for states in (query, key, value))
+    fused = query.is_cuda and query.dtype == torch.bfloat16 and not softcap
+    if sight.blocks is not None and not fused:
+        return _by_blocks(query, key, value, sight.blocks, pack.positions_RL[0], rules)[None], None
+    if len(sight.keys) > len(key):
+        key, value = key.index_select(0, sight.keys), value.index_select(0, sight.keys)
+    return (_fused if fused else _by_paths)(query, key, value, sight, rules)[None], None
 
-    query_BHQD = query[0].transpose(0, 1).unflatten(0, (blocks, -1)).transpose(1, 2)
-    key_BHKD, value_BHKD = (
-        states[0].transpose(0, 1).index_select(0, keys_BK.flatten()).unflatten(0, keys_BK.shape).transpose(1, 2)
-        for states in (key, value)
+
+def _fused(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rules: Rules) -> Tensor:
+    """One call to the GPU's kernel, which aligns a path's queries with its last keys."""
+    key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))
+    back = rules.window - 1 if rules.window else -1
+    starts, longest = (sight.query_starts, sight.key_starts), (max(sight.query_counts), max(sight.key_counts))
+    window = (back, 0 if rules.causal else back)
+    output: Any = varlen_attn(query.contiguous(), key, value, *starts, *longest, scale=rules.scale, window_size=window)
+    return output  # type: ignore[no-any-return]
+
+
+def _by_paths(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rules: Rules) -> Tensor:
+    outputs = []
+    splits = query[None].split(sight.query_counts, 1), *(kv[None].split(sight.key_counts, 1) for kv in (key, value))
+    for q, k, v in zip(*splits, strict=True):
+        q, k, v, mask = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None
+        if rules.softcap or q.shape[2] < k.shape[2] or (rules.window and rules.window < k.shape[2]):
+            depths = torch.arange(k.shape[2], device=k.device)
+            behind = depths[-q.shape[2] :, None] - depths
+            mask = (behind.abs() < (rules.window or len(depths))) & ((behind >= 0) | (not rules.causal))
+        if rules.softcap and mask is not None:
+            output = _plain(q, k, v, mask[None], rules)
+        else:
+            output = functional.scaled_dot_product_attention(
+                q, k, v, mask, is_causal=rules.causal and mask is None, scale=rules.scale, enable_gqa=True
+            )
+        outputs.append(output.transpose(1, 2))
+    return torch.cat(outputs, dim=1).squeeze(0)
+
+
+def _by_blocks(query: Tensor, key: Tensor, value: Tensor, blocks: Blocks, depths: Tensor, rules: Rules) -> Tensor:
+    keys_BK, mask_BQK = blocks.keys_BK, blocks.mask_BQK
+    if rules.window:
+        mask_BQK = mask_BQK & ((depths.view(len(keys_BK), -1, 1) - depths[keys_BK][:, None]).abs() < rules.window)
+    key, value = (
+        kv.index_select(0, keys_BK.flatten()).unflatten(0, keys_BK.shape).transpose(1, 2) for kv in (key, value)
     )
+    output = _plain(query.unflatten(0, (len(keys_BK), -1)).transpose(1, 2), key, value, mask_BQK, rules)
+    return output.transpose(1, 2).flatten(0, 1)
+
+
+def _plain(query_BHQD: Tensor, key_BHKD: Tensor, value_BHKD: Tensor, mask_BQK: Tensor, rules: Rules) -> Tensor:
+    """On short rows, plain products beat the CPU's fused kernel."""
     # Query heads that share a key head become more rows of one product, so keys are not repeated.
-    group = query.shape[1] // key.shape[1]
-    grouped = query_BHQD.reshape(blocks, key.shape[1], -1, query.shape[-1])
-    mask = mask_BQK.repeat(1, group, 1)[:, None]
-    scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
-    if softcap or query.device.type == "cpu":  # on such short rows, plain products beat the CPU's fused kernel
-        scores = (grouped * scaling) @ key_BHKD.mT
-        scores = softcap * torch.tanh(scores / softcap) if softcap else scores
-        output = scores.masked_fill(~mask, -torch.inf).softmax(dim=-1).to(value.dtype) @ value_BHKD
-    else:
-        output = functional.scaled_dot_product_attention(grouped, key_BHKD, value_BHKD, mask, scale=scaling)
-    return output.reshape(*query_BHQD.shape[:3], -1).transpose(1, 2).flatten(0, 1)[None], None
+    batch, heads, queries, size = query_BHQD.shape
+    scores = query_BHQD.reshape(batch, key_BHKD.shape[1], -1, size) @ (key_BHKD * rules.scale).mT
+    scores = rules.softcap * torch.tanh(scores / rules.softcap) if rules.softcap else scores
+    bias = torch.where(mask_BQK, 0, -torch.inf).to(scores.dtype)[:, None, None]
+    weights: Tensor = (scores.unflatten(2, (-1, queries)) + bias).softmax(dim=-1).flatten(2, 3)
+    return (weights.to(value_BHKD.dtype) @ value_BHKD).view(batch, heads, queries, -1)
 
 
 AttentionInterface.register(NAME, tree_attention)

@@ -11,14 +11,15 @@ import transformers
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.packing import Layout, Pack
 from chartfuse.fusion.settings import LoraSettings
-from chartfuse.fusion.text import attention
+from chartfuse.fusion.text import attention, kernels
 from chartfuse.fusion.text.added_rows import AddedRows
-from chartfuse.fusion.text.loading import Placement, by_ending
+from chartfuse.fusion.text.loading import Placement, by_ending, import_bitsandbytes
 
 ADDED_KEY = "token_adapter.trainable_tokens_delta"
 """PEFT's name for the rows of added tokens, within their embedding or head."""
@@ -60,12 +61,23 @@ class Backbone(nn.Module):
             chosen.update(named)
         self.adapted = sorted(chosen)
         config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=self.adapted)  # type: ignore[arg-type]
+        import_bitsandbytes()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
             inject_adapter_in_model(config, self.model)
         for parameter in self.model.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
+
+    def speed_up(self) -> None:
+        kernels.speed_up(self.model)
+
+    def compile_layers(self, on: bool) -> None:
+        """One graph serves every layer and every length. Attention stays outside it."""
+        for layer in self.model.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.compile(dynamic=True)
+                layer._compiled_call_impl = layer._compiled_call_impl if on else None
 
     def add_tokens(self, added: AddedTokens | None) -> None:
         self.added = AddedRows(self.model.get_input_embeddings().weight, added, self._shares) if added else None
@@ -122,11 +134,11 @@ class Backbone(nn.Module):
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
         self._recomputes = True
 
-    def activation_bytes(self, longest: int) -> int:
+    def activation_bytes(self) -> int:
         """About how much memory one token's activations take in training."""
         config = self.model.config
         inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-        layer = 12 * config.hidden_size + 4 * inner + 2 * config.num_attention_heads * longest
+        layer = 12 * config.hidden_size + 4 * inner
         if self._recomputes:
             return int(self.dtype.itemsize * (2 * layer + config.num_hidden_layers * config.hidden_size))
         return int(self.dtype.itemsize * layer * (config.num_hidden_layers + 1))

@@ -29,7 +29,7 @@ class NoteEncoder(nn.Module):
         pooled = [
             checkpoint(self.pool, pack, use_reentrant=False) if recompute else self.pool(pack) for pack in notes.packs
         ]
-        standard = (torch.cat(pooled) - self.center) / self.spread
+        standard = ((torch.cat(pooled) if notes.vectors_CD is None else notes.vectors_CD) - self.center) / self.spread
         chunks_CD = self.project(functional.layer_norm(standard, standard.shape[1:]))
         notes_ND: Tensor = self.over_chunks(chunks_CD, notes.chunks_NM)
         return notes_ND

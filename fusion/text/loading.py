@@ -1,11 +1,16 @@
 """Reads a pretrained LM: whole, in 4 bits, or a weight at a time into ZeRO-3's shares."""
 
+import logging
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol
 
 import torch
@@ -73,8 +78,22 @@ def by_ending(keys: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
+def import_bitsandbytes() -> None:
+    """PEFT imports it wherever it is installed. Left alone, it would then try to fetch a kernel from the Hub."""
+    if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
+        return
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    kernels, sys.modules["kernels"] = sys.modules.get("kernels"), ModuleType("kernels")
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del sys.modules["kernels"]
+        sys.modules.update({"kernels": kernels} if kernels else {})
+
+
 def _four_bits(placement: Placement) -> dict[str, Any]:
     require("bitsandbytes", "text.quantize=4bit")
+    import_bitsandbytes()
     warnings.filterwarnings("ignore", module="bitsandbytes")
     config = transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=placement.dtype

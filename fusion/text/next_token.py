@@ -12,6 +12,7 @@ from chartfuse.data.errors import InputError
 from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.fusion.text.added_rows import AddedRows
 from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone
+from chartfuse.fusion.text.kernels import product
 from chartfuse.fusion.text.loading import Placement
 
 BLOCK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
@@ -44,7 +45,7 @@ class Head(nn.Module):
 
     def logits(self, states_PD: Tensor, rows: Tensor | None = None, first: int = 0) -> Tensor:
         states_PD = states_PD.to(self.weight.dtype)
-        logits = nn.functional.linear(states_PD, self.weight, self.bias)
+        logits = product(states_PD, self.weight, self.bias)
         if rows is not None:
             logits = torch.cat([logits[:, :first], states_PD @ rows.T, logits[:, first + len(rows) :]], dim=1)
         logits = logits if self._scale == 1 else logits * self._scale
@@ -62,10 +63,10 @@ class Head(nn.Module):
         by_logits = by_logits * (1 - (logits / self._cap) ** 2) if self._cap else by_logits
         factors = weights[:, None] * self._scale
         if rows is None:
-            return loss, by_logits @ self.weight * factors, None
+            return loss, product(by_logits, self.weight.T) * factors, None
         by_added = by_logits[:, first : first + len(rows)].clone()
         by_logits[:, first : first + len(rows)] = 0
-        by_states = by_logits[:, : len(self.weight)] @ self.weight + by_added @ rows
+        by_states = product(by_logits[:, : len(self.weight)], self.weight.T) + by_added @ rows
         return loss, by_states * factors, (by_added * factors).T @ states.float()
 
 

@@ -26,19 +26,46 @@ def choose_layout(
 ) -> Layout:
     """`settle` follows each try, which may have broken off in the middle of a layer."""
     chunks = _probe_chunks(lm.vocabulary, longest)
+    short = chunks.take(np.arange(1, len(chunks)))
     lm.use("padded")
     alone = (padded(chunks.take(np.array([row]))) for row in range(len(chunks)))
     expected = [lm(map_tensors(lambda tensor: tensor.to(device), pack)).float() for pack in alone]
+    lm.speed_up()
     for layout in LAYOUTS:
         try:
             lm.use(layout)
-            fits = max(map(_error, token_states(lm, chunks, device), expected)) < TOLERANCE[lm.dtype]
+            found = token_states(lm, chunks, device) + token_states(lm, short, device)
+            fits = max(map(_error, found, expected + expected[1:])) < TOLERANCE[lm.dtype]
         except (NotImplementedError, TypeError, ValueError, RuntimeError):  # however a model says that it cannot
             fits = False
         settle()
         if on_all_ranks(fits):
             return layout
     raise InputError("text.model: this LM's states depend on the other notes in its batch. Choose another.")
+
+
+def try_compiling(lm: Backbone, longest: int, device: torch.device) -> bool:
+    """Compile the layers, and keep them so only if they give the states and gradients that they gave before."""
+    (pack, *_), _ = pack_chunks(_probe_chunks(lm.vocabulary, longest), lm.layout, slices=1)
+    pack = map_tensors(lambda tensor: tensor.to(device), pack)
+
+    def results() -> tuple[Tensor, Tensor]:
+        states = lm(pack).float()
+        direction = torch.arange(states.numel(), device=device).view(states.shape).sin()
+        slopes = torch.autograd.grad((states * direction).sum(), [p for p in lm.model.parameters() if p.requires_grad])
+        return states.detach(), torch.cat([slope.flatten() for slope in slopes])
+
+    states, slopes = results()
+    lm.compile_layers(True)
+    try:
+        new_states, new_slopes = results()
+        fits = (
+            max(_error(new_states, states), float((new_slopes - slopes).norm() / slopes.norm())) < TOLERANCE[lm.dtype]
+        )
+    except Exception:  # the compiler has many ways to fail, a missing C compiler among them
+        fits = False
+    lm.compile_layers(fits)
+    return fits
 
 
 def token_states(lm: Backbone, chunks: Ragged, device: torch.device) -> list[Tensor]:

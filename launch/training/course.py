@@ -11,6 +11,7 @@ from torch import nn
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError
 from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.fusion.text.probe import try_compiling
 from chartfuse.launch.assembly import own_buffers, probe
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Recipe
@@ -40,8 +41,8 @@ class Course(ABC):
         """Set the model, its LM, the longest chunk and the job."""
 
     @abstractmethod
-    def initialise(self) -> None:
-        """Whatever comes before the first step, and is not repeated on resuming."""
+    def initialise(self, resumed: bool) -> None:
+        """Whatever comes between the probe and the first step."""
 
     @abstractmethod
     def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
@@ -98,10 +99,24 @@ class Course(ABC):
         engine.prepare(self.model, parameter_groups(self.model, settings, steps_per_epoch))
         probe(self.lm, self.chunk_tokens, engine)
         engine.start_from(state.progress.step, state.moments)
-        if not path:
-            self.initialise()
+        self.initialise(resumed=bool(path))
+        self._compile()
         engine.from_first_rank(lambda: self.run.begin(self.recipe, self.inputs.fingerprints))
         return Checkpoint(state.progress, best=state.best, buffers=own_buffers(self.model))
+
+    def _compile(self) -> None:
+        engine, lm, asked = self.engine, self.lm, self.recipe.train.compile
+        if lm is None or not lm.adapted or asked is False or (asked is None and engine.device.type == "cpu"):
+            return
+        if (
+            engine.zero_stage < 3
+            and not self.recipe.text.quantize
+            and try_compiling(lm, self.chunk_tokens, engine.device)
+        ):
+            engine.compiled = True
+            say("The LM's layers are compiled.")
+        else:
+            say("The LM's layers run uncompiled: that does not work with ZeRO-3 or 4 bits, or the probe found a fault.")
 
 
 def _parameter_counts(model: nn.Module) -> str:

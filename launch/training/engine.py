@@ -3,11 +3,11 @@
 import math
 import os
 import resource
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
@@ -59,6 +59,8 @@ class Engine:
             self._zero.started()
         self.shares = self._zero if self.zero_stage == 3 else None
         self.token_budget = settings.token_budget or CPU_TOKENS
+        self.compiled = False
+        """If so, scoring still runs uncompiled, as `predict` will."""
         self.rank: int = self._accelerator.process_index
         self.ranks: int = self._accelerator.num_processes
         self.device: torch.device = self._accelerator.device
@@ -99,6 +101,13 @@ class Engine:
             distributed.all_reduce(values)
         return values.tolist()
 
+    def pinned(self, batch: T) -> T:
+        """Done while the step before runs, it lets the copy to a GPU overlap with work."""
+        if self.device.type == "cpu":
+            return batch
+        with torch.cuda.device(self.device):  # a new thread would otherwise start CUDA on the first GPU
+            return map_tensors(Tensor.pin_memory, batch)
+
     def to_device(self, batch: T) -> T:
         if self.device.type == "cpu":
             return batch
@@ -108,6 +117,8 @@ class Engine:
         """Take charge of the model, to train its parameter `groups` or, without them, to predict."""
         self.model = self._wrapped = model.to(self.device)
         self._trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        if self._zero:
+            self._zero.mark_layers(model)
         if groups:
             optimizer = torch.optim.AdamW(groups, eps=self._settings.adam_epsilon, fused=True)
             self._wrapped, self._optimizer = self._accelerator.prepare(model, optimizer)
@@ -117,8 +128,9 @@ class Engine:
             self._zero.attach(self._wrapped)
 
     def predict(self, batch: object) -> Tensor:
-        with torch.no_grad():
-            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model).eval()(self.to_device(batch))
+        self.model.eval()
+        with torch.no_grad(), torch.compiler.set_stance("force_eager") if self.compiled else nullcontext():
+            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model)(self.to_device(batch))
         return outputs
 
     def step(self, batches: Sequence[object], count: int, rate: float) -> Tensor:
@@ -204,7 +216,9 @@ class Engine:
         """This rank's, in bytes."""
         if self.device.type != "cpu":
             return torch.cuda.max_memory_allocated(self.device)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        if (status := Path("/proc/self/status")).exists():  # on Linux, `getrusage` includes the launcher's peak
+            return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     def _anchor(self) -> Tensor | float:
         """A zero that depends on every weight. Built before the forward pass, it fixes the order of the gradients.

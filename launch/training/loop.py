@@ -78,7 +78,7 @@ class Loop:
     def _fetch(self, steps_done: int) -> tuple[Array, list[Counted]]:
         samples = self._job.order.batch(steps_done)
         hand = deal(samples, self._job.costs, self._engine.ranks, self._engine.token_budget)[self._engine.rank]
-        return samples, [self._job.collate(micro, steps_done) for micro in hand]
+        return samples, self._engine.pinned([self._job.collate(micro, steps_done) for micro in hand])
 
     def _step(
         self, step: int, samples: Array, batches: Sequence[Counted], signals: list[int]

@@ -44,6 +44,8 @@ class TrainSettings(Settings):
     By default, as many as fit the device's free memory."""
     gradient_checkpointing: bool = False
     """Recompute each LM layer's activations in the backward pass."""
+    compile: bool | None = None
+    """Compile the LM's layers, which takes about a minute. By default on a GPU, unless with ZeRO-3 or 4 bits."""
     checkpoint_steps: int | None = Field(default=None, ge=1)
     """Save every N steps, besides saving by the clock."""
     checkpoint_minutes: float = Field(default=15, gt=0)
@@ -63,6 +65,7 @@ FREE_KEYS = (
     "cpu_offload",
     "token_budget",
     "gradient_checkpointing",
+    "compile",
     "checkpoint_steps",
     "checkpoint_minutes",
     "trackers",

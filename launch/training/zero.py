@@ -12,6 +12,7 @@ from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_st
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 
 class Zero:
@@ -58,12 +59,19 @@ class Zero:
         """Drop whatever a pass has left gathered, which would otherwise outlive a change to the shares."""
         if self._partitioned:
             self._offload.partition_all_parameters()
-            self._offload.get_param_coordinator()._invalidate_trace()
+            if not (coordinator := self._offload.get_param_coordinator()).is_invalid_trace():
+                coordinator._invalidate_trace()  # or it would prefetch by the order of calls that are not a step's
 
     def in_fp32(self, model: nn.Module) -> None:
         for parameter in model.parameters() if self._partitioned else ():
             share = getattr(parameter, "ds_tensor")  # noqa: B009
             share.data = share.data.float()
+
+    def mark_layers(self, model: nn.Module) -> None:
+        """ZeRO-3 gathers each of the LM's layers whole: in fewer messages, and for code that reads a part's weight."""
+        for layer in model.modules() if self._partitioned else ():
+            if isinstance(layer, GradientCheckpointingLayer):
+                deepspeed.utils.set_z3_leaf_module(layer, True)
 
     def attach(self, engine: Any) -> None:
         self._optimizer = engine.optimizer

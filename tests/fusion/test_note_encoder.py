@@ -20,11 +20,12 @@ TRUNK = np.random.default_rng(0).integers(3, 500, 150).tolist()
 CHUNKS = [TRUNK, [*TRUNK[:40], 7, 8], TRUNK[:40], [9, 10, 11], TRUNK[:5] + TRUNK[60:90], [9, 10, 11], TRUNK[70:]]
 
 
-def backbone(folder, dtype=torch.float32, targets="all-linear", **text):
+def backbone(folder, dtype=torch.float32, targets="all-linear", probed=True, **text):
     lm = Backbone(load_lm(folder, TextSettings(**text), Placement(dtype), with_head=False), Placement(dtype))
     torch.manual_seed(0)
     lm.add_lora(LoraSettings(rank=4, targets=targets))
-    choose_layout(lm, 64, CPU, lambda fits: fits)
+    if probed:
+        choose_layout(lm, 64, CPU, lambda fits: fits)
     return lm
 
 
@@ -37,21 +38,22 @@ def relative(ours, theirs):
     return float((ours - theirs).detach().norm() / theirs.detach().norm())
 
 
-@pytest.mark.parametrize("slices", [1, 3])
+@pytest.mark.parametrize(("slices", "longest"), [(1, 150), (3, 150), (1, 45)])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, slices):
-    model = backbone(lm(architecture)).train()
+def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, slices, longest):
+    model, chunks = backbone(lm(architecture)).train(), [chunk[:longest] for chunk in CHUNKS]
     assert model.layout == ARCHITECTURES[architecture][1]
     for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.02)
-    packs, places = pack_chunks(Ragged.from_rows(CHUNKS), model.layout, slices)
+        if "lora_B" in name or "norm" in name:
+            parameter.data += 0.02 * torch.randn_like(parameter)
+    packs, places = pack_chunks(Ragged.from_rows(chunks), model.layout, slices)
     together = torch.cat([NoteEncoder(model, "mean", 8).pool(pack) for pack in packs])[places]
     ours = gradients(together, model)
 
-    model.use("padded")
-    alone = torch.stack([model.model(torch.tensor([chunk])).last_hidden_state[0].mean(dim=0) for chunk in CHUNKS])
-    theirs = gradients(alone, model)
+    stock = backbone(lm(architecture), probed=False)
+    stock.load_state_dict(model.state_dict())
+    alone = torch.stack([stock.model(torch.tensor([chunk])).last_hidden_state[0].mean(dim=0) for chunk in chunks])
+    theirs = gradients(alone, stock)
     assert relative(together, alone) < 1e-5
     assert relative(*(torch.cat([grad.flatten() for grad in grads]) for grads in (ours, theirs))) < 1e-5
     assert sum(bool(grad.any()) for grad in ours) == sum(bool(grad.any()) for grad in theirs) > len(ours) / 2
@@ -76,17 +78,26 @@ def test_the_first_layers_give_the_whole_models_states_there(lm):
 
 def test_an_unknown_lora_target_is_refused(lm):
     with pytest.raises(InputError, match=r"no linear layer q_prj\. Did you mean q_proj"):
-        backbone(lm("llama"), targets=["v_proj", "q_prj"])
+        backbone(lm("llama"), targets=["v_proj", "q_prj"], probed=False)
 
 
-@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=50), min_size=1, max_size=12))
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=48), min_size=1, max_size=12))
 def test_the_tree_has_one_node_per_prefix_and_each_sees_its_own_path(chunks):
     (pack,), places = pack_chunks(Ragged.from_rows(chunks), "tree", 1)
     assert len(pack.paths.unique()) == len({tuple(chunk[:n]) for chunk in chunks for n in range(1, len(chunk) + 1)})
-    keys, mask = pack.visibility.keys_BK, pack.visibility.mask_BQK
+    sight = pack.visibility
+    keys, mask = sight.blocks.keys_BK, sight.blocks.mask_BQK
+    paths = [path.tolist() for path in sight.keys.split(sight.key_counts)]
+    queries = [node for path, count in zip(paths, sight.query_counts, strict=True) for node in path[-count:]]
+    assert queries == list(range(pack.tokens_RL.shape[1]))
+    assert (sight.query_starts.diff().tolist(), sight.key_starts.diff().tolist()) == (
+        list(sight.query_counts),
+        list(map(len, paths)),
+    )
     for chunk, place in zip(chunks, places, strict=True):
         path = pack.paths[pack.path_starts[place] : pack.path_ends[place]].tolist()
         assert pack.tokens_RL[0, path].tolist() == chunk
+        assert path == paths[place]
         for depth, node in enumerate(path):
             block, row = divmod(node, mask.shape[1])
             assert keys[block][mask[block, row]].tolist() == path[: depth + 1]

@@ -27,6 +27,7 @@ CASES = {
     "padded": ("neiss-hybrid", {"text.model": "lfm2"}, (3,)),
     "offloaded": ("neiss-hybrid", {}, (2, 3)),
     "tmag": ("mimic3-mortality", {"train.batch_size": 2, "train.max_steps": 24, "train.token_budget": 256}, STAGES),
+    "frozen": ("mimic3-mortality", {"lora.rank": 0}, (2, 3)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),

@@ -18,7 +18,7 @@ from chartfuse.data.order import MicroBatch
 from chartfuse.data.store import Store
 from chartfuse.fusion.modalities import without
 from support.exports import as_meds, write_meds
-from support.runs import probabilities, resume_from, weight_gap, weights
+from support.runs import log, probabilities, resume_from, weight_gap, weights
 
 MODALITIES = ["static_table", "static_notes", "temporal_table", "temporal_notes"]
 
@@ -134,6 +134,17 @@ def test_an_interrupted_run_ends_like_an_uninterrupted_one(stays, stays_run, tmp
     train(stays, tmp_path, "train.checkpoint_steps=4")
     train(stays, resume_from(tmp_path, 4))
     assert weight_gap(tmp_path, stays_run) == 0
+
+
+def test_a_frozen_lm_reads_each_chunk_once_for_all_runs_with_the_same_result(stays, tmp_path, monkeypatch):
+    frozen = {"lora.rank": 0, "cache": tmp_path / "cache"}
+    train(stays, tmp_path / "cached", frozen)
+    train(stays, tmp_path / "other", frozen, "seed=1")
+    assert len(list((tmp_path / "cache").glob("*-vectors-*"))) == 1
+    assert all(line["tokens_saved"] == 1 for line in log(tmp_path / "cached"))
+    monkeypatch.setattr("chartfuse.launch.train.frozen_vectors", lambda *_: None)
+    train(stays, tmp_path / "read", frozen)
+    assert weight_gap(tmp_path / "cached", tmp_path / "read") < 1e-5
 
 
 def test_a_corpus_without_notes_loads_no_lm(stays, stays_raw, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from sklearn import metrics as reference
 
 import chartfuse
@@ -119,3 +120,11 @@ def test_adapter_and_towers_have_their_own_rates(tmp_path, small):
     train(small, tmp_path, train={"max_steps": 1, "adapter_lr": 1e-4, "adam_epsilon": 1e-12})
     moved = max(float(tensor.abs().max()) for name, tensor in weights(tmp_path).items() if "lora_B" in name)
     assert moved == pytest.approx(1e-4, rel=1e-3)  # Adam's first step moves a weight by the rate
+
+
+@pytest.mark.slow
+def test_compiled_layers_give_the_same_weights_without_a_graph_for_each_length(tmp_path, small, neiss_run, capsys):
+    with torch._dynamo.config.patch(recompile_limit=6, fail_on_recompile_limit_hit=True):
+        train(small, tmp_path, train={"compile": True})
+    assert "layers are compiled" in capsys.readouterr().err
+    assert weight_gap(tmp_path, neiss_run) < 1e-5

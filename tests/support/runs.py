@@ -53,7 +53,7 @@ def train_on_two_ranks(cases, folder):
     """Many trainings in one launch, because a launch takes far longer than a tiny training."""
     (folder / "cases.json").write_text(json.dumps(cases, default=str))
     done = launch("--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json")
-    assert done.returncode == 0, done.stderr[-5000:]
+    assert done.returncode == 0, done.stderr[done.stderr.rfind("CASE") :]
     return done
 
 

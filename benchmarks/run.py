@@ -1,0 +1,42 @@
+"""The benchmarks. Run one at a time, on an idle machine:
+
+python benchmarks/run.py neiss NEISS_2019.csv NEISS_2022.csv --set train.precision=fp32
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from adaptation import adapt
+from commands import commands, prepare
+from random_lm import SHAPES, random_lm
+from scaling import frozen, long_stays, ranks, zero3
+from side_by_side import neiss, notes, predict
+
+WORKS = {
+    work.__name__.replace("_", "-"): work
+    for work in (neiss, predict, notes, adapt, long_stays, frozen, ranks, zero3, prepare, commands)
+}
+
+
+def main(words: list[str] | None = None) -> None:
+    listing = "\n".join(f"{name:12}{work.__doc__}" for name, work in WORKS.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", choices=WORKS)
+    parser.add_argument("paths", nargs="*", type=Path)
+    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--size", type=int, default=400)
+    parser.add_argument("--copied", type=float, default=0.33)
+    parser.add_argument("--note-words", type=int, default=350)
+    parser.add_argument("--compile", action="store_true", help="Also time a stock loop under torch.compile.")
+    parser.add_argument("--random", choices=SHAPES, help="A random LM of this shape, in place of SmolLM2-135M.")
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", dest="settings")
+    options = parser.parse_args(words)
+    with tempfile.TemporaryDirectory() as folder:
+        lm = random_lm(options.random, Path(folder) / "lm") if options.random else "HuggingFaceTB/SmolLM2-135M"
+        options.settings.insert(0, f"text.model={lm}")
+        WORKS[options.work](options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""The LM's frozen layers in fewer passes over memory. Each gives the results of the layer that it replaces."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """rows @ weight.T + bias, with no gradient. In fp32, torch's default uses half of an AMD core's vector width."""
+    if _ONEDNN and rows.device.type == "cpu" and rows.dtype == torch.float32 and not torch.compiler.is_compiling():
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return result
+    return functional.linear(rows, weight, bias)
+
+
+def speed_up(model: nn.Module) -> None:
+    """Layers change their class and nothing else, so their weights keep their names and one compiled graph fits all."""
+    adapted = {layer.base_layer for layer in model.modules() if isinstance(layer, LoraLayer)}
+    for layer in model.modules():
+        kind: Any = type(layer)
+        if type(getattr(layer, "base_layer", layer)) in (nn.Linear, Conv1D) and layer not in adapted:
+            layer.__class__ = _with_forward(kind, _linear)
+        elif kind is NewGELUActivation:
+            layer.__class__ = _with_forward(kind, _gelu)
+        elif (offset := _rms_offset(layer)) is not None:
+            layer.__class__ = _with_forward(kind, _rms_norm, offset)
+
+
+@cache
+def _with_forward(kind: type, forward: Callable[..., Tensor], offset: int = 0) -> Any:
+    return (
+        kind
+        if kind.__name__.endswith("Fused")
+        else type(f"{kind.__name__}Fused", (kind,), {"forward": forward, "weight_offset": offset})
+    )
+
+
+def _gelu(layer: nn.Module, x: Tensor) -> Tensor:
+    return functional.gelu(x, approximate="tanh")
+
+
+class _Linear(torch.autograd.Function):
+    """y = x W' + b + s (x A') B', where W is frozen. The update is added in place."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Any, transposed: bool, a: Any, b: Any, scale: float
+    ) -> Tensor:
+        rows, low = x.to(weight.dtype), None
+        y = product(rows, weight.T if transposed else weight, bias)
+        if a is not None:
+            a, b = a.to(rows.dtype), b.to(rows.dtype)
+            y.addmm_(low := product(rows, a), b.T, alpha=scale)
+        ctx.save_for_backward(None if a is None else rows, weight, a, b, low)
+        ctx.transposed, ctx.scale = transposed, scale
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight, a, b, low = ctx.saved_tensors
+        by_rows, by_x, by_a, by_b = by_y.contiguous(), None, None, None
+        if ctx.needs_input_grad[0]:
+            by_x = product(by_rows, weight if ctx.transposed else weight.T)
+        if a is not None:
+            by_low = product(by_rows, b.T).mul_(ctx.scale)
+            by_a, by_b = by_low.T @ rows, by_rows.T @ (low * ctx.scale)
+            by_x = None if by_x is None else by_x.addmm_(by_low, a)
+        return by_x, None, None, None, by_a, by_b, None
+
+
+def _linear(layer: Any, x: Tensor) -> Any:
+    base = getattr(layer, "base_layer", layer)
+    lora: tuple[Any, ...] = (None, None, 0)
+    if layer is not base:
+        lora = layer.lora_A["default"].weight, layer.lora_B["default"].weight, layer.scaling["default"]
+    y = _Linear.apply(x.flatten(0, -2), base.weight, base.bias, isinstance(base, Conv1D), *lora)  # type: ignore[no-untyped-call]
+    return y.unflatten(0, x.shape[:-1])
+
+
+class _RMSNorm(torch.autograd.Function):
+    """The backward pass is LayerNorm's fused one at a mean of zero, with its term for the mean put back."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Any:
+        x = x.contiguous()
+        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        inverse = (norm.square() / x.shape[-1] + epsilon).rsqrt()
+        ctx.save_for_backward(x, weight, inverse)
+        return (x * inverse).mul_(weight).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor, None, None]:
+        x, weight, inverse = ctx.saved_tensors
+        by_y = by_y.contiguous()
+        by_x, _, _ = torch.ops.aten.native_layer_norm_backward(
+            by_y, x, x.shape[-1:], torch.zeros_like(inverse), inverse, weight, None, [True, False, False]
+        )
+        return by_x.add_(((by_y @ weight.to(x.dtype))[..., None] * inverse / x.shape[-1]).to(x.dtype)), None, None
+
+
+def _rms_norm(layer: Any, x: Tensor) -> Any:
+    offset = layer.weight_offset
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
+        return functional.rms_norm(x, x.shape[-1:], (layer.weight + offset).to(x.dtype), _epsilon(layer))
+    return _RMSNorm.apply(x, layer.weight.float() + offset, _epsilon(layer))  # type: ignore[no-untyped-call]
+
+
+def _rms_offset(layer: nn.Module) -> int | None:
+    """Each architecture has its own RMSNorm class. Tried out, one multiplies by its weight, or by one more."""
+    own = dict(layer.named_parameters())
+    if not type(layer).__name__.endswith("RMSNorm") or list(own) != ["weight"] or _epsilon(layer) is None:
+        return None
+    shape = getattr(own["weight"], "ds_shape", own["weight"].shape)
+    x, weight = torch.linspace(-1, 3, 2 * shape[0]).view(2, -1), torch.linspace(1, 2, shape[0])
+    try:
+        theirs = torch.func.functional_call(layer, {"weight": weight}, x)
+    except (TypeError, RuntimeError):
+        return None
+    ours = {offset: functional.rms_norm(x, shape, weight + offset, _epsilon(layer)) for offset in (0, 1)}
+    return next((offset for offset, one in ours.items() if torch.allclose(one, theirs, atol=1e-6)), None)
+
+
+def _epsilon(layer: nn.Module) -> Any:
+    return getattr(layer, "variance_epsilon", getattr(layer, "eps", None))
