@@ -92,7 +92,7 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
         vectors, (packs, places) = None, pack_chunks(arrays.chunks.take(chunks), layout, slices)
     else:  # a row of zeros at the end keeps it from being empty
         vectors, packs, places = (
-            torch.from_numpy(np.pad(arrays.vectors[chunks], ((0, 1), (0, 0)))),
+            torch.from_numpy(np.pad(arrays.vectors(chunks), ((0, 1), (0, 0)))),
             [],
             np.arange(len(chunks)),
         )

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,7 +57,12 @@ def prepare(
     sources, out = as_paths(paths), Path(out).expanduser()
     check_free(out, overwrite, Manifest.FILE)
     with new_folder(out) as folder, scratch_folder(folder) as scratch:
-        ledger = Ledger(scratch)
+        ledger = Ledger(
+            scratch,
+            generated=any(
+                (path / GENERATED).exists() or path.with_name(GENERATED).exists() for path in map(Path.resolve, sources)
+            ),
+        )
         return write_store(folder, corpus, read(sources, ledger), ledger)
 
 
@@ -96,15 +100,12 @@ def draft(corpus: str, folder: Location | None = None) -> str:
     return draft_mapping(as_paths(folder)[0])
 
 
-@contextmanager
-def open_stays(corpus: str, paths: Sequence[Path], scratch_beside: Path) -> Iterator[Store]:
-    """The store that `paths` names, or a passing one made from the raw files that it names."""
+def open_stays(corpus: str, paths: Sequence[Path], scratch: Path) -> Store:
+    """The store that `paths` names, or one made in the folder `scratch` from the raw files that it names."""
     if len(paths) == 1 and (paths[0] / Manifest.FILE).is_file():
-        yield Store(paths[0])
-        return
-    with scratch_folder(scratch_beside) as scratch:
-        prepare(corpus, paths, scratch / "store")
-        yield Store(scratch / "store")
+        return Store(paths[0])
+    prepare(corpus, paths, scratch)
+    return Store(scratch)
 
 
 def as_paths(paths: Locations) -> list[Path]:

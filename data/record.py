@@ -49,6 +49,7 @@ class Ledger:
     noted: Counter[str] = field(default_factory=Counter)
     """Things that were kept, and that a user should know of."""
     wording: Wording = field(default_factory=dict)
+    generated: bool = False
 
     def keep(self, rows: pl.DataFrame, wanted: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
         """The `wanted` rows; the others are counted under `reason`."""

@@ -31,6 +31,7 @@ class Manifest(Versioned):
     dropped: dict[str, int]
     noted: dict[str, int]
     wording: Wording
+    generated: bool
 
 
 class Store:
@@ -89,6 +90,7 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
         dropped=ledger.dropped,
         noted=ledger.noted,
         wording=ledger.wording,
+        generated=ledger.generated,
     )
     manifest.save(folder)
     _datasets().DatasetInfo(features=_datasets().Features.from_arrow_schema(table.schema)).write_to_directory(

@@ -34,9 +34,10 @@ class Member(nn.Module):
         self.head = nn.Linear(self.fusion.width, target.width)
         self.head.bias.data = torch.tensor(target.prior)  # or the first steps would saturate the LSTM to learn it
 
-    def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
-        outputs: Tensor = self.head(self.dropout(self.fusion(batch, notes_ND), batch.noise_S))
-        return outputs
+    def forward(self, batch: Batch, notes_ND: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The outputs, and the patient's vector that they come from."""
+        vectors = self.fusion(batch, notes_ND)
+        return self.head(self.dropout(vectors, batch.noise_S)), vectors
 
 
 class FusedModel(nn.Module):
@@ -60,13 +61,16 @@ class FusedModel(nn.Module):
     def layout(self) -> Layout:
         return self.lm.layout if self.lm is not None else "padded"
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The batch's summed loss in training, and its outputs otherwise. Each member has a loss of its own."""
+    def forward(self, batch: Batch, embed: bool = False) -> Tensor:
+        """In training, the batch's summed loss, of which each member has its own.
+
+        Otherwise its outputs, followed if asked by the members' vectors.
+        """
         notes_ND = self.encoder(batch.notes) if self.encoder is not None else None
         if self.training and self._modality_dropout:
             batch = drop_modalities(batch, self._needs, self._modality_dropout)
-        outputs = [member(batch, notes_ND) for member in self.members]
+        outputs, vectors = zip(*(member(batch, notes_ND) for member in self.members), strict=True)
         if not self.training:
-            return torch.stack(outputs).mean(dim=0)
+            return torch.cat([torch.stack(outputs).mean(dim=0), *vectors * embed], dim=1)
         losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
         return (losses.mean(dim=0) * batch.weights_S).sum()

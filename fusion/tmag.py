@@ -38,10 +38,17 @@ class Gate(nn.Module):
 
     def forward(self, main: Modality, aux: Modality) -> Tensor:
         shifted = self.shift(aux.vectors)
-        h = self.gate(torch.cat([main.vectors, aux.vectors], dim=-1)).sigmoid() * shifted + self.shift_bias
+        h = self._opening(main, aux) * shifted + self.shift_bias
         alpha = (self.log_beta.exp() * _norm(main.vectors) / _norm(h)).clamp_max(1)
         has_aux = aux.present[..., None]
         return torch.where(main.present[..., None], main.vectors + alpha * h * has_aux, shifted * has_aux)
+
+    def weights(self, main: Modality, aux: Modality) -> Tensor:
+        """The mean of g, or NaN where there is no pair to fuse."""
+        return self._opening(main, aux).mean(dim=-1).masked_fill(~(main.present & aux.present), torch.nan)
+
+    def _opening(self, main: Modality, aux: Modality) -> Tensor:
+        return torch.sigmoid(self.gate(torch.cat([main.vectors, aux.vectors], dim=-1)))
 
 
 class Backtracking(nn.Module):
@@ -49,14 +56,18 @@ class Backtracking(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(width, 3 * width, bias=False)
+        self.project = nn.Linear(width, 2 * width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
 
     def forward(self, windows_SWD: Tensor) -> Tensor:
-        query, key, value = self.project(windows_SWD).chunk(3, dim=-1)
+        earlier: Tensor = self.weights(windows_SWD) @ self.value(windows_SWD)
+        return windows_SWD + earlier
+
+    def weights(self, windows_SWD: Tensor) -> Tensor:
+        query, key = self.project(windows_SWD).chunk(2, dim=-1)
         scores = query @ key.mT / math.sqrt(query.shape[-1])
         later = torch.ones_like(scores[0], dtype=torch.bool).triu(1)
-        earlier: Tensor = scores.masked_fill(later, -torch.inf).softmax(dim=-1) @ value
-        return windows_SWD + earlier
+        return torch.softmax(scores.masked_fill(later, -torch.inf), dim=-1)
 
 
 class TMag(nn.Module):

@@ -54,7 +54,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the scripts, and queue 
 def demo(out: Annotated[Path, Option(help="The folder for its files.")] = Path("runs/demo")) -> None:
     """Train a small pretrained LM on generated data."""
     show_scores(chartfuse.demo(out))
-    show(f"Generated data is in {out / 'raw'}; the model, predictions and scores are in {out / 'run'}")
+    show(f"Generated data is in {out / 'raw'}; the model, scores and report.html are in {out / 'run'}")
 
 
 @app.command(epilog="Example: chartfuse synth neiss --size 5000 --out raw/generated")
@@ -146,7 +146,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     resolved = load_recipe(recipe, overrides or []).for_command("train")
     folder = resolved.run_folder
     show_scores(chartfuse.train(resolved))
-    show(f"The model, predictions and scores are in {folder}")
+    show(f"The model, predictions, scores and report.html are in {folder}")
 
 
 @app.command(epilog="Example: chartfuse adapt adapt-notes store=stores/emr out=runs/adapted")
@@ -246,6 +246,7 @@ def predict(
     paths: Paths,
     out: Annotated[Path, Option(help="A .csv or .parquet file.")],
     meds: Annotated[bool, Option("--meds", help="Write MEDS's prediction columns.")] = False,
+    embeddings: Annotated[bool, Option("--embeddings", help="Add each patient's vector.")] = False,
     corpus: OtherCorpus = None,
     labels: Labels = None,
     overwrite: Overwrite = False,
@@ -254,7 +255,9 @@ def predict(
 ) -> None:
     """Predict every case in raw files or a store."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    predictions = predictor.predict(paths, out, corpus=corpus, labels=labels, meds=meds, overwrite=overwrite)
+    predictions = predictor.predict(
+        paths, out, corpus=corpus, labels=labels, meds=meds, embeddings=embeddings, overwrite=overwrite
+    )
     show(f"Wrote {len(predictions):,} predictions to {out}")
 
 
@@ -272,7 +275,26 @@ def evaluate(
     """Score a saved model on other data."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
     show_scores(predictor.evaluate(paths, out, corpus=corpus, labels=labels, overwrite=overwrite))
-    show(f"The predictions and scores are in {out}")
+    show(f"The predictions, scores and report.html are in {out}")
+
+
+@app.command(epilog="Example: chartfuse explain runs/emr 100042 --at 48h --out stay.html")
+def explain(
+    run: Run,
+    record: Annotated[str, Argument(metavar="ID", help="A stay's or case's id.")],
+    out: Annotated[Path, Option(help="An .html file. It will hold the patient's text.")],
+    at: Annotated[str | None, Option(help="Which prediction time. [default: the first]")] = None,
+    data: Annotated[list[Path] | None, Option(help="Raw files or a store. [default: the run's store]")] = None,
+    corpus: OtherCorpus = None,
+    labels: Labels = None,
+    overwrite: Overwrite = False,
+    lm: MovedLM = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Draw one prediction: its timeline, attention, gates, and what each input adds."""
+    predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
+    predictor.explain(record, out, at=at, paths=data, corpus=corpus, labels=labels, overwrite=overwrite)
+    show(f"Wrote {out}. It holds a patient's notes and measurements.")
 
 
 def _resources(*values: object) -> dict[str, Any]:

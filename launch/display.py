@@ -41,6 +41,12 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
         if split in scores
     }
     show_table(["", *next(iter(rows.values()))], ([name, *scores.values()] for name, scores in rows.items()))
+    if (baseline := metrics.get("baseline")) and baseline["interval"]:
+        difference = "{:+.4f} (95%: {:+.4f} to {:+.4f})".format(baseline["difference"], *baseline["interval"])
+        show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
+    for one in metrics.get("audit", []):
+        if one["alarm"]:
+            show(f"Possible leak. {one['check']}: {one['result']}.")
     if "caution" in metrics:
         show(metrics["caution"])
 
@@ -60,6 +66,9 @@ def show_inspection(found: Mapping[str, Any]) -> None:
         f"{name} {found['class_names'].get(name, '')}": counts for name, counts in found.get("classes", {}).items()
     }
     show_table(["", *found["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
+    if "audit" in found:
+        checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
+        show_table(["leakage audit", "", ""], checks)
 
 
 def show_submission(submission: "Submission") -> None:

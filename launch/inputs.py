@@ -20,15 +20,10 @@ class Inputs:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.store = Store(recipe.store_folder)
-        needs, text = recipe.model.needs, recipe.text
-        if not self.store.manifest.kept["notes"] and not needs.words:
-            needs = replace(needs, static_notes=False, temporal_notes=False)
-            if recipe.adapts:
-                self.check_cohort()
-        augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
-        sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
-        seed = recipe.seed if augment.extra else 0
-        self.settings = FeatureSettings(**sections, text=text.chunking, needs=needs, augment=augment, seed=seed)
+        self.settings = feature_settings(recipe, self.store)
+        needs, text = self.settings.needs, recipe.text
+        if recipe.adapts and not needs.notes:
+            self.check_cohort()
         self.fingerprints = {"store": self.store.manifest.fingerprint, **side_files(self.settings)}
         self.adapter = Adapter(text.adapter) if text.adapter and needs.notes else None
         self.lm = lm_folder(text.model, text.trust_remote_code) if needs.notes else None
@@ -63,6 +58,16 @@ class Inputs:
         if not (folder := self.features_folder()).is_dir():
             build_features(folder, self.store, self.settings, self.vocabulary)
         return folder
+
+
+def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
+    needs = recipe.model.needs
+    if not store.manifest.kept["notes"] and not needs.words:
+        needs = replace(needs, static_notes=False, temporal_notes=False)
+    augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
+    sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
+    seed = recipe.seed if augment.extra else 0
+    return FeatureSettings(**sections, text=recipe.text.chunking, needs=needs, augment=augment, seed=seed)
 
 
 def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:

@@ -1,11 +1,11 @@
 """`inspect`: a recipe's cohort, or exactly what the model is given of one record."""
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from chartfuse.data.adaptation.corpus import NoteCorpus
 from chartfuse.data.errors import InputError
@@ -17,14 +17,16 @@ from chartfuse.data.settings import SPLITS
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.training import training_cohort
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.inputs import Inputs, feature_settings
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.request import find_stay
+from chartfuse.launch.study import audit_cohort
 
 
 def inspect(
     recipe: RecipeName | Recipe, *overrides: Override, record: str | None = None, **settings: object
 ) -> dict[str, Any]:
-    """The cohort's counts or, with `record`, that stay's model input, read back from the encoded features."""
+    """The cohort's counts and leakage audit or, with `record`, that stay's input as it was encoded."""
     resolved = load_recipe(recipe, [*overrides, settings])
     if resolved.adapts and record is None:
         return _notes(resolved)
@@ -61,6 +63,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
             str(name): {split: int((samples["label"] == name).sum()) for split, samples in by_split.items()}
             for name in classes
         },
+        "audit": [*map(asdict, audit_cohort(store, cohort.samples, target, feature_settings(recipe, store)))],
         "class_names": {
             name: words for name, words in store.manifest.wording.get("diagnosis", {}).items() if name in target.classes
         },
@@ -69,10 +72,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
 
 def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     inputs = Inputs(recipe)
-    stays = inputs.store.stays
-    stay = stays.filter(pl.col("id").is_in([record, record.lstrip("0")]))[:1]
-    if stay.is_empty():
-        raise InputError(f"{inputs.store.path} has no record {record}. Its ids look like {stays['id'][0]}.")
+    stay = find_stay(inputs.store, record)
     samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest.corpus)).samples
     features = Features(inputs.features())
     if samples.is_empty():

@@ -10,6 +10,18 @@ from chartfuse.data.ragged import Array
 from chartfuse.data.settings import TaskSettings
 from chartfuse.data.tasks.target import Target
 
+HEADLINE = {"binary": "auroc", "multilabel": "auroc", "multiclass": "top1", "regression": "mae"}
+LOWER_IS_BETTER = ("mae", "rmse", "brier", "perplexity", "bits_per_byte")
+NAMES = {
+    **{name: name.upper() for name in ("auroc", "auprc", "f1", "mae", "rmse")},
+    **{f"top{k}": f"Top-{k} accuracy" for k in (1, 2, 3)},
+    "macro_f1": "Macro F1",
+    "weighted_f1": "Weighted F1",
+    "brier": "Brier score",
+    "r2": "R²",
+    "perplexity": "Perplexity",
+    "bits_per_byte": "Bits per byte",
+}
 RETROSPECTIVE = "Retrospective: the inputs run to discharge, so these scores are not those of a forecast."
 
 
@@ -41,13 +53,15 @@ def selection_score(predictions: pl.DataFrame, target: Target) -> tuple[str, flo
         return "top1", float((predictions["prediction"] == predictions["label"]).to_numpy().mean())
     if target.kind == "regression":
         return "negative_mae", -float((predictions["prediction"] - predictions["label"]).abs().to_numpy().mean())
-    truth, probabilities = _flags(predictions, target)
+    truth, probabilities = flags(predictions, target)
     return "log_likelihood", float(np.log(np.where(truth, probabilities, 1 - probabilities).clip(1e-12)).mean())
 
 
 def _multiclass(predictions: pl.DataFrame, target: Target) -> list[Any]:
     labels, chosen = predictions["label"].to_numpy(), predictions["prediction"].to_numpy()
-    ranked = np.array(target.classes, object)[np.argsort(-_probabilities(predictions, target), axis=1, kind="stable")]
+    ranked = np.array(target.classes, object)[
+        np.argsort(-class_probabilities(predictions, target), axis=1, kind="stable")
+    ]
     tops = [(ranked[:, :k] == labels[:, None]).any(axis=1).mean() for k in (1, 2, 3)]
     return tops + [_sklearn().f1_score(labels, chosen, average=mean, zero_division=0) for mean in ("macro", "weighted")]
 
@@ -55,12 +69,13 @@ def _multiclass(predictions: pl.DataFrame, target: Target) -> list[Any]:
 def _binary(predictions: pl.DataFrame, target: Target) -> list[Any]:
     labels, probabilities, metrics = predictions["label"], predictions["probability"], _sklearn()
     areas = [area(labels, probabilities) for area in (metrics.roc_auc_score, metrics.average_precision_score)]
-    return [*areas, metrics.f1_score(labels, predictions["prediction"], zero_division=0)]
+    f1 = metrics.f1_score(labels, predictions["prediction"], zero_division=0)
+    return [*areas, f1, metrics.brier_score_loss(labels, probabilities)]
 
 
 def _multilabel(predictions: pl.DataFrame, target: Target) -> list[Any]:
     """The areas are means over the labels that both hold and fail in the split."""
-    (truth, probabilities), metrics = _flags(predictions, target), _sklearn()
+    (truth, probabilities), metrics = flags(predictions, target), _sklearn()
     varied = np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
     areas = [
         np.mean([area(truth[:, k], probabilities[:, k]) for k in varied]) if len(varied) else None
@@ -77,13 +92,13 @@ def _regression(predictions: pl.DataFrame, target: Target) -> list[Any]:
     return [error(predictions["label"], predictions["prediction"]) for error in errors]
 
 
-def _flags(predictions: pl.DataFrame, target: Target) -> tuple[Array, Array]:
+def flags(predictions: pl.DataFrame, target: Target) -> tuple[Array, Array]:
     if target.kind == "binary":
         return predictions.select("label").to_numpy() == 1, predictions.select("probability").to_numpy()
-    return holds(predictions["label"], target), _probabilities(predictions, target)
+    return holds(predictions["label"], target), class_probabilities(predictions, target)
 
 
-def _probabilities(predictions: pl.DataFrame, target: Target) -> Array:
+def class_probabilities(predictions: pl.DataFrame, target: Target) -> Array:
     return np.column_stack([predictions[f"p_{name}"].to_numpy() for name in target.classes])
 
 
@@ -95,7 +110,7 @@ def _sklearn() -> Any:
 
 _SCORERS = {
     "multiclass": (_multiclass, ("top1", "top2", "top3", "macro_f1", "weighted_f1")),
-    "binary": (_binary, ("auroc", "auprc", "f1")),
+    "binary": (_binary, ("auroc", "auprc", "f1", "brier")),
     "multilabel": (_multilabel, ("auroc", "auprc", "macro_f1", "weighted_f1")),
     "regression": (_regression, ("mae", "rmse", "r2")),
 }

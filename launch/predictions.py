@@ -15,16 +15,17 @@ from chartfuse.data.ragged import Array
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.threads import ahead
 from chartfuse.fusion.model import FusedModel
+from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.training.engine import Engine
 
 
-def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array) -> Array:
+def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array, embed: bool = False) -> Array:
     """The logits of `samples`, in their order. Ranks share the work, and all get the whole result."""
     hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, engine.token_budget)[engine.rank]
     done = []
     with progress("scoring", len(hand), " batches") as bar:
         for micro, batch in ahead((micro, collate(arrays, micro, model.layout)) for micro in hand):
-            done.append(engine.predict(batch)[: len(micro.samples)])
+            done.append(engine.predict(batch, embed=embed)[: len(micro.samples)])
             bar.update()
     shares = engine.gather((np.concatenate([micro.samples for micro in hand]), torch.cat(done).cpu().numpy()))
     scored, outputs = (np.concatenate(column) for column in zip(*shares, strict=True))
@@ -34,18 +35,18 @@ def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Ar
     return np.asarray(outputs[order[np.searchsorted(scored, samples, sorter=order)]])
 
 
-def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target) -> pl.DataFrame:
-    values = torch.from_numpy(outputs.astype(np.float64) * target.scale + target.shift)
-    probabilities = (values.softmax(dim=1) if target.kind == "multiclass" else values.sigmoid()).numpy()
+def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target, calibration: Calibration) -> pl.DataFrame:
+    probabilities = calibration.values(outputs, target)
+    above = probabilities >= calibration.thresholds
     columns = {f"p_{name}": column for name, column in zip(target.classes, probabilities.T, strict=False)}
     if target.kind == "multiclass":
         chosen = pl.Series(target.classes).gather(probabilities.argmax(axis=1))
     elif target.kind == "multilabel":
-        chosen = pl.Series([LABEL_SEPARATOR.join(compress(target.classes, row)) for row in probabilities >= 0.5])
+        chosen = pl.Series([LABEL_SEPARATOR.join(compress(target.classes, row)) for row in above])
     elif target.kind == "binary":
-        chosen, columns = pl.Series(probabilities[:, 0] >= 0.5).cast(pl.Int8), {"probability": probabilities[:, 0]}
+        chosen, columns = pl.Series(above[:, 0]).cast(pl.Int8), {"probability": probabilities[:, 0]}
     else:
-        chosen = pl.Series(values.numpy()[:, 0])
+        chosen = pl.Series(probabilities[:, 0])
     known = [name for name in ("split", "label") if name in samples.columns and samples[name].count()]
     return (
         samples.select("id", "at")

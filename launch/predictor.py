@@ -1,6 +1,9 @@
-"""`predict` and `evaluate`: a saved model on new files."""
+"""`predict`, `evaluate` and `explain`: a saved model on new files."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -14,16 +17,19 @@ from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder, write_json
 from chartfuse.data.prepare import Location, Locations, as_paths
+from chartfuse.data.ragged import Array
 from chartfuse.data.tables.writer import write_table
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.assembly import build_model, make_exact, probe
+from chartfuse.launch.explanation import Explanation, explain_sample
 from chartfuse.launch.metrics import score_splits
 from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.request import Request
+from chartfuse.launch.request import Encoded, Request
 from chartfuse.launch.saved_model import ModelInfo, SavedModel, load_weights
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.run_folder import RunFolder
+from chartfuse.launch.usage import measure_usage
 
 EVALUATION = "evaluation.json"
 
@@ -34,7 +40,7 @@ class Predictor:
         self._folder = path if (path / ModelInfo.FILE).exists() else RunFolder(path).model
         if not self._folder.is_dir():
             raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
-        self._saved = SavedModel.load(self._folder)
+        self._saved, self._run = SavedModel.load(self._folder), RunFolder(self._folder.parent)
         # Whoever sent the model does not get to decide whether code runs here.
         here = {"train": {"zero_stage": None, "cpu_offload": False}, "text.trust_remote_code": trust_remote_code}
         self._recipe = load_recipe(self._saved.info.recipe, [here])
@@ -52,20 +58,24 @@ class Predictor:
         corpus: str | None = None,
         labels: Location | None = None,
         meds: bool = False,
+        embeddings: bool = False,
         overwrite: bool = False,
     ) -> pl.DataFrame:
         """Score every case in raw files or a store. `out` is a .csv or .parquet file.
 
         `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
-        `meds` gives MEDS's columns.
+        `meds` gives MEDS's columns. `embeddings` adds each patient's vector, as `embedding_0` and so on.
         """
-        path = Path(out).expanduser() if out else None
+        path, width = self._free(out, overwrite), self._saved.featurizer.spec.target.width
         if path and path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"--out {path} must end in .csv or .parquet.")
-        if path:
-            self._engine.from_first_rank(lambda: check_free(path, overwrite))
-        predictions, _ = self._predict(self._request(paths, corpus, labels, external=False), path)
+        with self._encoded(self._request(paths, corpus, labels), path) as (encoded, arrays):
+            outputs = model_outputs(self._model, self._engine, arrays, np.arange(encoded.samples.height), embeddings)
+        predictions = self._table(encoded, outputs[:, :width])
         predictions = as_meds_predictions(predictions) if meds else predictions
+        predictions = predictions.with_columns(
+            pl.Series(f"embedding_{n}", own) for n, own in enumerate(outputs[:, width:].T)
+        )
         if path:
             self._engine.from_first_rank(lambda: write_table(predictions, path))
         return predictions
@@ -79,43 +89,102 @@ class Predictor:
         labels: Location | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Score the labelled cases of patients that the run has not learned from. `out` is a folder."""
-        path = Path(out).expanduser() if out else None
-        if path:
-            self._engine.from_first_rank(lambda: check_free(path, overwrite, EVALUATION))
-        request = self._request(paths, corpus, labels, external=True)
-        predictions, excluded = self._predict(request, path)
-        metrics = score_splits({"external": predictions}, self._saved.featurizer.spec.target, request.task)
-        metrics["excluded"] = excluded
+        """Score the labelled cases of patients that the run has not learned from. The folder `out` gets a report."""
+        from chartfuse.launch.evaluation import external_evidence  # with its figures, seconds that `predict` saves
+        from chartfuse.launch.report.report import try_report
 
-        def write(path: Path) -> None:
-            with new_folder(path) as folder:
-                write_table(predictions, folder / "predictions.parquet")
-                write_json(folder / "metrics.json", metrics)
-                write_json(folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))})
-
-        if path:
-            self._engine.from_first_rank(lambda: write(path))
-        return metrics
-
-    def _request(self, paths: Locations, corpus: str | None, labels: Location | None, external: bool) -> Request:
-        task = self._recipe.task
-        if labels:
-            task = load_recipe(
-                self._recipe, [{"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind}]
-            ).task
-        elif external and task.name == "labels":
+        path, engine, spec = self._free(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
+        if self._recipe.task.name == "labels" and not labels:
             raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
-        split = RunFolder(self._folder.parent).split
-        return Request(as_paths(paths), corpus or self._saved.info.corpus, task, external, split)
+        request = replace(self._request(paths, corpus, labels), external=True)
+        with self._encoded(request, path) as (encoded, arrays):
+            outputs = model_outputs(self._model, engine, arrays, np.arange(encoded.samples.height))
+            predictions = self._table(encoded, outputs)
+            metrics = score_splits({"external": predictions}, spec.target, request.task)
+            metrics["excluded"] = encoded.excluded | encoded.left_out
+            if not path:
+                return metrics
+            known = (
+                np.flatnonzero(arrays["labels"] >= 0) if spec.target.kind == "multiclass" else np.arange(len(outputs))
+            )
+            usage = measure_usage(self._model, engine, arrays, spec, known, self._recipe.report.subsample)
+            recipe = self._recipe.model_copy(update={"task": request.task})
+            evidence = partial(
+                external_evidence,
+                self._saved,
+                recipe,
+                self._run.baseline,
+                encoded,
+                outputs,
+                usage,
+                engine.hardware,
+                metrics,
+            )
 
-    def _predict(self, request: Request, out: Path | None) -> tuple[pl.DataFrame, dict[str, int]]:
-        engine, featurizer = self._engine, self._saved.featurizer
+            def write() -> dict[str, Any]:
+                with new_folder(path) as folder:
+                    write_table(predictions, folder / "predictions.parquet")
+                    metrics.update(try_report(folder, f"External validation: {path.name}", evidence))
+                    write_json(folder / "metrics.json", metrics)
+                    write_json(
+                        folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))}
+                    )
+                return metrics
+
+            return engine.from_first_rank(write)
+
+    def explain(
+        self,
+        record: str,
+        out: Location | None = None,
+        *,
+        at: str | None = None,
+        paths: Locations | None = None,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        overwrite: bool = False,
+    ) -> Explanation:
+        """Take one stay's prediction apart. `out` is an .html file. The stay is in `paths`, or in the run's store."""
+        from chartfuse.launch.report.explanation_page import write_explanation
+
+        path, saved = self._free(out, overwrite), self._saved
+        if not paths:
+            if not self._run.config.is_file():
+                raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
+            trained = load_recipe(self._run.config)
+            paths, labels = trained.store_folder, labels or trained.task.labels
+        request = replace(self._request(paths, corpus, labels), record=str(record), at=at)
+        with self._encoded(request, path) as (encoded, arrays):
+            found = explain_sample(self._model, self._engine, saved.featurizer, saved.info.calibration, arrays)
+        if path:
+            title = f"Record {record}, at {encoded.samples['at'][0]}"
+            self._engine.from_first_rank(lambda: write_explanation(path, title, found, saved.featurizer.spec))
+        return found
+
+    def _free(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Path | None:
+        if not out:
+            return None
+        self._engine.from_first_rank(lambda: check_free(Path(out).expanduser(), overwrite, marker))
+        return Path(out).expanduser()
+
+    def _request(self, paths: Locations, corpus: str | None, labels: Location | None) -> Request:
+        given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
+        return Request(
+            as_paths(paths), corpus or self._saved.info.corpus, load_recipe(self._recipe, [given]).task, self._run.split
+        )
+
+    @contextmanager
+    def _encoded(self, request: Request, out: Path | None) -> Iterator[tuple[Encoded, Arrays]]:
+        engine = self._engine
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
         with scratch_folder(out or (Path(gettempdir()) if engine.ranks == 1 else Path.cwd()) / "chartfuse") as scratch:
-            cohort, folder = engine.from_first_rank(lambda: (request.encode(featurizer, scratch), scratch))
-            outputs = model_outputs(self._model, engine, Arrays(folder), np.arange(cohort.samples.height))
-        return prediction_table(cohort.samples, outputs, featurizer.spec.target), dict(cohort.excluded)
+            encoded = engine.from_first_rank(lambda: request.encode(self._saved.featurizer, scratch))
+            yield encoded, Arrays(encoded.folder)
+
+    def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
+        return prediction_table(
+            encoded.samples, outputs, self._saved.featurizer.spec.target, self._saved.info.calibration
+        )
 
     def _base_lm(self, moved: Location | None) -> Path | None:
         base = self._saved.info.base
@@ -144,3 +213,7 @@ def predict(run: Location, paths: Locations, out: Location | None = None, **opti
 
 def evaluate(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> dict[str, Any]:
     return load(run).evaluate(paths, out, **options)
+
+
+def explain(run: Location, record: str, out: Location | None = None, **options: Any) -> Explanation:
+    return load(run).explain(record, out, **options)

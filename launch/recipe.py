@@ -20,6 +20,15 @@ Override = str | Mapping[str, Any]
 RecipeName = str | os.PathLike[str]
 
 
+class ReportSettings(Settings):
+    enabled: bool = True
+    """Write `report.html`, with its intervals, baseline and audit. Turning it on for a finished run adds them."""
+    calibrate: bool = True
+    """Fit the calibration and the threshold on validation, and apply them to every prediction."""
+    subsample: int = Field(default=1000, ge=1)
+    """How many samples show what the model uses."""
+
+
 class Recipe(Settings):
     store: Place | None = None
     """The prepared corpus."""
@@ -38,6 +47,7 @@ class Recipe(Settings):
     lora: LoraSettings = Field(default_factory=LoraSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -13,6 +13,7 @@ from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.outputs import new_folder
 from chartfuse.data.text.lm_files import BaseLM
+from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.recipe import Recipe
 
 WEIGHTS = "weights.safetensors"
@@ -26,6 +27,11 @@ class ModelInfo(Versioned):
     corpus: str
     base: BaseLM | None
     recipe: Recipe
+    store: str
+    """The fingerprint of the store that it was trained on."""
+    calibration: Calibration
+    profile: dict[str, tuple[float, float | None]]
+    """Each variable's share of training samples that have it, and its scaled mean."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,9 @@ class SavedModel:
     featurizer: Featurizer
     weights: dict[str, Tensor]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, card: str) -> None:
         with new_folder(folder) as scratch:
+            (scratch / "README.md").write_text(card, encoding="utf-8")
             self.info.save(scratch)
             self.featurizer.save(scratch)
             (scratch / WEIGHTS).write_bytes(save(self.weights))

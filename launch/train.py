@@ -1,6 +1,7 @@
 """`train`: from a recipe to a saved model and its scores."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from chartfuse.data.console import say
 from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.order import TrainingOrder
+from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import SPLITS, AugmentSettings, SplitSettings
 from chartfuse.data.tables.writer import write_table
@@ -21,15 +23,22 @@ from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact
+from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.metrics import score_splits, selection_score
 from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.provenance import model_card
+from chartfuse.launch.report.report import try_report
+from chartfuse.launch.report.shifts import profile, variable_values
 from chartfuse.launch.saved_model import ModelInfo, SavedModel
+from chartfuse.launch.study import cached_study
 from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
 from chartfuse.launch.training.loop import Job
+from chartfuse.launch.usage import Usage, measure_usage
 
 STANDARDISING_TOKENS = 8192
 
@@ -54,10 +63,10 @@ class Training(Course):
             order=TrainingOrder(own.rows("train"), recipe.train.batch_size, recipe.seed, inputs.settings.augment.extra),
             costs=own.arrays.tokens,
             collate=lambda micro, step: collate(own.arrays, micro, self.model.layout, recipe.seed, step),
-            validate=lambda: selection_score(self._predict(own.rows("validation")), own.spec.target),
+            validate=self._validate,
         )
         say(f"Samples: {', '.join(f'{len(own.rows(split)):,} {split}' for split in SPLITS)}.")
-        for reason, count in own.excluded.items():
+        for reason, count in (own.excluded | own.left_out).items():
             say(f"  left out {count:,}: {reason}")
 
     def initialise(self, resumed: bool) -> None:
@@ -81,19 +90,45 @@ class Training(Course):
             self.engine.settle()
 
     def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
-        engine = self.engine
-        engine.from_first_rank(lambda: self._save_model(best | state.buffers))
+        engine, own, report = self.engine, self._features, self.recipe.report
         engine.assign(best)
-        self._features.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
+        own.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
         make_exact(self.model, engine)
-        predictions = self._predict(np.sort(np.concatenate([self._features.rows(split) for split in SPLITS[1:]])))
-        return engine.from_first_rank(lambda: self._report(predictions))
+        rows = {split: found for split in SPLITS[1:] if len(found := own.rows(split))}
+        outputs = {split: model_outputs(self.model, engine, own.arrays, found) for split, found in rows.items()}
+        info, metrics = engine.from_first_rank(lambda: self._save(best | state.buffers, outputs))
+        if report.enabled:
+            split = list(rows)[-1]
+            usage = measure_usage(self.model, engine, own.arrays, own.spec, rows[split], report.subsample)
+            evidence = partial(self._evidence, info, metrics, split, outputs[split], usage)
+            metrics |= engine.from_first_rank(lambda: try_report(self.run.path, self.run.path.name, evidence))
+        return metrics
 
-    def _predict(self, rows: Array) -> pl.DataFrame:
-        outputs = model_outputs(self.model, self.engine, self._features.arrays, rows)
-        return prediction_table(self._features.samples[rows], outputs, self._features.spec.target)
+    def _validate(self) -> tuple[str, float]:
+        own, rows = self._features, self._features.rows("validation")
+        outputs = model_outputs(self.model, self.engine, own.arrays, rows)
+        return selection_score(
+            prediction_table(own.samples[rows], outputs, own.spec.target, Calibration()), own.spec.target
+        )
 
-    def _save_model(self, weights: Weights) -> None:
+    def _save(self, weights: Weights, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
+        own, target, calibration = self._features, self._features.spec.target, Calibration()
+        if self.recipe.report.calibrate:
+            calibration = Calibration.fit(outputs["validation"], own.arrays["labels"][own.rows("validation")], target)
+        predictions = {
+            split: prediction_table(own.samples[own.rows(split)], x, target, calibration)
+            for split, x in outputs.items()
+        }
+        metrics = score_splits(predictions, target, self.recipe.task) | {"excluded": own.excluded | own.left_out}
+        info = self._info(calibration)
+        SavedModel(info, own.featurizer, weights).save(self.run.model, model_card(info, own.spec, metrics))
+        write_table(own.samples.drop_nulls("split").select(SPLIT_RECORD).unique(maintain_order=True), self.run.split)
+        write_table(pl.concat(predictions.values()), self.run.predictions)
+        for split, rows in predictions.items() if info.corpus == "meds" and target.kind == "binary" else ():
+            write_table(as_meds_predictions(rows), self.run.path / f"meds-{split}.parquet")
+        return info, metrics
+
+    def _info(self, calibration: Calibration) -> ModelInfo:
         portable = {
             **dict.fromkeys(("store", "out", "cache", "task.labels", "text.adapter", "text.glossary")),
             "split": SplitSettings(),
@@ -101,17 +136,35 @@ class Training(Course):
             "train.precision": self.engine.precision,
             **({"lora.targets": self.lm.adapted} if self.lm and self.inputs.adapter else {}),
         }
-        corpus, recipe = self.inputs.store.manifest.corpus, load_recipe(self.recipe, [portable])
-        info = ModelInfo(corpus=corpus, base=self.inputs.base, recipe=recipe)
-        SavedModel(info, self._features.featurizer, weights).save(self.run.model)
-        stays = self._features.samples.drop_nulls("split").select(SPLIT_RECORD).unique(maintain_order=True)
-        write_table(stays, self.run.split)
+        own, manifest = self._features, self.inputs.store.manifest
+        return ModelInfo(
+            corpus=manifest.corpus,
+            base=self.inputs.base,
+            recipe=load_recipe(self.recipe, [portable]),
+            store=manifest.fingerprint,
+            calibration=calibration,
+            profile=profile(variable_values(own.arrays, own.rows("train"), own.spec)),
+        )
 
-    def _report(self, predictions: pl.DataFrame) -> dict[str, Any]:
-        write_table(predictions, self.run.predictions)
-        if self.inputs.store.manifest.corpus == "meds" and "probability" in predictions.columns:
-            for (split,), rows in predictions.partition_by("split", as_dict=True).items():
-                write_table(as_meds_predictions(rows), self.run.path / f"meds-{split}.parquet")
-        splits = {split: predictions.filter(split=split) for split in SPLITS if split in predictions["split"]}
-        metrics = score_splits(splits, self._features.spec.target, self.recipe.task)
-        return metrics | {"excluded": self._features.excluded}
+    def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array, usage: Usage) -> Evidence:
+        own, study = self._features, cached_study(self.inputs.store, self._features, self.recipe.task.name)
+        with new_folder(self.run.baseline) as scratch:  # outside model/, since it knows words of single patients
+            study.baseline.save(scratch)
+        return Evidence(
+            recipe=self.recipe,
+            info=info,
+            spec=own.spec,
+            manifest=self.inputs.store.manifest,
+            hardware=self.engine.hardware,
+            metrics=metrics,
+            people=study.people,
+            split=split,
+            outputs=outputs,
+            baseline=(study.baseline.name, study.outputs[(study.people["split"] == split).to_numpy()]),
+            excluded=own.excluded,
+            left_out=own.left_out,
+            usage=usage,
+            labels=own.arrays["labels"][usage.rows],
+            findings=study.findings,
+            log=self.run.logged(),
+        )

@@ -55,6 +55,7 @@ def small(neiss_store, lm):
         "train.lr": 0.01,
         "train.adapter_lr": 0.01,
         "train.clip": 0.3,
+        "report.enabled": False,
         **COMPARABLE,
     }
 

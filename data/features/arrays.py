@@ -1,7 +1,7 @@
 """Encoded samples in flat files, which every rank maps into memory."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -14,8 +14,8 @@ INDEX = "arrays.json"
 
 
 class Arrays:
-    vectors: Array | None = None
-    """A frozen LM's vector for each chunk. While they are set, batches hold them in place of tokens."""
+    vectors: Callable[[Array], Array] | None = None
+    """Gives chunks' pooled vectors. While it is set, batches hold them in place of tokens."""
 
     def __init__(self, folder: Path) -> None:
         try:

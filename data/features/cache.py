@@ -28,7 +28,7 @@ from chartfuse.data.text.vocabulary import Vocabulary, VocabularySource
 
 
 class Features:
-    """A training sample's augmented copies follow it, in no split."""
+    """A training sample's augmented copies follow it, in no split. `excluded` counts samples, and `left_out` inputs."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -36,7 +36,8 @@ class Features:
         self.featurizer = Featurizer.load(folder)
         self.spec = self.featurizer.spec
         self.samples = pl.read_parquet((folder / "samples.parquet").read_bytes())
-        self.excluded: dict[str, int] = json.loads((folder / "excluded.json").read_bytes())
+        counts: list[dict[str, int]] = json.loads((folder / "excluded.json").read_bytes())
+        self.excluded, self.left_out = counts
 
     def rows(self, split: str) -> Array:
         return (self.samples["split"] == split).arg_true().cast(pl.Int64).to_numpy()
@@ -58,8 +59,9 @@ class Features:
         left_out: Counter[str] = Counter()
         Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
         featurizer.save(folder)
-        samples.select(*SPLIT_RECORD, "at", "label").write_parquet(folder / "samples.parquet")
-        (folder / "excluded.json").write_text(json.dumps(cohort.excluded + left_out))
+        kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
+        samples.select(*SPLIT_RECORD, *kept).write_parquet(folder / "samples.parquet")
+        (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
 
 
 def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:

@@ -91,7 +91,7 @@ class Cells:
 
     def times(self, name: str) -> pl.Series:
         words = self.words(name)
-        distinct = words.unique().drop_nulls()
+        distinct = words.unique(maintain_order=True).drop_nulls()
         tidy = tidy_times(distinct)
 
         def rows_where(flags: pl.Series) -> pl.Series:

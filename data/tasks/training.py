@@ -26,7 +26,12 @@ def training_cohort(store: Store, task: TaskSettings, split: SplitSettings) -> t
     if task.cap:
         if cohort.kind not in ("binary", "multiclass"):
             raise InputError(f"task.cap caps classes, and this is a {cohort.kind} task.")
+        group = ["label", pl.col("admitted").dt.year(), "split"]  # the kept samples take on the others' survey weights
+        cohort.samples = cohort.samples.with_columns(whole=pl.col("weight").sum().over(group))
         cohort.keep(_under_cap(task), f"over the cap of {task.cap:,} per class and year")
+        cohort.samples = cohort.samples.with_columns(
+            pl.col("weight") * pl.col("whole") / pl.col("weight").sum().over(group)
+        )
     after = _training_counts(cohort)
     _check_trainable(cohort, len(after), store, split)
     shift = [math.log(before[label] / count) if task.cap_splits == "train" else 0.0 for label, count in after.items()]

@@ -1,5 +1,6 @@
 """The LM's frozen layers in fewer passes over memory. Each gives the results of the layer that it replaces."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -121,8 +122,10 @@ def _rms_offset(layer: nn.Module) -> int | None:
         return None
     shape = getattr(own["weight"], "ds_shape", own["weight"].shape)
     x, weight = torch.linspace(-1, 3, 2 * shape[0]).view(2, -1), torch.linspace(1, 2, shape[0])
+    stand_in = copy.copy(layer)  # without the hooks and the weight, which ZeRO-3 may have partitioned
+    vars(stand_in)["weight"] = weight
     try:
-        theirs = torch.func.functional_call(layer, {"weight": weight}, x)
+        theirs = stand_in.forward(x)
     except (TypeError, RuntimeError):
         return None
     ours = {offset: functional.rms_norm(x, shape, weight + offset, _epsilon(layer)) for offset in (0, 1)}

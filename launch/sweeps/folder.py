@@ -7,13 +7,13 @@ from typing import Any, Literal
 from chartfuse.data.documents import dump_yaml
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.outputs import PRIVATE, new_folder, write_json, write_text
+from chartfuse.launch.metrics import HEADLINE, LOWER_IS_BETTER
 from chartfuse.launch.recipe import Recipe, load_recipe
 from chartfuse.launch.sweeps.plan import Plan, Trial, load_plan
 from chartfuse.launch.training.run_folder import RunFolder, changed_settings
 
 State = Literal["unfinished", "finished", "pruned", "failed"]
-USUAL_METRICS = ("top1", "auroc", "mae", "bits_per_byte")
-LOWER_IS_BETTER = ("mae", "rmse", "brier", "perplexity", "bits_per_byte")
+USUAL_METRICS = (*HEADLINE.values(), "bits_per_byte")
 ENDING = ".ending.json"
 
 

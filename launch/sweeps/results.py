@@ -1,4 +1,4 @@
-"""`results.csv`, `summary.csv` and `best.yaml`."""
+"""What a sweep leaves beside its trials: their results, a summary, a page and the best recipe."""
 
 import json
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from chartfuse.data.documents import dump_yaml
 from chartfuse.data.outputs import write_text
 from chartfuse.data.tables.writer import write_table
 from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.report.comparison import candidate_table, write_comparison
 from chartfuse.launch.sweeps.folder import Outcome, SweepFolder
 
 SCORES = pl.col("^(validation|test)_.*$")
@@ -32,6 +33,11 @@ def write_results(sweep: SweepFolder) -> Results:
         results = _results(sweep, outcomes)
         write_table(results.trials, sweep.path / "results.csv")
         write_table(results.summary, sweep.path / "summary.csv")
+        if results.metric:
+            table = candidate_table(results.summary, results.metric)
+            lines = [table.header, ["---"] * len(table.header), *table.cells]
+            write_text(sweep.path / "summary.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
+            write_comparison(sweep.path / "report.html", results.summary, results.trials, results.metric, results.best)
         if results.best is not None:
             first = next(outcome.trial for outcome in outcomes if outcome.trial.candidate == results.best)
             best = load_recipe(first.folder / "config.yaml", [{"out": None}])

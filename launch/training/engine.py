@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import resource
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -72,6 +73,11 @@ class Engine:
         kind = f"DeepSpeed ZeRO-{self.zero_stage}" if self.zero_stage else "DDP" if self.ranks > 1 else "one process"
         return f"{self.ranks} rank{'s' * (self.ranks > 1)} on {self.device.type}, {kind}, {self.precision}"
 
+    @property
+    def hardware(self) -> str:
+        name = platform.machine() if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
+        return f"{self} ({name}, {torch.get_num_threads()} threads a rank)"
+
     def from_first_rank(self, work: Callable[[], T]) -> T:
         """Run `work` on the first rank, and give every rank its result or its complaint."""
         if self.ranks == 1:
@@ -127,10 +133,10 @@ class Engine:
         if self._zero and self._wrapped is not model:
             self._zero.attach(self._wrapped)
 
-    def predict(self, batch: object) -> Tensor:
+    def predict(self, batch: object, **options: object) -> Tensor:
         self.model.eval()
         with torch.no_grad(), torch.compiler.set_stance("force_eager") if self.compiled else nullcontext():
-            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model)(self.to_device(batch))
+            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model)(self.to_device(batch), **options)
         return outputs
 
     def step(self, batches: Sequence[object], count: int, rate: float) -> Tensor:

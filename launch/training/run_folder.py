@@ -28,6 +28,7 @@ _FREE = {
     "text.dictionary",
     "text.glossary",
     "text.adapter",
+    "report.enabled",
     *(f"train.{key}" for key in FREE_KEYS),
 }
 
@@ -43,6 +44,8 @@ class RunFolder:
         self.predictions = path / "predictions.parquet"
         self.metrics = path / "metrics.json"
         self.adapter = path / "adapter"
+        self.baseline = path / "baseline"
+        self.report = path / "report.html"
         self.slurm = path / "slurm"
         self.steps = path / "log.jsonl"
         self._claim = Claim(path)
@@ -77,10 +80,12 @@ class RunFolder:
             )
         if (earlier.train.epochs, earlier.train.max_steps) != (recipe.train.epochs, recipe.train.max_steps):
             return None
-        return json.loads(self.metrics.read_bytes()) if self.metrics.exists() else None
+        reported = self.report.exists() or recipe.adapts or not recipe.report.enabled
+        return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
 
     def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
+        self.report.unlink(missing_ok=True)
         write_json(self.inputs, inputs)
         write_text(self.config, dump_yaml(recipe.model_dump(mode="json")))
 

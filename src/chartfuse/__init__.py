@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from chartfuse.launch.demo import demo
     from chartfuse.launch.inputs import featurize
     from chartfuse.launch.inspection import inspect
-    from chartfuse.launch.predictor import evaluate, load, predict
+    from chartfuse.launch.predictor import evaluate, explain, load, predict
     from chartfuse.launch.recipe import recipes
     from chartfuse.launch.train import train
 
@@ -31,6 +31,7 @@ __all__ = [
     "demo",
     "draft",
     "evaluate",
+    "explain",
     "featurize",
     "inspect",
     "load",
@@ -52,7 +53,7 @@ _HOMES = {
     "launch.demo": ("demo",),
     "launch.inputs": ("featurize",),
     "launch.inspection": ("inspect",),
-    "launch.predictor": ("evaluate", "load", "predict"),
+    "launch.predictor": ("evaluate", "explain", "load", "predict"),
     "launch.recipe": ("recipes",),
     "launch.train": ("train",),
 }

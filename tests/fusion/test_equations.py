@@ -53,6 +53,7 @@ def test_the_gate_has_finite_gradients_at_zero():
 
 def test_backtracking_matches_a_worked_example():
     backtracking = Backtracking(1)
-    backtracking.project.weight.data = torch.tensor([[math.log(3) / 2], [1], [10]])
+    backtracking.project.weight.data = torch.tensor([[math.log(3) / 2], [1]])
+    backtracking.value.weight.data.fill_(10)
     # The second window scores the two at log 3 and log 9, so it takes 1/4 of 10 and 3/4 of 20.
     assert backtracking(torch.tensor([[[1.0], [2], [7]]]))[0, :2, 0].tolist() == pytest.approx([11, 19.5])

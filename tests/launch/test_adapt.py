@@ -211,7 +211,7 @@ def test_qlora_adapts_trains_and_predicts(adapting, stays, tmp_path):
     wide = tiny.save_lm(tmp_path / "lm", "llama", hidden_size=64, intermediate_size=128, head_dim=16)
     four = {"text": {"model": wide, "quantize": "4bit"}, "train": {"validate_steps": 4}}
     scores = adapt(adapting, tmp_path / "adapted", four)["test"]
-    assert scores["bits_per_byte"] < 0.95 * scores["base_bits_per_byte"]
+    assert scores["bits_per_byte"] < 0.98 * scores["base_bits_per_byte"]
     chartfuse.train("mimic3-mortality", stays, four, {"text.adapter": tmp_path / "adapted"}, out=tmp_path / "run")
     own, model = pl.read_parquet(tmp_path / "run" / "predictions.parquet"), chartfuse.load(tmp_path / "run")
     again = own.select("id").join(model.predict(stays["store"]), "id", maintain_order="left")

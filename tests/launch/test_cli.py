@@ -58,7 +58,7 @@ def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_p
         ("train neiss-hybrid out=run store={store} text.model={lm} text.layers=9", "this LM has 2 layers"),
         ("train neiss-hybrid out=run store={store} text.model={lm} text.fields=agee", "Did you mean age"),
         ("train neiss-hybrid out=run store={store} train.zero_stage=2", "needs DeepSpeed"),
-        ("inspect neiss-hybrid store={store} text.model={lm} --record 1", "has no record 1"),
+        ("inspect neiss-hybrid store={store} text.model={lm} --record 1", "is no record 1"),
         ("predict {store} {store} --out p.csv", "holds no model"),
         ("predict {run} {store} --out p.txt", "must end in .csv or .parquet"),
     ],

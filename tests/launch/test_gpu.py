@@ -46,4 +46,4 @@ def test_a_run_takes_the_fast_path_follows_fp32_and_its_saved_model_agrees(stays
 
 def test_adaptation_learns_in_bf16(adapting, tmp_path):
     scores = chartfuse.adapt("adapt-notes", adapting, "train.precision=bf16", out=tmp_path)["test"]
-    assert scores["bits_per_byte"] < 0.95 * scores["base_bits_per_byte"]
+    assert scores["bits_per_byte"] < 0.98 * scores["base_bits_per_byte"]

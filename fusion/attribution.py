@@ -1,0 +1,29 @@
+"""Where the model looks, for a batch of one sample: attention and gates, averaged over the members."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.text.hierarchy import GroupAttention
+from chartfuse.fusion.tmag import Backtracking, Gate
+
+
+def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dict[str, Tensor]:
+    """By the part's name: `over_chunks`, `notes`, `backtracking`, `static_gate` and `temporal_gate`."""
+    found: dict[str, list[Tensor]] = defaultdict(list)
+
+    def record(name: str, part: Any, inputs: tuple[Any, ...], output: object) -> None:
+        found[name].append(part.weights(*inputs).cpu())
+
+    with ExitStack() as stack:
+        for name, part in model.named_modules():
+            if isinstance(part, GroupAttention | Backtracking | Gate):
+                stack.enter_context(part.register_forward_hook(partial(record, name.rpartition(".")[2])))
+        predict()
+    return {name: torch.stack(each).mean(dim=0) for name, each in found.items()}

@@ -1,0 +1,136 @@
+"""The plain model to beat: logistic regression or boosted trees, on summaries, static fields and TF-IDF."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import lightgbm
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import normalize
+
+from chartfuse.data.ragged import Array
+from chartfuse.data.settings import Kind
+from chartfuse.fusion.losses import sample_losses
+
+STRENGTHS = (0.03, 0.3, 3)
+MOST_WORDS, WORDS_FOR_TREES = 50_000, 500
+MOST_CLASSES_FOR_TREES = 10
+TREES = {"learning_rate": 0.03, "num_leaves": 15, "feature_fraction": 0.3, "bagging_fraction": 0.8, "bagging_freq": 1}
+TREES |= {"verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
+
+
+@dataclass(frozen=True)
+class Rows:
+    numbers: Array
+    categories: Array
+    values: int
+    words: Any
+
+    def __getitem__(self, rows: Array) -> "Rows":
+        return Rows(
+            self.numbers[rows], self.categories[rows], self.values, None if self.words is None else self.words[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Baseline:
+    words: Array
+    """The hashed words that it reads, the commonest first."""
+    rarity: Array
+    weights: Array
+    """A linear model's, with the intercept last."""
+    trees: list[str]
+
+    @property
+    def name(self) -> str:
+        return "boosted trees" if self.trees else "a linear model"
+
+    @classmethod
+    def fit(cls, rows: Rows, labels: Array, kind: Kind, training: Array, validation: Array) -> Self:
+        """The candidate with the lowest loss on validation. Labels are as the network's loss takes them."""
+        counts = np.zeros(0) if rows.words is None else rows.words[training].getnnz(axis=0)
+        words = np.argsort(-counts, kind="stable")[: min(int((counts > 1).sum()), MOST_WORDS)]
+        reader = cls(words, np.log((1 + len(training)) / (1 + counts[words])) + 1, np.zeros(0), [])
+        learn, check = (rows[training], labels[training]), (rows[validation], labels[validation])
+        candidates = [
+            cls(words, reader.rarity, weights, []) for weights in _linear(reader._matrix(learn[0]), learn[1], kind)
+        ]
+        if rows.numbers.size + rows.categories.size and (kind != "multiclass" or labels.max() < MOST_CLASSES_FOR_TREES):
+            dense = [(reader._matrix(own, dense=True), truth) for own, truth in (learn, check)]
+            trees = _trees(dense[0], dense[1], kind)
+            candidates.append(cls(words, reader.rarity, np.zeros(0), trees))
+
+        def loss(candidate: Self) -> float:
+            outputs = torch.tensor(candidate.outputs(check[0]), dtype=torch.float32)
+            return float(sample_losses(kind, outputs, torch.tensor(check[1]), gamma=0).mean())
+
+        return min(candidates, key=loss)
+
+    def outputs(self, rows: Rows) -> Array:
+        matrix = self._matrix(rows, dense=bool(self.trees))
+        if self.trees:
+            return np.column_stack(
+                [lightgbm.Booster(model_str=one).predict(matrix, raw_score=True) for one in self.trees]
+            )
+        return np.asarray(matrix @ self.weights[:-1] + self.weights[-1])
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / "linear.npz", words=self.words, rarity=self.rarity, weights=self.weights)
+        (folder / "trees.json").write_text(json.dumps(self.trees))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**np.load(folder / "linear.npz"), trees=json.loads((folder / "trees.json").read_bytes()))
+
+    def _matrix(self, rows: Rows, dense: bool = False) -> Any:
+        count, fields = rows.categories.shape
+        places = np.repeat(np.arange(count), fields), rows.categories.ravel()
+        blocks = [sparse.csr_matrix(((places[1] > 0).astype(np.float32), places), (count, rows.values + 1))]
+        if len(self.words):
+            counts = rows.words[:, self.words]
+            counts.data = 1 + np.log(counts.data)
+            blocks.append(normalize(counts.multiply(self.rarity).tocsr())[:, : WORDS_FOR_TREES if dense else None])
+        if dense:
+            return np.hstack([rows.numbers, *(block.toarray() for block in blocks)], dtype=np.float32)
+        # Many numbers together weigh as much as a few, so that one strength of penalty suits them and the words.
+        numbers = (
+            np.hstack([np.nan_to_num(rows.numbers), np.isnan(rows.numbers)]) / max(rows.numbers.shape[1] / 4, 1) ** 0.5
+        )
+        return sparse.hstack([sparse.csr_matrix(numbers), *blocks], format="csr", dtype=np.float32)
+
+
+def _linear(matrix: Any, labels: Array, kind: Kind) -> Iterator[Array]:
+    for strength in STRENGTHS:
+        models = []
+        for truth in [labels] if kind == "multiclass" else labels.T:
+            model = Ridge(1 / strength) if kind == "regression" else LogisticRegression(C=strength, max_iter=300)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                models.append(model.fit(matrix, truth) if np.ptp(truth) else Ridge().fit(matrix, 20 * truth - 10))
+        weights = np.hstack([np.vstack([np.atleast_2d(one.coef_).T, np.atleast_1d(one.intercept_)]) for one in models])
+        yield np.pad(weights, ((0, 0), (1, 0))) if kind == "multiclass" and weights.shape[1] == 1 else weights
+
+
+def _trees(learn: tuple[Array, Array], check: tuple[Array, Array], kind: Kind) -> list[str]:
+    settings: dict[str, Any] = TREES | {"objective": "binary" if kind == "multilabel" else kind}
+    settings |= {
+        "num_threads": torch.get_num_threads(),
+        "num_class": int(learn[1].max()) + 1 if kind == "multiclass" else 1,
+    }
+    boosters = []
+    for column in [...] if kind == "multiclass" else range(learn[1].shape[1]):
+        training, validation = (
+            lightgbm.Dataset(matrix, np.ascontiguousarray(labels.T[column])) for matrix, labels in (learn, check)
+        )
+        boosters.append(
+            lightgbm.train(
+                settings, training, 1000, [validation], callbacks=[lightgbm.early_stopping(100, verbose=False)]
+            )
+        )
+    return [booster.model_to_string() for booster in boosters]

@@ -1,0 +1,70 @@
+"""Calibration and thresholds, fitted on validation. Neither changes the order of samples or of classes."""
+
+from typing import Self
+
+import numpy as np
+from scipy import optimize, special
+
+from chartfuse.data.documents import Settings
+from chartfuse.data.ragged import Array
+from chartfuse.data.tasks.target import Target
+
+PULL = 1.0
+"""How much doing nothing weighs, against the samples. It keeps a small split from giving wild values."""
+SLOPES = (0.05, 20)
+
+
+class Calibration(Settings):
+    slopes: list[float] = [1]  # noqa: RUF012
+    intercepts: list[float] = [0]  # noqa: RUF012
+    thresholds: list[float] = [0.5]  # noqa: RUF012
+    """Of the calibrated probability, for each label of a binary or multilabel task."""
+
+    @classmethod
+    def fit(cls, outputs: Array, labels: Array, target: Target) -> Self:
+        """One temperature for classes. For each yes-or-no label, Platt's line and the threshold with the best F1."""
+        logits = outputs.astype(np.float64) + target.shift
+        if target.kind == "regression":
+            return cls()
+        if target.kind == "multiclass":
+
+            def loss(slope: float) -> float:
+                surprise = -special.log_softmax(slope * logits, axis=1)[np.arange(len(labels)), labels].sum()
+                return float(surprise + PULL * (slope - 1) ** 2 / 2)
+
+            return cls(slopes=[optimize.minimize_scalar(loss, bounds=SLOPES).x])
+        lines = [platt(*pair, pull=PULL, slopes=SLOPES) for pair in zip(logits.T, labels.T, strict=True)]
+        slopes, intercepts = map(list, zip(*lines, strict=True))
+        probabilities = special.expit(logits * slopes + intercepts)
+        return cls(slopes=slopes, intercepts=intercepts, thresholds=list(map(_threshold, probabilities.T, labels.T)))
+
+    def values(self, outputs: Array, target: Target) -> Array:
+        """Probabilities, or a regression's amounts."""
+        values: Array = (outputs.astype(np.float64) * target.scale + target.shift) * self.slopes + self.intercepts
+        if target.kind != "regression":
+            values = special.softmax(values, axis=1) if target.kind == "multiclass" else special.expit(values)
+        return values
+
+
+def platt(
+    logits: Array, truth: Array, pull: float = 0, slopes: tuple[float, float] = (-100, 100)
+) -> tuple[float, float]:
+    """The slope and intercept of a logistic regression of the truth on the logits."""
+    inputs, nothing = np.column_stack([logits, np.ones(len(logits))]), np.array([1.0, 0])
+
+    def loss(line: Array) -> tuple[float, Array]:
+        scores, away = inputs @ line, line - nothing
+        surprise = (np.logaddexp(0, scores) - truth * scores).sum()
+        return surprise + pull * away @ away / 2, (special.expit(scores) - truth) @ inputs + pull * away
+
+    slope, intercept = optimize.minimize(loss, nothing, jac=True, bounds=[slopes, (None, None)], tol=1e-12).x
+    return float(slope), float(intercept)
+
+
+def _threshold(probabilities: Array, truth: Array) -> float:
+    """Halfway between two samples, so that rounding moves neither across it and it is no one's own value."""
+    distinct, places = np.unique(-probabilities, return_inverse=True)
+    if not truth.any() or len(distinct) < 2:
+        return 0.5
+    f1 = 2 * np.bincount(places, truth).cumsum() / (np.bincount(places).cumsum() + truth.sum())
+    return float(-(distinct + np.append(distinct[1:], 0))[f1.argmax()] / 2)

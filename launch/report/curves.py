@@ -1,0 +1,124 @@
+"""The figures of performance. Each point stands for many patients."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+from sklearn import metrics
+
+from chartfuse.data.ragged import Array
+from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.launch.calibration import platt
+from chartfuse.launch.metrics import class_probabilities, flags
+from chartfuse.launch.report import figures
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.page import Block, Figure, Table
+
+GRID = np.linspace(0, 1, 201)
+DIAGONAL = ([0, 1], [0, 1])
+SQUARE: dict[str, Any] = {"xlim": (0, 1), "ylim": (0, 1.01)}
+
+
+def discrimination(evidence: Evidence) -> Iterator[Block]:
+    models = {"model": evidence.scored, "baseline": evidence.baseline_scored}
+    pairs = {name: _pooled(evidence, scored) for name, scored in models.items() if scored is not None}
+    pooled = "" if evidence.target.kind == "binary" else ", over all pairs of a sample and a class"
+    roc, precision = {}, {}
+    for name, (truth, probabilities) in pairs.items():
+        false, true, _ = metrics.roc_curve(truth, probabilities)
+        roc[name] = [0, *GRID], [0, *np.interp(GRID, false, true)]
+        exact, recall, _ = metrics.precision_recall_curve(truth, probabilities)
+        precision[name] = GRID[1:], exact[::-1][np.searchsorted(recall[::-1], GRID[1:])]
+    rate = pairs["model"][0].mean()
+    yield Figure(
+        "roc",
+        f"ROC curve{pooled}.",
+        figures.lines(roc, "1 − specificity", "Sensitivity", {"chance": DIAGONAL}, **SQUARE),
+    )
+    svg = figures.lines(precision, "Recall", "Precision", {"chance": ([0, 1], [rate, rate])}, **SQUARE)
+    yield Figure("precision-recall", f"Precision and recall{pooled}.", svg)
+
+
+def calibration(evidence: Evidence) -> Iterator[Block]:
+    """Of a multiclass task, that of the confidence in its first choice."""
+    curves, rows, multiclass = {}, [], evidence.target.kind == "multiclass"
+    for name, scored in (("after calibration", evidence.scored), ("before calibration", evidence.uncalibrated)):
+        truth, probabilities = _pooled(evidence, scored)
+        if multiclass:
+            truth = (scored["label"] == scored["prediction"]).to_numpy()
+            probabilities = class_probabilities(scored, evidence.target).max(axis=1)
+        curves[name] = _binned(probabilities, truth)
+        slope, _ = platt(special.logit(probabilities.clip(1e-12, 1 - 1e-12)), truth)
+        rows.append(
+            [
+                name,
+                float(((probabilities - truth) ** 2).mean()),
+                slope,
+                float(probabilities.mean()),
+                float(truth.mean()),
+            ]
+        )
+    what = "the confidence in the first choice" if multiclass else "the probabilities"
+    svg = figures.lines(curves, "Predicted", "Observed", {"ideal": DIAGONAL}, "o", **SQUARE)
+    yield Figure("calibration", f"Calibration of {what}, in groups of equal size.", svg)
+    if evidence.target.kind == "binary":
+        yield _decision_curve(evidence)
+    header = ["", "Brier score", "slope", "mean predicted", "observed"]
+    yield Table(
+        "calibration", f"Calibration of {what}. It was fitted on validation. An ideal slope is 1.", header, rows
+    )
+
+
+def agreement(evidence: Evidence) -> Figure:
+    points = _binned(evidence.scored["prediction"].to_numpy(), evidence.scored["label"].to_numpy())
+    ends = [min(points[0]), max(points[0])]
+    svg = figures.lines({"model": points}, "Predicted", "Observed", {"ideal": (ends, ends)}, "o")
+    return Figure("calibration", "Mean predicted and observed amounts, in groups of equal size.", svg)
+
+
+def training(evidence: Evidence) -> Iterator[Block]:
+    parts = np.array_split(
+        np.array([(line["step"], line["loss"]) for line in evidence.log]), min(len(evidence.log), 100)
+    )
+    losses = np.array([part.mean(axis=0) for part in parts]).T
+    yield Figure(
+        "training-loss",
+        "The training loss, averaged over neighbouring steps.",
+        figures.lines({"loss": tuple(losses)}, "Step", "Loss"),
+    )
+    steps, names, scores = zip(
+        *((line["step"], *item) for line in evidence.log for item in line.get("validation", {}).items()), strict=True
+    )
+    svg = figures.lines({"validation": (steps, scores)}, "Step", names[0].replace("_", " "), marker="o")
+    yield Figure("validation-score", "The validation score. The weights from its highest point were kept.", svg)
+
+
+def _decision_curve(evidence: Evidence) -> Figure:
+    thresholds, curves = np.linspace(0.01, 0.8, 80), {}
+    odds = thresholds / (1 - thresholds)
+    for name, scored in (("model", evidence.scored), ("baseline", evidence.baseline_scored)):
+        if scored is not None:
+            truth, probabilities = _pooled(evidence, scored)
+            treated = probabilities[:, None] >= thresholds
+            curves[name] = thresholds, (treated[truth].sum(axis=0) - odds * treated[~truth].sum(axis=0)) / len(truth)
+    rate = float(truth.mean())
+    guides = {"treat all": (thresholds, rate - odds * (1 - rate)), "treat none": ([0, 0.8], [0, 0])}
+    svg = figures.lines(
+        curves, "Threshold probability", "Net benefit", guides, xlim=(0, 0.8), ylim=(-rate / 5, rate * 1.1)
+    )
+    return Figure("decision-curve", "Decision curve: the net benefit of acting on predictions above a threshold.", svg)
+
+
+def _pooled(evidence: Evidence, scored: pl.DataFrame) -> tuple[Array, Array]:
+    if evidence.target.kind == "multiclass":
+        truth = scored["label"].to_numpy()[:, None] == np.array(evidence.target.classes, object)
+        return truth.ravel(), class_probabilities(scored, evidence.target).ravel()
+    truth, probabilities = flags(scored, evidence.target)
+    return truth.ravel(), probabilities.ravel()
+
+
+def _binned(predicted: Array, observed: Array) -> tuple[list[float], list[float]]:
+    parts = np.array_split(np.argsort(predicted), max(min(len(predicted) // MIN_PATIENTS, 10), 1))
+    return [predicted[part].mean() for part in parts], [observed[part].mean() for part in parts]

@@ -1,0 +1,84 @@
+"""All that a report is made from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.ragged import Array
+from chartfuse.data.store import Manifest
+from chartfuse.data.study.audit import Finding
+from chartfuse.data.tasks.target import Target
+from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.metrics import HEADLINE
+from chartfuse.launch.predictions import prediction_table
+from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.report.page import Block
+from chartfuse.launch.saved_model import ModelInfo
+from chartfuse.launch.usage import Usage
+
+
+@dataclass(frozen=True)
+class Evidence:
+    recipe: Recipe
+    info: ModelInfo
+    spec: FeatureSpec
+    manifest: Manifest
+    hardware: str
+    metrics: dict[str, Any]
+    people: pl.DataFrame
+    """Every sample, with its `row` among the features, its `split` and its traits."""
+    split: str
+    """The split that the report is about. The outputs are for its samples, in their order."""
+    outputs: Array
+    baseline: tuple[str, Array] | None
+    excluded: dict[str, int]
+    """Samples."""
+    left_out: dict[str, int]
+    """Parts of the inputs."""
+    usage: Usage
+    labels: Array
+    """Of the usage's subsample, as the loss takes them."""
+    findings: list[Finding] = field(default_factory=list)
+    log: list[dict[str, Any]] = field(default_factory=list)
+    shifts: list[Block] = field(default_factory=list)
+
+    @property
+    def target(self) -> Target:
+        return self.spec.target
+
+    @property
+    def headline(self) -> str:
+        return HEADLINE[self.target.kind]
+
+    @cached_property
+    def all_times(self) -> pl.DataFrame:
+        return self.predicted(self.people.filter(split=self.split), self.outputs, self.info.calibration)
+
+    @cached_property
+    def scored(self) -> pl.DataFrame:
+        """The predictions at the first prediction time, with the samples' traits."""
+        return self._first_time(self.all_times)
+
+    @cached_property
+    def uncalibrated(self) -> pl.DataFrame:
+        return self._first_time(self.predicted(self.people.filter(split=self.split), self.outputs, Calibration()))
+
+    @cached_property
+    def baseline_scored(self) -> pl.DataFrame | None:
+        if self.baseline is None:
+            return None
+        return self._first_time(self.predicted(self.people.filter(split=self.split), self.baseline[1], Calibration()))
+
+    def predicted(self, people: pl.DataFrame, outputs: Array, calibration: Calibration) -> pl.DataFrame:
+        table = prediction_table(people.with_columns(id="row"), outputs, self.target, calibration)
+        return table.hstack(people.drop(table.columns, strict=False))
+
+    def class_name(self, label: str) -> str:
+        words = self.manifest.wording.get("diagnosis", {}).get(label) if self.recipe.task.name == "diagnosis" else None
+        return f"{label} {words}" if words else label
+
+    def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions

@@ -1,0 +1,104 @@
+"""Figures as SVG whose text stays text, so that the reader's own fonts draw Chinese."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from chartfuse.data.ragged import Array
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#7a8594"
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "chartfuse",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+Line = tuple[Any, Any]
+
+
+@contextmanager
+def drawing(svg: io.StringIO, size: tuple[float, float] = (5, 3.6)) -> Iterator[Any]:
+    """Yields a figure, which is then written to `svg`."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+        figure = Figure(size, layout="constrained")
+        yield figure
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+
+
+def lines(
+    curves: Mapping[str, Line],
+    x: str,
+    y: str,
+    guides: Mapping[str, Line] | None = None,
+    marker: str = "",
+    **limits: Any,
+) -> str:
+    with drawing(svg := io.StringIO()) as figure:
+        axes = figure.subplots()
+        for (name, guide), dashes in zip((guides or {}).items(), ("--", ":"), strict=False):
+            axes.plot(*guide, dashes, color=GREY, linewidth=1, label=name)
+        for order, ((name, curve), colour) in enumerate(zip(curves.items(), (BLUE, ORANGE), strict=False)):
+            axes.plot(*curve, color=colour, marker=marker, markersize=4, label=name, zorder=5 - order)
+        axes.set(xlabel=x, ylabel=y, **limits)
+        if len(curves) + len(guides or ()) > 1:
+            axes.legend()
+    return svg.getvalue()
+
+
+def bars(values: Mapping[str, float], x: str, spreads: Sequence[float] | None = None, dots: bool = False) -> str:
+    with drawing(svg := io.StringIO(), (9 if dots else 5, 0.9 + 0.24 * len(values))) as figure:
+        axes, places = figure.subplots(), range(len(values))
+        if dots:
+            axes.errorbar(list(values.values()), places, xerr=spreads, fmt="o", color=BLUE)
+        else:
+            axes.barh(
+                places, list(values.values()), color=[BLUE if value >= 0 else ORANGE for value in values.values()]
+            )
+        axes.set_yticks(places, [short(name, 70 if dots else 30) for name in values])
+        axes.set(xlabel=x, ylim=(len(values) - 0.4, -0.6))
+    return svg.getvalue()
+
+
+def confusion(shares: Array, names: Sequence[str]) -> str:
+    with drawing(svg := io.StringIO(), (8, 7)) as figure:
+        axes, names = figure.subplots(), [short(name, 24) for name in names]
+        figure.colorbar(axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1), label="Share of the true class")
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90)
+        axes.set_yticks(np.arange(len(names)) + 0.5, names)
+        axes.set(xlabel="Predicted", ylabel="True", ylim=(len(names), 0))
+    return svg.getvalue()
+
+
+def flow(stages: Sequence[tuple[str, Sequence[str]]], ends: Sequence[str]) -> str:
+    """Each stage's box, with what is left out before the next one beside the arrow, and then the boxes at the end."""
+    wrapped = [
+        [line for one in losses for line in textwrap.wrap(one, 88, subsequent_indent="    ")] for _, losses in stages
+    ]
+    tops = np.cumsum([0, *(len(losses) + 4 for losses in wrapped)])
+    with drawing(svg := io.StringIO(), (9.5, 0.165 * (tops[-1] + 5))) as figure:
+        axes, arrow = figure.add_axes((0, 0, 1, 1)), {"arrowstyle": "->", "color": GREY}
+        axes.set(xlim=(0, 1), ylim=(tops[-1] + 3, -2))
+        axes.axis("off")
+        box = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round,pad=0.5", "fc": "#eef4fb", "ec": BLUE}}
+        for (name, _), losses, top, bottom in zip(stages, wrapped, tops, tops[1:], strict=False):
+            axes.text(0.16, top, name, **box)
+            axes.annotate("", (0.16, bottom - 1.3), (0.16, top + 1), arrowprops=arrow)
+            axes.text(0.19, (top + bottom) / 2, "\n".join(losses), va="center", color="#55606e", linespacing=1.25)
+        for place, name in zip((0.16, 0.45, 0.74), ends, strict=False):
+            axes.text(place, tops[-1] + 0.4, name, **box)
+            axes.annotate("", (place, tops[-1] - 1.3), (0.16, tops[-2] + 1), arrowprops=arrow)
+    return svg.getvalue()
+
+
+def short(name: str, most: int) -> str:
+    return name if len(name) <= most else name[: most - 1] + "…"

@@ -1,0 +1,101 @@
+"""A page is sections of text, tables and figures. All of its text is escaped, and it loads and runs nothing."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import polars as pl
+
+from chartfuse.data.outputs import new_folder, write_text
+from chartfuse.data.tables.writer import write_table
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: str = ""
+    """`lead`, `verdict`, `caution`, `aside` or `code`."""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    tiles: list[tuple[str, str, str]]
+    """Each has a name, a value, and a line below it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    words: int = 1
+    """How many columns, from the left, hold words rather than numbers."""
+    shown: bool = True
+    """If not, it is only saved as CSV."""
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [[cell(value) for value in row] for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    svg: str
+    wide: bool = False
+
+    @property
+    def address(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
+
+
+@dataclass(frozen=True)
+class Passages:
+    heading: str
+    passages: list[tuple[str, float, str]]
+    """Each has a text, how strongly to shade it from 0 to 1, and a label."""
+
+
+Block = Text | Tiles | Table | Figure | Passages
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+
+def write_page(path: Path, title: str, sections: list[Section], parts: Path | None = None) -> None:
+    """The folder `parts` also gets each figure as SVG and each table as CSV."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string((files("chartfuse.launch.report") / "page.html").read_text(encoding="utf-8"))
+    page = template.render(
+        title=title, sections=[one for one in sections if one.blocks], kind=lambda b: type(b).__name__
+    )
+    if parts:
+        with new_folder(parts) as scratch:
+            for block in (block for section in sections for block in section.blocks):
+                if isinstance(block, Figure):
+                    (scratch / f"{block.name}.svg").write_text(block.svg, encoding="utf-8")
+                elif isinstance(block, Table):
+                    lines = pl.DataFrame([list(block.header), *block.cells], orient="row")
+                    write_table(lines, scratch / f"{block.name}.csv", header=False)
+    write_text(path, page)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "–" if value != value else f"{value:,.3f}"
+    return f"{value:,}" if isinstance(value, int) else "–" if value is None else str(value)
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+    return cell(value) + (f" ({cell(interval[0])} to {cell(interval[1])})" if interval and value is not None else "")

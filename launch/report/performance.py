@@ -1,0 +1,101 @@
+"""How well the model does: overall, by class, by time, by subgroup, and under a survey's weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn import metrics
+
+from chartfuse.data.features.featurizer import holds
+from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.launch.metrics import NAMES, score
+from chartfuse.launch.report import curves, figures
+from chartfuse.launch.report.cohort import SUPPRESSED, groups, is_small
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
+from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
+
+MOST_CLASSES_DRAWN = 40
+
+
+def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
+    scored, kind = evidence.scored, evidence.target.kind
+    if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
+        return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
+    blocks: list[Block] = [curves.agreement(evidence)] if kind == "regression" else []
+    if kind != "regression":
+        blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
+    if "by_time" in evidence.metrics:
+        parts = {at: evidence.all_times.filter(at=at) for at in evidence.recipe.task.at}
+        blocks.append(_scores_table("by-time", "Scores by prediction time.", evidence, parts))
+    if parts := {name: scored.filter(test) for name, test in groups(evidence.people)}:
+        caption = f"Scores by subgroup. Groups of under {MIN_PATIENTS} patients are suppressed."
+        blocks.append(_scores_table("subgroups", caption, evidence, parts))
+    if weighted := found.get("survey_weighted"):
+        rows = [
+            [NAMES[name], with_interval(value, weighted["intervals"][name])]
+            for name, value in weighted[evidence.split].items()
+        ]
+        caption = (
+            "Scores under NEISS's survey weights, raised to undo any cap on classes. They stand for the nation's cases "
+            "with a diagnosis marker. The 95% intervals resample cases, not hospitals, and so are too narrow."
+        )
+        blocks.append(Table("survey-weighted", caption, ["", "weighted score"], rows))
+    return Section("Performance", [*blocks, *(curves.training(evidence) if evidence.log else ())])
+
+
+def survey_weighted(evidence: Evidence) -> dict[str, Any]:
+    scored = evidence.scored
+    if scored["weight"].count() < scored.height or not scored["weight"].sum() or scored["label"].n_unique() < 2:
+        return {}
+    scores = weighted_scores(scored, evidence.target, scored["weight"].to_numpy()[None])
+    resampled = bootstrap(scored, evidence.target, weighted=True)
+    own = {name: float(values[0]) if np.isfinite(values[0]) else None for name, values in scores.items()}
+    return {"survey_weighted": {evidence.split: own, "intervals": {name: interval(resampled[name]) for name in own}}}
+
+
+def _scores_table(name: str, caption: str, evidence: Evidence, parts: dict[str, pl.DataFrame]) -> Table:
+    shown, rows = list(evidence.metrics[evidence.split])[1:3], list[list[Any]]()
+    for group, own in parts.items():
+        if is_small(own):
+            rows.append([group, SUPPRESSED, None, None])
+            continue
+        scores, resampled = score(own, evidence.target), bootstrap(own, evidence.target)
+        rows.append([group, own.height, *(with_interval(scores[key], interval(resampled[key])) for key in shown)])
+    return Table(name, caption, ["", "samples", *(f"{NAMES[key]} (95%)" for key in shown)], rows)
+
+
+def _classes(evidence: Evidence) -> Iterator[Block]:
+    scored, target = evidence.scored, evidence.target
+    names = ["no outcome", "outcome"] if target.kind == "binary" else list(map(evidence.class_name, target.classes))
+    if target.kind == "multilabel":
+        truth, picked = (holds(scored[column], target) for column in ("label", "prediction"))
+    else:
+        classes = np.array([0, 1] if target.kind == "binary" else target.classes, object)
+        truth, picked = (scored[column].to_numpy()[:, None] == classes for column in ("label", "prediction"))
+    common = [not is_small(scored.filter(column)) for column in truth.T]
+    counts = truth.T.astype(float) @ picked
+    if target.kind != "multilabel":
+        rows = [
+            [name, *(map(int, row) if enough else [None] * len(row))]
+            for name, row, enough in zip(names, counts, common, strict=True)
+        ]
+        at = f" at the threshold {evidence.info.calibration.thresholds[0]:.3f}, which gave the best F1 on validation"
+        caption = f"Confusion matrix{at * (target.kind == 'binary')}."
+        yield Table("confusion", caption, ["true \\ predicted", *names], rows, shown=len(names) <= 6)
+        if len(names) > 6:
+            drawn = np.sort(np.argsort(-truth.sum(axis=0), kind="stable")[: min(sum(common), MOST_CLASSES_DRAWN)])
+            shares = (counts / np.maximum(truth.sum(axis=0), 1)[:, None])[np.ix_(drawn, drawn)]
+            if len(drawn):
+                yield Figure(
+                    "confusion",
+                    "Confusion matrix of the commoner classes.",
+                    figures.confusion(shares, [names[n] for n in drawn]),
+                    True,
+                )
+    rows = []
+    for name, own, chosen, enough in zip(names, truth.T, picked.T, common, strict=True):
+        scores = metrics.precision_recall_fscore_support(own, chosen, average="binary", zero_division=0)[:3]
+        rows.append([name, int(own.sum()), *map(float, scores)] if enough else [name, SUPPRESSED, None, None, None])
+    yield Table("classes", "Scores by class.", ["class", "samples", "precision", "recall", "F1"], rows)

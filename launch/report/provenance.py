@@ -1,0 +1,100 @@
+"""What was run on what, the model card, and where the TRIPOD+AI checklist's topics are."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+from chartfuse.data.documents import dump_yaml
+from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.launch.metrics import NAMES
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.page import Section, Table, Text, cell
+from chartfuse.launch.saved_model import ModelInfo
+
+LIBRARIES = ("chartfuse", "torch", "transformers", "peft", "accelerate", "deepspeed", "scikit-learn", "lightgbm")
+CHECKLIST = [
+    ("Outcome, time of prediction and eligibility", "The first screen, and Cohort"),
+    ("Participants' flow and characteristics", "Cohort"),
+    ("Predictors and their preparation", "Provenance (the recipe), and model/features.json"),
+    ("Missing data", "Cohort. A missing value is marked as such for the model, and never read as zero"),
+    ("Sample size", "The first screen. Its justification is the authors'"),
+    ("Model building, tuning and internal validation", "Provenance. Say which other recipes were tried"),
+    ("Class imbalance, calibration and thresholds", "Performance, and the recipe's task.cap and model.focal_gamma"),
+    ("Discrimination, calibration and clinical utility", "Performance"),
+    ("Fairness and subgroups", "Performance"),
+    ("Differences between development and evaluation data", "Shifts, in the report of `chartfuse evaluate`"),
+    ("Model specification and availability", "The model/ folder and its card"),
+    (
+        "Background, intended use, setting, dates, ethics, funding, protocol, patient involvement, limitations",
+        "For the authors",
+    ),
+]
+CARD = """\
+# A chartfuse model
+
+For research. It is not a medical device, and has been scored only on the data named here.
+
+| | |
+|---|---|
+{facts}
+
+| Split | Samples | Scores |
+|---|---|---|
+{scores}
+
+{caution}It holds no note text, and names no category or variable that fewer than 11 patients share. Trained weights
+can still memorise their data, so share it only as you would share those.
+
+```
+chartfuse predict THIS_FOLDER FILES --out predictions.csv
+```
+"""
+
+
+def provenance(evidence: Evidence) -> list[Section]:
+    installed = {one.name.lower(): one.version for one in metadata.distributions()}
+    versions = ", ".join(
+        [f"Python {platform.python_version()}", *(f"{n} {installed[n]}" for n in LIBRARIES if n in installed)]
+    )
+    facts = [
+        *_facts(evidence.info, evidence.spec),
+        ("Fingerprint of the store that was scored", evidence.manifest.fingerprint),
+        ("Hardware", evidence.hardware),
+        ("Versions", versions),
+    ]
+    recipe = Text(dump_yaml(evidence.recipe.model_dump(mode="json")), "code")
+    checklist = Table(
+        "tripod", "Topics of the TRIPOD+AI checklist (Collins and others, 2024).", ["topic", "where"], CHECKLIST, 2
+    )
+    return [
+        Section("Provenance", [Table("provenance", "", ["what", "value"], facts, 2), recipe]),
+        Section("TRIPOD+AI", [checklist]),
+    ]
+
+
+def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> str:
+    scores = (
+        f"| {split} | {own['n']:,} | {', '.join(f'{NAMES[name]} {cell(x)}' for name, x in own.items() if name != 'n')} |"
+        for split in ("validation", "test")
+        if (own := metrics.get(split))
+    )
+    facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
+    return CARD.format(
+        facts=facts, scores="\n".join(scores), caution=f"{metrics['caution']}\n\n" if "caution" in metrics else ""
+    )
+
+
+def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
+    recipe, base = info.recipe, info.base
+    inputs = [name.replace("_", " ") for name, read in vars(spec.needs).items() if read and name != "words"]
+    when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
+    return [
+        ("Task", f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (recipe.task.name != "labels")),
+        ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),
+        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}"),
+        (
+            "Base LM",
+            f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}" if base else "none",
+        ),
+        ("Seed", str(recipe.seed)),
+    ]

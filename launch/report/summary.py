@@ -1,0 +1,113 @@
+"""The first screen: the task, the scores with their intervals, and whether the model beats the baseline."""
+
+from typing import Any
+
+import polars as pl
+
+from chartfuse.data.settings import DISCHARGE
+from chartfuse.launch.metrics import LOWER_IS_BETTER, NAMES, score
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
+from chartfuse.launch.report.resampling import bootstrap, interval
+
+FOR_A_CLAIM, FOR_PRECISION = 20, 100
+
+
+def estimates(evidence: Evidence) -> dict[str, Any]:
+    """What `metrics.json` gains: the intervals, and the comparison with the baseline."""
+    split, name, target = evidence.split, evidence.headline, evidence.target
+    if evidence.metrics[split][name] is None:
+        return {"intervals": {split: {}}}
+    ours = bootstrap(evidence.scored, target)
+    found: dict[str, Any] = {"intervals": {split: {key: interval(values) for key, values in ours.items()}}}
+    if evidence.baseline and (scored := evidence.baseline_scored) is not None:
+        theirs = score(scored, target)
+        found["baseline"] = {
+            "model": evidence.baseline[0],
+            "score": name,
+            split: theirs[name],
+            "difference": evidence.metrics[split][name] - theirs[name],
+            "interval": interval(ours[name] - bootstrap(scored, target)[name]),
+        }
+    return found
+
+
+def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
+    scores, intervals, scored = evidence.metrics[evidence.split], found["intervals"][evidence.split], evidence.scored
+    tiles = [
+        (
+            NAMES[name],
+            cell(value),
+            "95%: {} to {}".format(*map(cell, ends)) if (ends := intervals.get(name)) else "no interval",
+        )
+        for name, value in scores.items()
+        if name != "n"
+    ]
+    patients, events = scored["patient_id"].n_unique(), _events(evidence)
+    counted = f"{scored.height:,} {evidence.split} samples of {patients:,} patients"
+    counted += f", {scored['label'].sum():,} of them with the outcome" * (evidence.target.kind == "binary")
+    blocks: list[Block] = [
+        Text(task_sentence(evidence), "lead"),
+        Tiles(tiles),
+        Text(f"On {counted}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
+        Text(_verdict(evidence, found, events), "verdict"),
+    ]
+    cautions = [
+        "These data are generated: the scores say nothing about real patients." * evidence.manifest.generated,
+        evidence.metrics.get("caution", ""),
+        "There is no test split. These patients chose the checkpoint and the calibration, so the scores are optimistic."
+        * (evidence.split == "validation"),
+        f"Only {events} patients stand behind these scores, so they are imprecise: {FOR_PRECISION} is the usual least."
+        * (FOR_A_CLAIM <= events < FOR_PRECISION),
+        *(f"Possible leak. {one.check}: {one.result}." for one in evidence.findings if one.alarm),
+    ]
+    return Section("", blocks + [Text(text, "caution") for text in cautions if text])
+
+
+def task_sentence(evidence: Evidence) -> str:
+    task, neiss = evidence.recipe.task, evidence.manifest.corpus == "neiss"
+    what = {
+        "mortality": "death in hospital",
+        "long-stay": f"a stay of more than {task.long_stay}",
+        "diagnosis": "the diagnosis",
+    }.get(task.name, f"the label table's {' and '.join(task.columns or ['label'])}")
+    who = "emergency visits in NEISS" if neiss else "hospital stays"
+    limits = [
+        f"in the {task.cohort} cohort" * bool(task.cohort),
+        f"with a diagnosis code of {', '.join(task.icd or ())}" * bool(task.icd),
+        f"in {', '.join(task.units or ())}" * bool(task.units),
+        "" if task.min_age is None else f"aged {task.min_age:g} or more",
+        "" if task.max_age is None else f"aged up to {task.max_age:g}",
+    ]
+    at, anchor = evidence.scored["at"][0], "first ICU entry" if task.anchor == "icu" else "admission"
+    when = f"from what was known {at} after {anchor}, among those still in hospital then"
+    if neiss:
+        when = "from the narrative without its diagnosis and from the coded fields"
+    elif at == DISCHARGE or at not in task.at:
+        when = "from the whole stay" if at == DISCHARGE else "from what was known at each label's prediction time"
+    return f"For {', '.join([who, *filter(None, limits)])}, the model predicts {what}, {when}."
+
+
+def _events(evidence: Evidence) -> int:
+    """The patients in the rarer class of a binary task, and otherwise all."""
+    patients = pl.col("patient_id").n_unique()
+    if evidence.target.kind != "binary":
+        return int(evidence.scored.select(patients).item())
+    return min(int(evidence.scored.filter(label=label).select(patients).item()) for label in (0, 1))
+
+
+def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
+    if events < FOR_A_CLAIM:
+        what = "events" if evidence.target.kind == "binary" else "patients"
+        return f"Too few {what} for any claim: there are {events}, and even {FOR_A_CLAIM} would give only a rough idea."
+    if not (baseline := found.get("baseline")) or not baseline["interval"]:
+        return (
+            "There is no baseline to compare with: the model came without its run's folder, or the labels do not vary."
+        )
+    (low, high), sign = baseline["interval"], -1 if evidence.headline in LOWER_IS_BETTER else 1
+    verb = "is not clearly different from" if low <= 0 <= high else "beats" if sign * low > 0 else "is worse than"
+    return (
+        f"The model {verb} the baseline ({baseline['model']} on the same inputs and split, with "
+        f"{NAMES[evidence.headline]} {cell(baseline[evidence.split])}). "
+        f"The difference is {baseline['difference']:+.3f}, with a paired 95% interval of {low:+.3f} to {high:+.3f}."
+    )

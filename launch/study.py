@@ -1,0 +1,73 @@
+"""A cohort's survey, leakage audit and baseline. They do not depend on the network, so trials share them."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.console import say
+from chartfuse.data.features.cache import Features, digest
+from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.features.fitting import fit_features
+from chartfuse.data.outputs import new_folder
+from chartfuse.data.ragged import Array
+from chartfuse.data.settings import FeatureSettings
+from chartfuse.data.store import Store
+from chartfuse.data.study.audit import Finding, audit
+from chartfuse.data.study.columns import ARRAYS, Columns
+from chartfuse.data.study.survey import Survey, survey
+from chartfuse.data.tasks.target import Target
+from chartfuse.fusion import baseline
+from chartfuse.fusion.baseline import Baseline, Rows
+
+
+@dataclass(frozen=True)
+class Study:
+    people: pl.DataFrame
+    """A row for each sample, with its `row` among the features."""
+    findings: list[Finding]
+    baseline: Baseline
+    outputs: Array
+    """The baseline's, for each sample."""
+
+
+def cached_study(store: Store, features: Features, task: str) -> Study:
+    folder = features.folder.with_name(f"{features.folder.name}-study-{digest([Path(baseline.__file__)])[:8]}")
+    if not folder.is_dir():
+        say("Auditing the cohort and fitting a baseline.")
+        rows = features.samples["split"].is_not_null().arg_true().to_numpy()
+        samples, spec = features.samples[rows], features.spec
+        found, columns = survey(store, samples, spec, task), Columns.of(features.arrays, rows, spec)
+        splits = ((samples["split"] == name).arg_true().to_numpy() for name in ("train", "validation"))
+        fitted = Baseline.fit(as_rows(columns, found), features.arrays["labels"][rows], spec.target.kind, *splits)
+        with new_folder(folder, keep_existing=True) as scratch:
+            fitted.save(scratch)
+            np.save(scratch / "outputs.npy", fitted.outputs(as_rows(columns, found)))
+            described(samples, found).with_columns(row=rows).write_parquet(scratch / "people.parquet")
+            (scratch / "audit.json").write_text(json.dumps([*map(asdict, audit(samples, columns, found, spec.target))]))
+    findings = [Finding(**one) for one in json.loads((folder / "audit.json").read_bytes())]
+    people = pl.read_parquet((folder / "people.parquet").read_bytes())
+    return Study(people, findings, Baseline.load(folder), np.load(folder / "outputs.npy"))
+
+
+def audit_cohort(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> list[Finding]:
+    """The audit alone, which needs no LM."""
+    spec = fit_features(store, samples, target, settings)
+    tables = Featurizer(
+        spec.model_copy(update={"needs": replace(spec.needs, static_notes=False, temporal_notes=False)}), None
+    )
+    parts = [{name: part[name] for name in ARRAYS if name in part} for part in tables.encode(store, samples, Counter())]
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    columns = Columns.of(arrays, np.arange(samples.height), spec)
+    return audit(samples, columns, survey(store, samples, spec, settings.task.name), target)
+
+
+def as_rows(columns: Columns, found: Survey) -> Rows:
+    return Rows(columns.numbers, columns.categories, columns.values, found.words)
+
+
+def described(samples: pl.DataFrame, found: Survey) -> pl.DataFrame:
+    return samples.select("patient_id", "at", "split", "label", "weight").hstack(found.people.drop("named"))
