@@ -51,7 +51,7 @@ class ModelSettings(Settings):
     backtracking: bool = True
     """T-MAG: let each window attend to the earlier ones."""
     summaries: bool = True
-    """T-MAG: also read each variable's summaries by window and for the whole stay, which the paper does not."""
+    """T-MAG: also read summaries of each variable and of the notes, by window and by stay. The paper does not."""
     members: int = Field(default=1, ge=1)
     """Train this many fusions and heads over one note encoder, and average their outputs."""
     width: int = Field(default=256, ge=4)

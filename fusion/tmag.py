@@ -86,7 +86,11 @@ class TMag(nn.Module):
         self.lstm = two_layer_lstm(width)
         summarised = needs.temporal_table and settings.summaries
         self.summary_tower = SummaryTower(sizes, width, dropout, needs.static_table) if summarised else None
-        self.width = width + (self.summary_tower.width if self.summary_tower is not None else 0)
+        # Through four LSTM layers alone, too little gradient reaches the LM for it to keep up with the summaries.
+        self.stay_notes = GroupAttention(width) if needs.notes and settings.summaries else None
+        self.width = width * (1 + 2 * bool(self.stay_notes)) + (
+            self.summary_tower.width if self.summary_tower is not None else 0
+        )
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         slots = self._slots(batch.notes, notes_ND) if batch.notes is not None else None
@@ -96,8 +100,13 @@ class TMag(nn.Module):
             windows = windows if self.backtracking is None else self.backtracking(windows)
             days, last = torch.cat([days, windows], dim=1), (batch.steps_S - 1) // self._sizes.window_steps + 1
         states = self.lstm(self.dropout(days, batch.noise_S))[0]
-        patient: Tensor = states.take_along_dim(last[:, None, None], dim=1)[:, 0]
-        return patient if self.summary_tower is None else torch.cat([patient, self.summary_tower(batch)], dim=1)
+        vectors = [states.take_along_dim(last[:, None, None], dim=1)[:, 0]]
+        if self.summary_tower is not None:
+            vectors.append(self.summary_tower(batch))
+        if self.stay_notes is not None and (notes := batch.notes) is not None:
+            kinds = notes.static_SM, ~notes.static_SM
+            vectors += [self.stay_notes(notes_ND, notes.notes_SM.masked_fill(~kind, -1)) for kind in kinds]
+        return torch.cat(vectors, dim=1)
 
     def _slots(self, notes: Notes, notes_ND: Tensor | None) -> Modality:
         """One vector for the static notes, then one for each step's notes."""

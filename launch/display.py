@@ -40,7 +40,11 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
         for split in ("validation", "test", "external")
         if split in scores
     }
-    show_table(["", *next(iter(rows.values()))], ([name, *scores.values()] for name, scores in rows.items()))
+    names = next(iter(rows.values()))
+    if "perplexity" in names:  # too many to stand side by side
+        show_table(["", *rows], ([name, *(scores[name] for scores in rows.values())] for name in names))
+    else:
+        show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
         difference = "{:+.4f} (95%: {:+.4f} to {:+.4f})".format(baseline["difference"], *baseline["interval"])
         show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")

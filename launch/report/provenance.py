@@ -73,11 +73,10 @@ def provenance(evidence: Evidence) -> list[Section]:
 
 
 def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> str:
-    scores = (
-        f"| {split} | {own['n']:,} | {', '.join(f'{NAMES[name]} {cell(x)}' for name, x in own.items() if name != 'n')} |"
-        for split in ("validation", "test")
-        if (own := metrics.get(split))
-    )
+    scores = []
+    for split in [split for split in ("validation", "test") if split in metrics]:
+        named = ", ".join(f"{NAMES[name]} {cell(x)}" for name, x in metrics[split].items() if name != "n")
+        scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
     facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
     return CARD.format(
         facts=facts, scores="\n".join(scores), caution=f"{metrics['caution']}\n\n" if "caution" in metrics else ""

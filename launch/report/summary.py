@@ -45,7 +45,8 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
     ]
     patients, events = scored["patient_id"].n_unique(), _events(evidence)
     counted = f"{scored.height:,} {evidence.split} samples of {patients:,} patients"
-    counted += f", {scored['label'].sum():,} of them with the outcome" * (evidence.target.kind == "binary")
+    if evidence.target.kind == "binary":
+        counted += f"; {scored['label'].sum():,} of the samples have the outcome"
     blocks: list[Block] = [
         Text(task_sentence(evidence), "lead"),
         Tiles(tiles),

@@ -46,7 +46,7 @@ class Engine:
         self.zero_stage, self.precision = launch.zero_stage, launch.precision
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         AcceleratorState._reset_state(reset_partial_state=True)  # it keeps the first run's settings otherwise
-        self._zero = _load_zero(launch.deepspeed) if self.zero_stage else None
+        self._zero = _load_zero(launch.deepspeed, launch.on_cpu) if self.zero_stage else None
         # Without the backend's name, each CPU rank believes that it is the only one.
         backend = "gloo" if launch.on_cpu and "LOCAL_RANK" in os.environ else None
         with patch_environment(**ALREADY_READ, ACCELERATE_USE_DEEPSPEED=str(bool(self._zero))):
@@ -236,7 +236,9 @@ class Engine:
         return 0 * torch.stack([parameter.sum() for parameter in self._trained.values()]).sum()
 
 
-def _load_zero(config: dict[str, Any]) -> "Zero":
+def _load_zero(config: dict[str, Any], on_cpu: bool) -> "Zero":
+    if on_cpu:
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     from chartfuse.launch.training.zero import Zero  # importing DeepSpeed takes seconds
 
     return Zero(config)

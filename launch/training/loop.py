@@ -71,7 +71,7 @@ class Loop:
                 bar.set_postfix_str(f"loss {line['loss']:.3f}{speed}", refresh=False)
                 bar.update()
                 self._stepped_at = time.monotonic()
-        if self._out_of_patience:
+        if self._state.progress.step < self._steps:
             say(f"Stopped early: no better score in {settings.patience} validations.")
         return self._state.best or self._engine.weights()
 

@@ -71,3 +71,14 @@ def test_a_cohort_with_one_class_is_refused(tmp_path, neiss_cases):
     chartfuse.prepare("neiss", tmp_path / "cases.csv", tmp_path / "store")
     with pytest.raises(InputError, match="one class"):
         chartfuse.inspect("neiss-paper", store=tmp_path / "store")
+
+
+def test_a_cap_leaves_each_class_its_survey_weight(store):
+    whole, capped = (
+        training_cohort(store, TaskSettings(name="diagnosis", at="0h", cap=cap, cap_splits="all"), SplitSettings())[0]
+        for cap in (None, 50)
+    )
+    totals = [
+        one.samples.group_by("label", "split").agg(pl.sum("weight")).sort(pl.all())["weight"] for one in (whole, capped)
+    ]
+    assert totals[1].to_list() == pytest.approx(totals[0].to_list())

@@ -23,7 +23,9 @@ def chartfuse(monkeypatch, capsys, tmp_path):
 
 
 def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_path):
-    settings = [*as_words(small), "store=store"]
+    settings = [*as_words(small), "store=store", "report.enabled=true"]
+    adapting = [word for word in settings if not word.startswith("model.")]
+    (tmp_path / "plan.yaml").write_text("recipe: neiss-paper\ngrid: {seed: [0, 1]}")
     for words, printed in [
         (("synth", "neiss", "--size", 400, "--out", "raw"), "400 generated cases"),
         (("synth", "neiss", "--size", 50, "--seed", 1, "--out", "new"), "50 generated cases"),
@@ -35,12 +37,17 @@ def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_p
         (("featurize", "neiss-paper", *settings), "store.cache"),
         (("train", "neiss-paper", *settings, "out=run"), "macro_f1"),
         (("predict", "run", "new", "--out", "p.csv"), "50 predictions"),
-        (("evaluate", "run", "new", "--out", "external"), "external"),
+        (("evaluate", "run", "new", "--out", "external"), "Against"),
+        (("explain", "run", 220000001, "--out", "case.html"), "holds a patient's notes"),
+        (("sweep", "plan.yaml", *settings, "report.enabled=false", "out=sweep"), "best.yaml"),
+        (("submit", "--dry-run", "train", "neiss-paper", *settings, "out=queued"), "#SBATCH --nodes=1"),
+        (("glossary", "adapt-notes", *adapting, "--out", "terms.txt"), "fewer"),
+        (("adapt", "adapt-notes", *adapting, "text.glossary=terms.txt", "out=adapted"), "as sensitive as"),
+        (("merge", "adapted", "--out", "merged"), "merged LM"),
     ]:
         code, out, err = chartfuse(*words)
         assert code == 0, err
         assert printed in out
-    assert len(list((tmp_path / "store.cache").iterdir())) == 1
     assert pl.read_csv("p.csv").columns[:4] == ["id", "at", "prediction", "p_48"]
     assert json.loads(chartfuse("inspect", "neiss-paper", *settings, "--json")[1])["stays"] == 400
 

@@ -28,6 +28,7 @@ CASES = {
     "offloaded": ("neiss-hybrid", {}, (2, 3)),
     "tmag": ("mimic3-mortality", {"train.batch_size": 2, "train.max_steps": 24, "train.token_budget": 160}, STAGES),
     "frozen": ("mimic3-mortality", {"lora.rank": 0}, (2, 3)),
+    "reported": ("mimic3-mortality", {"report.enabled": True, "train.max_steps": 2}, (3,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),
@@ -74,6 +75,13 @@ def test_two_ranks_end_with_the_weights_and_scores_of_one_process(runs, case, st
     assert [line["loss"] for line in log(two)] == pytest.approx([line["loss"] for line in log(one)], abs=1e-5)
     scores = [json.loads((run / "metrics.json").read_text())["test"] for run in (one, two)]
     assert scores[1] == pytest.approx(scores[0], rel=1e-4)
+
+
+def test_two_ranks_report_what_one_does(runs):
+    one, two = (
+        pl.read_csv(runs / run / "report" / "variables.csv").sort("variable") for run in ("reported", "reported-3")
+    )
+    assert two["rise in loss"].to_list() == pytest.approx(one["rise in loss"].to_list(), abs=2e-5)
 
 
 def test_those_stays_leave_a_rank_without_notes_and_others_over_the_budget(settings):

@@ -39,6 +39,7 @@ def test_every_case_is_scored_and_its_diagnosis_plays_no_part(model, neiss_cases
 def test_evaluate_leaves_out_the_runs_own_patients_and_scores_as_train_did(model, neiss_run, neiss_raw, tmp_path):
     scores = model.evaluate(neiss_raw, tmp_path / "out")
     assert scores["external"] == json.loads((neiss_run / "metrics.json").read_text())["test"]
+    assert "report_error" not in scores
     assert scores == json.loads((tmp_path / "out" / "metrics.json").read_text())
 
 

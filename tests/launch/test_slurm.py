@@ -19,7 +19,7 @@ LONG = {"train.max_steps": 60, "train.batch_size": 4, "model.members": 1, "train
 @pytest.fixture(scope="module")
 def cluster():
     if not can_start():
-        (pytest.fail if os.environ.get("CHARTFUSE_TEST_SLURM") else pytest.skip)("it needs root, slurm-wlm and munge")
+        (pytest.fail if os.environ.get("CHARTFUSE_TEST_SYSTEM") else pytest.skip)("it needs root, slurm-wlm and munge")
     with running_cluster() as running:
         yield running
 

@@ -44,10 +44,11 @@ def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_
     settings = {
         "store": tmp_path / "store",
         "split.test": 0.25,
+        "report.enabled": False,
         "task.at": "24h",
         "text": {"model": lm("llama"), "layers": 1},
         "model": {"width": 32, "members": 1, "dropout": 0.1},
-        "train": {"epochs": 5, "batch_size": 32, "adapter_lr": 0.01, "lr": 0.003, "precision": "fp32"},
+        "train": {"epochs": 6, "batch_size": 32, "adapter_lr": 0.003, "lr": 0.003, "precision": "fp32"},
     }
 
     def auroc(name, *others):
@@ -191,8 +192,16 @@ AGE = pl.col("age")
 def test_a_label_table_gives_a_task_of_its_kind(stays, tmp_path, columns, settings, name, least):
     Store(stays["store"]).stays.select(stay_id="id", **columns).write_csv(labels := tmp_path / "labels.csv")
     quick = {"model": {"modalities": "static_table", "dropout": 0}, "train": {"max_steps": 150, "patience": None}}
-    scores = train(stays, tmp_path / "run", settings, quick, {"task.labels": labels, "train.adam_epsilon": 1e-8})
-    assert scores["test"][name] > least
+    scores = train(
+        stays,
+        tmp_path / "run",
+        settings,
+        quick,
+        {"task.labels": labels, "train.adam_epsilon": 1e-8},
+        "report.enabled=true",
+    )
+    assert min(scores["test"][name], scores["intervals"]["test"][name][1]) > least
+    assert scores["baseline"]["interval"]
     assert chartfuse.evaluate(tmp_path / "run", stays["store"], labels=labels)["external"] == pytest.approx(
         scores["test"]
     )

@@ -1,0 +1,173 @@
+"""The pages, read as files and opened in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+
+import chartfuse
+from chartfuse import InputError
+from chartfuse.data.store import Store
+from support.runs import probabilities, weight_gap
+
+MARKER, SCRIPT, FORMULA = "Zq7Marker", "<script>document.title='run'</script>", "=SUM(A1)"
+STAY, MARKED = pl.col("住院号"), "100003"
+
+
+def rewrite(path, **columns):
+    pl.read_csv(path).with_columns(**columns).write_csv(
+        path, compression="gzip" if path.suffix == ".gz" else "uncompressed"
+    )
+
+
+@pytest.fixture(scope="module")
+def settings(stays, tmp_path_factory):
+    raw = chartfuse.synth("emr", 400, tmp_path_factory.mktemp("report") / "raw", note_words=10)
+    marked = pl.when(int(MARKED) == STAY)
+    rewrite(
+        raw / "stays.csv", 性别=marked.then(pl.lit(MARKER)).when(STAY % 4 == 0).then(pl.lit(SCRIPT)).otherwise("性别")
+    )
+    rewrite(raw / "notes.csv", 内容=marked.then(pl.lit(f"{MARKER} {SCRIPT} ") + pl.col("内容")).otherwise("内容"))
+    rewrite(raw / "events.csv.gz", 项目=pl.col("项目").replace("钠", FORMULA))
+    chartfuse.prepare("emr", raw, raw.parent / "store")
+    own = {"store": raw.parent / "store", "report.enabled": True, "split.test": 0.3, "task.at": ["48h", "24h"]}
+    return stays | own | {"text.layers": 1, "text.chunk_tokens": 128}
+
+
+@pytest.fixture(scope="module")
+def run(settings):
+    chartfuse.train("emr-mortality", settings, out=(out := settings["store"].with_name("run")))
+    return out
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def in_browser(page, folder):
+    if not (browser := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CHARTFUSE_TEST_SYSTEM") else pytest.skip)("it needs chromium")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={folder}/profile"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--dump-dom", f"--print-to-pdf={folder}/page.pdf"]
+    return subprocess.run(
+        [browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120, check=True
+    ).stdout
+
+
+def test_the_report_has_its_parts_and_loads_nothing(run):
+    page, scores = (run / "report.html").read_text(), metrics(run)
+    assert "predicts death in hospital, from what was known 48h after admission" in page
+    low, high = scores["intervals"]["test"]["auroc"]
+    assert low < scores["test"]["auroc"] < high
+    assert f"95%: {low:.3f} to {high:.3f}" in page
+    assert scores["baseline"]["test"] > 0.6
+    assert "These data are generated" in page
+    assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', page))
+    figures = "flow", "roc", "precision-recall", "calibration", "decision-curve", "training-loss", "variables"
+    tables = "characteristics", "missingness", "confusion", "classes", "by-time", "subgroups", "modalities", "audit"
+    assert {*(f"{n}.svg" for n in figures), *(f"{n}.csv" for n in tables)} < {
+        path.name for path in (run / "report").iterdir()
+    }
+
+
+def test_the_flow_adds_up_and_small_groups_are_suppressed(run):
+    excluded = pl.read_csv(run / "report" / "exclusions.csv").filter(step="cohort")["count"].sum()
+    sizes = [int(size.replace(",", "")) for size in pl.read_csv(run / "report" / "characteristics.csv").row(0)[1:]]
+    assert excluded + sum(sizes) == 2 * 400
+    subgroups = pl.read_csv(run / "report" / "subgroups.csv")
+    assert "under 11" in subgroups["samples"]
+    assert all(size == "under 11" or int(size) >= 11 for size in subgroups["samples"])
+
+
+def test_one_patients_text_is_in_no_shared_output(settings, tmp_path, capsys):
+    chartfuse.train(
+        "emr-mortality", settings, {"train.max_steps": 1, "cache": tmp_path / "cache"}, out=(run := tmp_path / "run")
+    )
+    files = [run / "log.jsonl", run / "report.html", run / "metrics.json", *run.glob("model/*"), *run.glob("report/*")]
+    assert not any(MARKER.lower().encode() in path.read_bytes().lower() for path in files)
+    assert MARKER.lower() not in "".join(capsys.readouterr()).lower()
+
+
+def test_a_formula_stays_text_in_the_tables(run):
+    assert f"\n'{FORMULA}," in (run / "report" / "variables.csv").read_text()
+
+
+@pytest.mark.slow
+def test_pages_show_chinese_and_scripts_as_text_in_a_browser_and_print(run, tmp_path):
+    chartfuse.explain(run, MARKED, tmp_path / "stay.html")
+    for page, chinese in ((run / "report.html", "sex: 男"), (tmp_path / "stay.html", "评估")):
+        shown = in_browser(page, tmp_path)
+        assert chinese in shown
+        assert "&lt;script&gt;document.title" in shown
+        assert "<script" not in shown
+        assert (tmp_path / "page.pdf").stat().st_size > 20_000
+    assert "holds a patient's notes" in shown
+
+
+def test_predict_applies_the_saved_calibration_and_threshold(run, settings):
+    calibration = json.loads((run / "model" / "model.json").read_text())["calibration"]
+    own, again = (
+        pl.read_parquet(run / "predictions.parquet"),
+        chartfuse.predict(run, settings["store"], embeddings=True),
+    )
+    again = own.select("id", "at").join(again, ["id", "at"], maintain_order="left")
+    assert again["prediction"].equals((own["probability"] >= calibration["thresholds"][0]).cast(pl.Int8))
+    validation = again.filter(split="validation")
+    assert validation["probability"].mean() == pytest.approx(validation["label"].mean(), abs=0.02)
+    assert again.select("^embedding_.*$").n_unique() == again.height
+
+
+def test_an_explanation_is_of_the_prediction_and_its_removals_are_real(run, settings, tmp_path):
+    model = chartfuse.load(run)
+    found, predicted = model.explain(MARKED, at="24h"), model.predict(settings["store"]).filter(id=MARKED, at="24h")
+    assert found.value == pytest.approx(predicted["probability"].item(), abs=1e-6)
+    assert sum(found.windows) == pytest.approx(1)
+    assert all(sum(share for _, share in note.chunks) == pytest.approx(1) for note in found.notes)
+
+    raw = shutil.copytree(settings["store"].with_name("raw"), tmp_path / "raw")
+    notes = pl.read_csv(raw / "notes.csv")
+    notes.filter((int(MARKED) != STAY) | (pl.int_range(pl.len()).over(STAY) != 1)).write_csv(raw / "notes.csv")
+    assert model.explain(MARKED, at="24h", paths=raw).value - found.value == pytest.approx(
+        found.notes[1].change, abs=1e-6
+    )
+    with pytest.raises(InputError, match="has no prediction at 7h"):
+        model.explain(MARKED, at="7h")
+
+
+def test_evaluate_reports_what_is_new_missing_and_shifted(run, tmp_path):
+    raw = chartfuse.synth("emr", 120, tmp_path / "raw", seed=1, note_words=10)
+    rewrite(raw / "stays.csv", 科室=pl.col("科室").replace("心内科", "老年科"))
+    rewrite(raw / "events.csv.gz", 结果=pl.when(项目="体温").then(pl.col("结果") * 1.8 + 32).otherwise("结果"))
+    scores = chartfuse.evaluate(run, raw, tmp_path / "out")
+    assert scores["shifts"]["missing_variables"] == [FORMULA]
+    assert list(scores["shifts"]["shifted_variables"]) == ["体温"]
+    assert [row[:2] for row in scores["shifts"]["unseen_categories"]] == [["unit", "老年科"]]
+    assert scores["baseline"]["interval"]
+    assert "老年科" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_failing_report_costs_nothing_and_is_made_by_the_next_run(stays, stays_run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("chartfuse.launch.report.figures.lines", None)
+        assert "report_error" in chartfuse.train("mimic3-mortality", stays, "report.enabled=true", out=tmp_path)
+    assert weight_gap(tmp_path, stays_run) == 0
+    assert np.array_equal(
+        *(probabilities(pl.read_parquet(run / "predictions.parquet")) for run in (tmp_path, stays_run))
+    )
+    assert "report_error" not in chartfuse.train("mimic3-mortality", stays, "report.enabled=true", out=tmp_path)
+    assert "Too few events for any claim" in (tmp_path / "report.html").read_text()
+
+
+def test_neiss_gets_survey_weighted_scores(small, tmp_path):
+    scores = chartfuse.train("neiss-hybrid", small, "report.enabled=true", out=tmp_path)
+    tested = (
+        pl.read_parquet(tmp_path / "predictions.parquet").filter(split="test").join(Store(small["store"]).stays, "id")
+    )
+    expected = np.average(tested["label"] == tested["prediction"], weights=tested["weight"])
+    assert scores["survey_weighted"]["test"]["top1"] == pytest.approx(expected)

@@ -1,0 +1,83 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy import special, stats
+from sklearn import metrics as reference
+from sklearn.linear_model import LogisticRegression
+
+from chartfuse.data.tasks.target import Target
+from chartfuse.launch.calibration import Calibration, platt
+from chartfuse.launch.metrics import score
+from chartfuse.launch.predictions import prediction_table
+from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
+
+BINARY = Target(kind="binary", prior=[0], shift=[0])
+CLASSES = Target(kind="multiclass", classes=[*"abcd"], prior=[0] * 4, shift=[0] * 4)
+LABELS = {
+    "binary": (BINARY, [0, 1]),
+    "multiclass": (CLASSES, [*"abcz"]),
+    "multilabel": (CLASSES.model_copy(update={"kind": "multilabel"}), ["", "a", "a;b", "c"]),
+    "regression": (BINARY.model_copy(update={"kind": "regression"}), [0.5, 2, 7.0]),
+}
+
+
+def table(outputs, labels, target, patients=None):
+    samples = pl.DataFrame({"label": labels}).with_columns(id=pl.int_range(pl.len()), at=pl.lit("48h"))
+    return prediction_table(samples, outputs, target, Calibration()).with_columns(
+        patient_id=pl.col("id") if patients is None else patients
+    )
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_weighted_scores_equal_scikit_learns_on_repeated_rows(kind):
+    (target, labels), chance = LABELS[kind], np.random.default_rng(0)
+    predictions = table(chance.normal(size=(200, target.width)).round(1), chance.choice(labels, 200), target)
+    counts = chance.integers(0, 4, 200)
+    expected = score(predictions[np.repeat(np.arange(200), counts)], target)
+    found = {name: values[0] for name, values in weighted_scores(predictions, target, counts[None]).items()}
+    assert found == pytest.approx({name: value for name, value in expected.items() if name != "n"})
+
+
+def test_binary_scores_equal_scikit_learns():
+    chance = np.random.default_rng(0)
+    logits, truth = chance.normal(size=300), chance.integers(2, size=300)
+    expected = {
+        "auroc": reference.roc_auc_score(truth, logits),
+        "auprc": reference.average_precision_score(truth, logits),
+        "f1": reference.f1_score(truth, logits >= 0),
+        "brier": reference.brier_score_loss(truth, special.expit(logits)),
+    }
+    assert score(table(logits[:, None], truth, BINARY), BINARY) == pytest.approx({"n": 300, **expected})
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_truth_though_patients_have_several_samples():
+    chance, true_auroc, covered = np.random.default_rng(0), stats.norm.cdf(1 / 2**0.5), []
+    for _ in range(300):
+        truth, patients = chance.random(120) < 0.4, np.repeat(np.arange(120), 2)
+        outputs = (truth + chance.normal(size=120))[patients, None]
+        low, high = interval(bootstrap(table(outputs, truth[patients].astype(int), BINARY, patients), BINARY)["auroc"])
+        covered.append(low <= true_auroc <= high)
+    assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def test_calibration_mends_a_miscalibrated_model_and_its_threshold_has_the_best_f1():
+    chance = np.random.default_rng(0)
+    risks = special.expit(logits := chance.normal(-1.5, 1.5, (4000, 1)))
+    truth, outputs = (chance.random(risks.shape) < risks).astype(float), 3 * logits + 2
+    fitted = Calibration.fit(outputs[:2000], truth[:2000], BINARY)
+    before, after = (np.abs(one.values(outputs, BINARY) - risks)[2000:].mean() for one in (Calibration(), fitted))
+    assert after < before / 5
+    probabilities = fitted.values(outputs[:2000], BINARY)[:, 0]
+    precision, recall, _ = reference.precision_recall_curve(truth[:2000], probabilities)
+    best = (2 * precision * recall / (precision + recall + 1e-30)).max()
+    assert reference.f1_score(truth[:2000], probabilities >= fitted.thresholds[0]) == pytest.approx(best)
+    theirs = LogisticRegression(C=np.inf, tol=1e-8).fit(outputs, truth[:, 0])
+    assert platt(outputs[:, 0], truth[:, 0]) == pytest.approx((theirs.coef_.item(), theirs.intercept_.item()), abs=1e-3)
+
+
+def test_a_temperature_is_found_for_classes():
+    chance = np.random.default_rng(0)
+    logits = chance.normal(0, 2, (4000, 4))
+    labels = (logits + chance.gumbel(size=logits.shape)).argmax(axis=1)
+    assert Calibration.fit(logits / 2, labels, CLASSES).slopes == pytest.approx([2], rel=0.06)
