@@ -68,8 +68,9 @@ def _commands(options, folder: Path, size: int) -> dict[str, list]:
             "train": (["mimic3-mortality", *settings, f"out={run}"], None),
             "predict": ([run, raw], own / "predictions.csv"),
             "evaluate": ([run, raw], own / "external"),
+            "explain": ([run, "100001"], own / "stay.html"),
             "adapt": (["adapt-notes", *settings, f"out={own / 'adapted'}"], None),
-            "sweep": ([sweep, *settings, f"out={own / 'sweep'}"], None),
+            "sweep": ([sweep, *settings, "report.enabled=false", f"out={own / 'sweep'}"], None),
         }
         for name, (words, out) in steps.items():
             began = time.time()

@@ -15,10 +15,9 @@ RANK = """
 import json, os, sys, psutil, chartfuse
 from chartfuse.launch import train
 from chartfuse.launch.training import course, zero
-idle, begin = psutil.Process().memory_info().rss, train.Training.initialise
+idle = psutil.Process().memory_info().rss
 def initialise(self, resumed):
     self.loaded = self.engine.peak_memory()
-    begin(self, resumed)
 def finish(self, best, state):
     peaks = self.engine.gather([idle, self.loaded, self.engine.peak_memory()])
     return {"peaks": peaks}
@@ -75,7 +74,7 @@ def zero3(options, folder: Path) -> None:
     rows = []
     for stage in (2, 3):
         own = f"store={store}", f"out={folder}/{stage}", f"train.zero_stage={stage}", "train.precision=bf16"
-        small = "train.max_steps=2", "train.batch_size=2", "train.token_budget=256", "split.validation=0.03"
+        small = "train.max_steps=3", "train.batch_size=2", "text.chunk_tokens=64", "split.validation=0.03"
         measured(*_launcher(2), script, "neiss-hybrid", *options.settings, *own, *small)
         peaks = json.loads((folder / str(stage) / "metrics.json").read_text())["peaks"]
         rows += [[f"ZeRO-{stage}, rank {rank}", *(size / 1e9 for size in sizes)] for rank, sizes in enumerate(peaks)]
@@ -104,6 +103,7 @@ def _timed_log(options, store: Path, seed: str, recipe: str, *settings: str, ran
     words = (
         recipe,
         f"train.max_steps={options.steps + 2}",
+        "report.enabled=false",
         *options.settings,
         *settings,
         seed,

@@ -15,7 +15,7 @@ from chartfuse.fusion.tmag import Backtracking, Gate
 
 
 def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dict[str, Tensor]:
-    """By the part's name: `over_chunks`, `notes`, `backtracking`, `static_gate` and `temporal_gate`."""
+    """By the part's name: `over_chunks`, `notes`, `stay_notes`, `backtracking`, `static_gate` and `temporal_gate`."""
     found: dict[str, list[Tensor]] = defaultdict(list)
 
     def record(name: str, part: Any, inputs: tuple[Any, ...], output: object) -> None:

@@ -63,14 +63,18 @@ def explain_sample(
 
     notes = []
     if batch.notes is not None and featurizer.chunker:
-        groups = batch.notes.notes_GM if looks["notes"].shape == batch.notes.notes_GM.shape else batch.notes.notes_SM
+        groups, shares = batch.notes.notes_SM, looks["notes"]
+        if "stay_notes" in looks:  # the mean of two calls, in each of which a note is present or has no share
+            shares = 2 * looks["stay_notes"]
+        elif shares.shape == batch.notes.notes_GM.shape:
+            groups = batch.notes.notes_GM
         for note in arrays.sample_notes[0]:
             texts = [featurizer.chunker.tokenizer.decode(arrays.chunks[n].tolist()) for n in arrays.note_chunks[note]]
             chunks, slot = (
                 list(zip(texts, looks["over_chunks"][note].tolist(), strict=False)),
                 int(arrays["note_slots"][note]),
             )
-            attention = float(looks["notes"][groups == note].sum())
+            attention = float(shares[groups == note].sum())
             notes.append(
                 ExplainedNote(slot - 1 if slot else None, attention, change(edits.without_note(batch, note)), chunks)
             )

@@ -101,7 +101,9 @@ class Training(Course):
             split = list(rows)[-1]
             usage = measure_usage(self.model, engine, own.arrays, own.spec, rows[split], report.subsample)
             evidence = partial(self._evidence, info, metrics, split, outputs[split], usage)
-            metrics |= engine.from_first_rank(lambda: try_report(self.run.path, self.run.path.name, evidence))
+            metrics |= engine.from_first_rank(
+                lambda: try_report(self.run.path, f"Report: {self.run.path.name}", evidence)
+            )
         return metrics
 
     def _validate(self) -> tuple[str, float]:

@@ -68,6 +68,8 @@ class Backbone(nn.Module):
         for parameter in self.model.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
+        if self._shares:  # ZeRO-3 drops a layer's weights before its backward pass unless its input has a gradient
+            self.model.enable_input_require_grads()
 
     def speed_up(self) -> None:
         kernels.speed_up(self.model)

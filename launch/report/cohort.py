@@ -10,7 +10,7 @@ from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text
 
-SUPPRESSED = f"under {MIN_PATIENTS}"
+SUPPRESSED = f"< {MIN_PATIENTS} patients"
 AGE_EDGES, AGE_BANDS = [18, 45, 65, 80], ["under 18", "18 to 44", "45 to 64", "65 to 79", "80 or more"]
 MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes": "notes"}
 

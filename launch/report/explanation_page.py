@@ -19,7 +19,7 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
     amount = spec.target.kind == "regression"
     name = "Predicted amount" if amount else f"Probability of {found.subject}" if found.subject else "Predicted risk"
     scale, unit = (1, "") if amount else (100, " percentage points")
-    tiles = [(name, f"{found.value:,.4g}" if amount else f"{found.value:.1%}", "as `predict` gives it")]
+    tiles = [(name, f"{found.value:,.4g}" if amount else f"{found.value:.1%}", "calibrated as in the predictions")]
     if np.isfinite(gate := found.gates.get("static", [np.nan])[0]):
         tiles.append(("Static gate", f"{gate:.2f}", "0 shuts the second static modality out, and 1 lets it in"))
     blocks: list[Block] = [Text(WARNING, "caution"), Tiles(tiles), Text(LIMITS, "aside")]
@@ -41,9 +41,11 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
         when = "static" if note.step is None else f"by hour {(note.step + 1) * hours:g}"
         heading = f"Note {number}, {when}: attention {note.attention:.0%}; without it, {note.change * scale:+.2f}{unit}"
         most = max(share for _, share in note.chunks)
-        notes.append(Passages(heading, [(text.strip(), share / most, f"{share:.0%}") for text, share in note.chunks]))
+        notes.append(
+            Passages(heading, [(text.strip(), (share / most) ** 2, f"{share:.0%}") for text, share in note.chunks])
+        )
     remark = Text(
-        "The text as the model read it, shaded by attention. A note's is its share among those combined with it.",
+        "The text as the model read it, shaded by attention. A note's is its share among the notes of its kind.",
         "aside",
     )
     write_page(

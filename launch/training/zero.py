@@ -1,6 +1,8 @@
 """DeepSpeed's quirks."""
 
+import ctypes
 import logging
+import platform
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +16,8 @@ from torch.nn import functional
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+M_MMAP_THRESHOLD = -3
+
 
 class Zero:
     def __init__(self, config: dict[str, Any]) -> None:
@@ -24,6 +28,9 @@ class Zero:
         self._config, self._options = config, config["zero_optimization"]
         self._partitioned = self._options["stage"] == 3
         self._first: Any = None
+        if self._partitioned and not torch.cuda.is_available() and platform.libc_ver()[0] == "glibc":
+            # Freed gathers would otherwise stay in the heap, until a rank is larger than one that holds the whole LM.
+            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 4 << 20)
 
     def plugin(self) -> DeepSpeedPlugin:
         return DeepSpeedPlugin(hf_ds_config=self._config, zero_stage=self._options["stage"], zero3_init_flag=False)
@@ -67,15 +74,15 @@ class Zero:
             share = getattr(parameter, "ds_tensor")  # noqa: B009
             share.data = share.data.float()
 
-    def mark_layers(self, model: nn.Module) -> None:
-        """ZeRO-3 gathers each of the LM's layers whole: in fewer messages, and for code that reads a part's weight."""
-        for layer in model.modules() if self._partitioned else ():
-            if isinstance(layer, GradientCheckpointingLayer):
-                deepspeed.utils.set_z3_leaf_module(layer, True)
-
     def attach(self, engine: Any) -> None:
         self._optimizer = engine.optimizer
         self._offload = getattr(engine.optimizer, "parameter_offload", engine.optimizer)
+        # Each of the LM's layers is gathered whole: in one message, and for code that reads a part's weight without
+        # calling it. DeepSpeed's leaf modules would do that too, but break when a layer runs twice in one pass.
+        for layer in engine.module.modules() if self._partitioned else ():
+            if isinstance(layer, GradientCheckpointingLayer):
+                for parameter in layer.parameters():
+                    deepspeed.zero.register_external_parameter(layer, parameter)
 
     def moment(self, parameter: nn.Parameter, name: str) -> Tensor:
         """One of Adam's moments, gathered from all ranks."""

@@ -26,7 +26,7 @@ CASES = {
     "bidirectional": ("neiss-hybrid", {"text.model": "bert"}, (3,)),
     "padded": ("neiss-hybrid", {"text.model": "lfm2"}, (3,)),
     "offloaded": ("neiss-hybrid", {}, (2, 3)),
-    "tmag": ("mimic3-mortality", {"train.batch_size": 2, "train.max_steps": 24, "train.token_budget": 160}, STAGES),
+    "tmag": ("mimic3-mortality", {"train.batch_size": 2, "train.max_steps": 28, "train.token_budget": 160}, STAGES),
     "frozen": ("mimic3-mortality", {"lora.rank": 0}, (2, 3)),
     "reported": ("mimic3-mortality", {"report.enabled": True, "train.max_steps": 2}, (3,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
@@ -87,7 +87,7 @@ def test_two_ranks_report_what_one_does(runs):
 def test_those_stays_leave_a_rank_without_notes_and_others_over_the_budget(settings):
     features = Features(chartfuse.featurize("mimic3-mortality", settings("tmag")))
     tokens, order = features.arrays.tokens, TrainingOrder(features.rows("train"), 2, seed=0)
-    micros = [micro for step in range(24) for hand in deal(order.batch(step), tokens, 2, 160) for micro in hand]
+    micros = [micro for step in range(28) for hand in deal(order.batch(step), tokens, 2, 160) for micro in hand]
     assert any(len(micro.samples) and not tokens[micro.samples].any() for micro in micros)
     assert any(micro.slices > 1 for micro in micros)
 

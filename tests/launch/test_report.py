@@ -81,8 +81,8 @@ def test_the_flow_adds_up_and_small_groups_are_suppressed(run):
     sizes = [int(size.replace(",", "")) for size in pl.read_csv(run / "report" / "characteristics.csv").row(0)[1:]]
     assert excluded + sum(sizes) == 2 * 400
     subgroups = pl.read_csv(run / "report" / "subgroups.csv")
-    assert "under 11" in subgroups["samples"]
-    assert all(size == "under 11" or int(size) >= 11 for size in subgroups["samples"])
+    assert "< 11 patients" in subgroups["samples"]
+    assert all(size == "< 11 patients" or int(size) >= 11 for size in subgroups["samples"])
 
 
 def test_one_patients_text_is_in_no_shared_output(settings, tmp_path, capsys):
@@ -128,6 +128,7 @@ def test_an_explanation_is_of_the_prediction_and_its_removals_are_real(run, sett
     found, predicted = model.explain(MARKED, at="24h"), model.predict(settings["store"]).filter(id=MARKED, at="24h")
     assert found.value == pytest.approx(predicted["probability"].item(), abs=1e-6)
     assert sum(found.windows) == pytest.approx(1)
+    assert sum(note.attention for note in found.notes if note.step is not None) == pytest.approx(1)
     assert all(sum(share for _, share in note.chunks) == pytest.approx(1) for note in found.notes)
 
     raw = shutil.copytree(settings["store"].with_name("raw"), tmp_path / "raw")
