@@ -2,16 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test quick lint wheel-check
+.PHONY: demo test quick lint wheel-check docs gpu
 
 demo: $(READY)
 	$(BIN)/chartfuse demo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 quick: $(READY)
-	$(BIN)/pytest -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -21,6 +21,16 @@ lint: $(READY)
 
 wheel-check: $(READY)
 	$(BIN)/python .ci/check_wheel.py
+
+docs: $(READY)
+	$(BIN)/python .ci/settings_page.py > docs/settings.md
+
+# It uses the active environment, which has a CUDA build of torch, and downloads nothing.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'there is no GPU'"
+	$(PYTHON) -m pytest -m gpu
+	$(PYTHON) benchmarks/run.py neiss --random 1b --compile --steps 20 --set train.batch_size=256
+	$(PYTHON) benchmarks/run.py notes --random 1b --compile --steps 10 --set train.batch_size=12
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -51,14 +51,14 @@ class Settings(BaseModel):
     def dotted_keys(cls) -> Iterator[str]:
         for name, field in cls.model_fields.items():
             yield name
-            if section := _section(field.annotation):
+            if section := section_of(field.annotation):
                 yield from (f"{name}.{key}" for key in section.dotted_keys())
 
 
-def _section(annotation: object) -> type[Settings] | None:
+def section_of(annotation: object) -> type[Settings] | None:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
-    return next(filter(None, map(_section, get_args(annotation))), None)
+    return next(filter(None, map(section_of, get_args(annotation))), None)
 
 
 class NewerFormatError(InputError):

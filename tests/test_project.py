@@ -1,0 +1,44 @@
+"""The manual and the benchmarks keep up with the code."""
+
+import re
+import sys
+
+import pytest
+
+from support.manual import ROOT
+from support.runs import command
+
+
+def test_the_settings_page_is_current():
+    assert (
+        command(sys.executable, ROOT / ".ci" / "settings_page.py").stdout == (ROOT / "docs" / "settings.md").read_text()
+    )
+
+
+def test_the_manuals_links_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    links = [page.parent / link for page in pages for link in re.findall(r"]\((?!http)([^)#]+)", page.read_text())]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("work", "printed"),
+    [
+        ("neiss", "our speed-up"),
+        ("predict", "our speed-up"),
+        ("notes", "our speed-up"),
+        ("adapt", "TRL, defaults"),
+        ("long-stays", "peak GB"),
+        ("frozen", "later"),
+        ("ranks", "seconds a step"),
+        ("zero3", "ZeRO-3, rank 1"),
+        ("prepare", "rows/s"),
+        ("commands", "evaluate"),
+    ],
+)
+def test_each_benchmark_runs(work, printed):
+    small = "--random", "tiny", "--steps", 1, "--size", 80, "--note-words", 20
+    done = command(sys.executable, ROOT / "benchmarks" / "run.py", work, *small)
+    assert printed in done.stdout, done.stderr[-3000:]
