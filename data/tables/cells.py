@@ -64,12 +64,13 @@ class Cells:
     def ids(self, name: str) -> pl.Series:
         """Ids as they were before a spreadsheet made numbers of them."""
         ids = self.words(name)
-        if not ids.str.contains(r"[.,'=]").any():
+        if not ids.str.contains(r"[.,'= ]").any():
             return ids
         self.refuse(name, ids.str.contains(r"^\d[.,]\d+[eE]\+\d+$"), "a spreadsheet has rounded it. Export it as text")
-        ids = ids.str.replace(r"^'", "").str.replace(r'^="(.*)"$', "$1").str.replace(r"^(\d+)[.,]0+$", "$1")
-        grouped = ids.str.contains(r"^\d{1,3}(,\d{3})+$").fill_null(False)
-        return ids.str.replace_all(",", "").zip_with(grouped, ids) if grouped.any() else ids
+        ids = ids.str.replace(r"^'", "").str.replace(r'^="(.*)"$', "$1")
+        mark = "[. ]" if (self.conventions.decimal or ".,"[self.semicolons]) == "," else "[, ]"
+        grouped = ids.str.contains(rf"^[1-9]\d{{0,2}}({mark}\d{{3}})+$").fill_null(False)
+        return ids.str.replace_all(mark, "").zip_with(grouped, ids).str.replace(r"^(\d+)[.,]0+$", "$1")
 
     def numbers(self, name: str, strict: bool = True) -> pl.Series:
         """Numbers; a bound such as `<0.01` counts as its value. Other text is refused, or null if not `strict`."""
@@ -136,7 +137,7 @@ class Cells:
     def _tidied(self, name: str, missing: list[str]) -> pl.Series:
         raw = self.raw(name)
         distinct = raw.unique().drop_nulls()
-        tidy = distinct.str.normalize("NFKC").str.strip_chars()
+        tidy = distinct.str.normalize("NFKC").str.strip_chars("\x00").str.strip_chars()
         tidy = tidy.set(tidy.str.to_lowercase().is_in(missing), None)
         return raw if tidy.equals(distinct) else raw.replace(distinct, tidy)
 

@@ -145,3 +145,11 @@ def test_an_unclear_cell_is_named(tmp_path, method, values, message):
 def test_a_stated_convention_settles_an_unclear_cell(tmp_path):
     assert column(tmp_path, ["01/02/2024"], date_order="day-first").times("value")[0] == datetime(2024, 2, 1)
     assert column(tmp_path, ["1,234"], decimal=",").numbers("value")[0] == 1.234
+
+
+@pytest.mark.parametrize(
+    "text", ['a,b\n"100,000",\n2001.000,\n', "a;b\n100.000;\n2001,00;\n", "a;b\n100 000;\n2 001;\n"]
+)
+def test_ids_with_thousands_marks_are_whole(tmp_path, text):
+    (tmp_path / "ids.csv").write_text(text)
+    assert Table(Source(tmp_path / "ids.csv"), {"a": ["a"], "b": ["b"]}).read().ids("a").to_list() == ["100000", "2001"]
