@@ -192,7 +192,8 @@ class Predictor:
 
     @cached_property
     def _model(self) -> FusedModel:
-        say(f"Predicting with {self._engine}.")
+        exact = self._engine.device.type == "cpu" and self._engine.precision != "fp32"
+        say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
         spec = self._saved.featurizer.spec
         model = build_model(self._recipe, spec, self._lm, self._engine)
         load_weights(model, self._saved.weights, self._folder)

@@ -15,6 +15,7 @@ from transformers import AttentionInterface
 from chartfuse.data.text.packing import Blocks, Pack, Visibility
 
 NAME = "chartfuse_tree"
+PLAIN_KEYS = 320
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,12 @@ def _by_paths(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rule
     splits = query[None].split(sight.query_counts, 1), *(kv[None].split(sight.key_counts, 1) for kv in (key, value))
     for q, k, v in zip(*splits, strict=True):
         q, k, v, mask = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None
-        if rules.softcap or q.shape[2] < k.shape[2] or (rules.window and rules.window < k.shape[2]):
+        plain = rules.softcap or (q.device.type == "cpu" and q.dtype == torch.bfloat16 and k.shape[2] <= PLAIN_KEYS)
+        if plain or q.shape[2] < k.shape[2] or (rules.window and rules.window < k.shape[2]):
             depths = torch.arange(k.shape[2], device=k.device)
             behind = depths[-q.shape[2] :, None] - depths
             mask = (behind.abs() < (rules.window or len(depths))) & ((behind >= 0) | (not rules.causal))
-        if rules.softcap and mask is not None:
+        if plain and mask is not None:
             output = _plain(q, k, v, mask[None], rules)
         else:
             output = functional.scaled_dot_product_attention(

@@ -65,7 +65,7 @@ def groups(people: pl.DataFrame) -> Iterator[tuple[str, pl.Expr]]:
         common = patients.filter(pl.col("patient_id") >= MIN_PATIENTS)[trait].to_list()
         yield from ((f"{trait}: {value}", pl.col(trait) == value) for value in common)
         if common and not people[trait].is_in(common).fill_null(False).all():
-            yield f"{trait}: other or not stated", ~pl.col(trait).is_in(common).fill_null(False)
+            yield f"{trait}: not stated, or rare", ~pl.col(trait).is_in(common).fill_null(False)
     for name, low, high in zip(AGE_BANDS, [0, *AGE_EDGES], [*AGE_EDGES, 1000], strict=True):
         if people["age"].is_between(low, high, closed="left").any():
             yield f"age: {name}", pl.col("age").is_between(low, high, closed="left")
