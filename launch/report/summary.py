@@ -53,12 +53,13 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
         Text(f"On {counted}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
         Text(_verdict(evidence, found, events), "verdict"),
     ]
+    basis = f"{events} patients" + " with the rarer outcome" * (evidence.target.kind == "binary")
     cautions = [
         "These data are generated: the scores say nothing about real patients." * evidence.manifest.generated,
         evidence.metrics.get("caution", ""),
         "There is no test split. These patients chose the checkpoint and the calibration, so the scores are optimistic."
         * (evidence.split == "validation"),
-        f"The scores are imprecise: they rest on {events} {_unit(evidence)}, and {FOR_PRECISION} is the usual least."
+        f"The scores are imprecise: they rest on {basis}, and {FOR_PRECISION} is the usual least."
         * (FOR_A_CLAIM <= events < FOR_PRECISION),
         *(f"Possible leak. {one.check}: {one.result}." for one in evidence.findings if one.alarm),
     ]
@@ -97,13 +98,10 @@ def _events(evidence: Evidence) -> int:
     return min(int(evidence.scored.filter(label=label).select(patients).item()) for label in (0, 1))
 
 
-def _unit(evidence: Evidence) -> str:
-    return "events" if evidence.target.kind == "binary" else "patients"
-
-
 def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
     if events < FOR_A_CLAIM:
-        return f"Too few {_unit(evidence)} for any claim: {events}, where even {FOR_A_CLAIM} give only a rough idea."
+        unit = "events" if evidence.target.kind == "binary" else "patients"
+        return f"Too few {unit} for any claim: {events}, where even {FOR_A_CLAIM} give only a rough idea."
     if not (baseline := found.get("baseline")) or not baseline["interval"]:
         return (
             "There is no baseline to compare with: the model came without its run's folder, or the labels do not vary."

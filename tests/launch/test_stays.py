@@ -126,9 +126,10 @@ def test_a_dropped_modality_reads_as_one_that_was_never_recorded(stays_run, stay
     model, features = chartfuse.load(stays_run), Features(chartfuse.featurize("mimic3-mortality", stays))
     batch = collate(features.arrays, MicroBatch(np.arange(8), 1), model._model.layout)
     with torch.no_grad():
-        dropped = model._model.eval()(without(batch, torch.tensor([[False, True, False, True]] * 8))).sigmoid()
+        dropped = model._model.eval()(without(batch, torch.tensor([[False, True, False, True]] * 8)))
+    dropped = model._saved.info.calibration.values(dropped.numpy(), features.spec.target)
     unrecorded = model.predict([path for path in stays_raw.glob("*.gz") if "NOTE" not in path.name])
-    assert np.abs(probabilities(features.samples[:8].join(unrecorded, "id")) - dropped.numpy()).max() < 1e-6
+    assert np.abs(probabilities(features.samples[:8].join(unrecorded, "id")) - dropped).max() < 1e-6
 
 
 def test_an_interrupted_run_ends_like_an_uninterrupted_one(stays, stays_run, tmp_path):
