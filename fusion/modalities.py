@@ -8,8 +8,7 @@ from torch import Tensor
 from chartfuse.data.batch import Batch, Series
 from chartfuse.data.settings import Needs
 from chartfuse.fusion.dropout import uniform
-
-MODALITIES = ("static_table", "static_notes", "temporal_table", "temporal_notes")
+from chartfuse.fusion.settings import MODALITIES
 
 
 def without(batch: Batch, absent_SM: Tensor) -> Batch:

@@ -8,6 +8,7 @@ from chartfuse.data.documents import Settings, Several
 from chartfuse.data.settings import ChunkSettings, Needs, Place
 
 Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
+MODALITIES = get_args(Modality)
 
 
 class TextSettings(ChunkSettings):
@@ -42,7 +43,7 @@ class ModelSettings(Settings):
     fusion: Literal["tmag", "hybrid", "late", "text", "tables"] = "tmag"
     """`tmag` gates and follows time. `late` joins one vector per modality, and `hybrid` also writes the static fields
     before the text. `text` and `tables` are `late` with one side only."""
-    modalities: Several[Modality] = Field(default=list(get_args(Modality)), min_length=1)
+    modalities: Several[Modality] = Field(default=list(MODALITIES), min_length=1)
     """The inputs to read. Those that the corpus lacks are left out."""
     static_main: Literal["notes", "table"] = "notes"
     """T-MAG: the main modality of the static gate."""
@@ -66,5 +67,5 @@ class ModelSettings(Settings):
     @property
     def needs(self) -> Needs:
         side = {"text": "notes", "tables": "table"}.get(self.fusion, "")
-        wanted = {name: name in self.modalities and name.endswith(side) for name in get_args(Modality)}
+        wanted = {name: name in self.modalities and name.endswith(side) for name in MODALITIES}
         return Needs(**wanted, words=self.fusion == "hybrid")

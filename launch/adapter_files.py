@@ -16,7 +16,7 @@ from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.text.backbone import ADDED_KEY
 from chartfuse.fusion.text.loading import import_bitsandbytes
-from chartfuse.launch.adapters import WEIGHTS, Adapter, AdapterInfo
+from chartfuse.launch.adapters import WEIGHTS, Adapter, AdapterInfo, layer_of
 from chartfuse.launch.inputs import Inputs
 
 MERGED = "MERGED.md"
@@ -57,7 +57,7 @@ def save_adapter(
     assert inputs.base is not None
     assert inputs.vocabulary is not None
     recipe, base, corpus = inputs.recipe, inputs.base, inputs.store.manifest.corpus
-    adapted = {key.removeprefix("base_model.model.").partition(".lora_")[0] for key in weights if ".lora_" in key}
+    adapted = {layer_of(key) for key in weights if ".lora_" in key}
     tables = [key.removesuffix(f".{ADDED_KEY}").rpartition(".")[2] for key in weights if key.endswith(ADDED_KEY)]
     ids = list(range(added.first, added.first + len(added.pieces))) if added else None
     config = LoraConfig(

@@ -36,6 +36,11 @@ class AdapterInfo(Versioned):
     added: AddedTokens | None
 
 
+def layer_of(key: str) -> str:
+    """The LM's layer that a key in PEFT's file belongs to."""
+    return key.removeprefix("base_model.model.").partition(".lora_")[0]
+
+
 class Adapter:
     def __init__(self, path: Path) -> None:
         self.folder = path if (path / CONFIG).is_file() else RunFolder(path).adapter
@@ -106,7 +111,7 @@ class Adapter:
             )
         targets = config["target_modules"]
         if isinstance(targets, str) and targets != "all-linear":  # a pattern, for names that have a prefix
-            targets = {key.removeprefix("base_model.model.").partition(".lora_")[0] for key in keys}
+            targets = set(map(layer_of, keys))
         alpha = config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1)
         return LoraSettings(
             rank=config["r"], alpha=alpha, targets=[targets] if isinstance(targets, str) else sorted(targets)

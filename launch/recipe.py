@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from chartfuse.data.documents import Settings, parse_yaml, read_yaml
+from chartfuse.data.documents import Settings, dump_yaml, parse_yaml, read_yaml
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.settings import AugmentSettings, Place, SeriesSettings, SplitSettings, StaticSettings, TaskSettings
 from chartfuse.fusion.settings import LoraSettings, ModelSettings, TextSettings
@@ -67,6 +67,9 @@ class Recipe(Settings):
     @property
     def adapts(self) -> bool:
         return self.task.name == "next-token"
+
+    def as_yaml(self) -> str:
+        return dump_yaml(self.model_dump(mode="json"))
 
     def for_command(self, command: str) -> Self:
         if self.adapts != (command == "adapt"):

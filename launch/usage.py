@@ -14,8 +14,9 @@ from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.ragged import Array
 from chartfuse.fusion import edits
-from chartfuse.fusion.modalities import MODALITIES, without
+from chartfuse.fusion.modalities import without
 from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.settings import MODALITIES
 from chartfuse.launch.frozen import reusing_vectors
 from chartfuse.launch.training.engine import Engine
 

@@ -146,9 +146,8 @@ class Backbone(nn.Module):
         return int(self.dtype.itemsize * layer * (config.num_hidden_layers + 1))
 
     def compute_in_fp32(self) -> None:
-        nn.Module.float(
-            self.model
-        )  # Transformers' own method refuses a model with 4-bit weights, which stay as they are
+        # Transformers' own method refuses a model with 4-bit weights, which stay as they are.
+        nn.Module.float(self.model)
         for layer in self.model.modules():
             if hasattr(layer, "compute_dtype"):
                 layer.compute_dtype = torch.float32

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from chartfuse.data.console import say
-from chartfuse.data.documents import dump_yaml, fingerprint
+from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, nearest, require
 from chartfuse.data.outputs import PRIVATE, write_text
 from chartfuse.launch.cluster.scripts import Script, features_script, ranks_script, require_slurm
@@ -52,7 +52,7 @@ def submit(
         return Submission(scripts, [])
     for folder in (run.path, run.slurm):
         folder.mkdir(PRIVATE, parents=True, exist_ok=True)
-    write_text(frozen, dump_yaml(resolved.model_dump(mode="json")))
+    write_text(frozen, resolved.as_yaml())
     return queue(scripts)
 
 

@@ -4,7 +4,6 @@ import platform
 from importlib import metadata
 from typing import Any
 
-from chartfuse.data.documents import dump_yaml
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.launch.metrics import NAMES
 from chartfuse.launch.report.evidence import Evidence
@@ -62,7 +61,7 @@ def provenance(evidence: Evidence) -> list[Section]:
         ("Hardware", evidence.hardware),
         ("Versions", versions),
     ]
-    recipe = Text(dump_yaml(evidence.recipe.model_dump(mode="json")), "code")
+    recipe = Text(evidence.recipe.as_yaml(), "code")
     checklist = Table(
         "tripod", "Topics of the TRIPOD+AI checklist (Collins and others, 2024).", ["topic", "where"], CHECKLIST, 2
     )

@@ -57,7 +57,7 @@ class SweepFolder:
         """Keep the plan with its recipes resolved, so that later edits do not reach trials that are waiting."""
         self.path.mkdir(PRIVATE, parents=True, exist_ok=True)
         for name, recipe in self._recipes().items():
-            write_text(self.path / name, dump_yaml(recipe.model_dump(mode="json")))
+            write_text(self.path / name, recipe.as_yaml())
         fixed = {"recipe": "recipe.yaml", "settings": {"out": str(self.path)}}
         fixed |= {"adapt": "adapt.yaml", "adapt_settings": {}} if self.adaptation else {}
         write_text(self.file, dump_yaml(self.plan.model_dump(mode="json") | fixed))

@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.documents import dump_yaml
 from chartfuse.data.outputs import write_text
 from chartfuse.data.tables.writer import write_table
 from chartfuse.launch.recipe import load_recipe
@@ -41,7 +40,7 @@ def write_results(sweep: SweepFolder) -> Results:
         if results.best is not None:
             first = next(outcome.trial for outcome in outcomes if outcome.trial.candidate == results.best)
             best = load_recipe(first.folder / "config.yaml", [{"out": None}])
-            write_text(sweep.path / "best.yaml", dump_yaml(best.model_dump(mode="json")))
+            write_text(sweep.path / "best.yaml", best.as_yaml())
     return results
 
 

@@ -98,14 +98,15 @@ def _engine(folder: SweepFolder) -> Any:
 def _check(folder: SweepFolder) -> None:
     """Every value must make a valid recipe, and every LM is fetched. A trial may still fail by itself."""
     folder.check()
-    recipes, complaints = _foreseen(folder, sure=False), []
-    for recipe in {(one.store, one.text.model): one for one in recipes}.values():
+    recipes = {(one.store, one.text.model): one for one in _foreseen(folder, sure=False)}
+    complaints = []
+    for recipe in recipes.values():
         try:
             checked_inputs(recipe)
         except InputError as error:
             complaints.append(error)
             say(f"Some trials will fail: {error}")
-    if len(complaints) == len({(one.store, one.text.model) for one in recipes}):
+    if len(complaints) == len(recipes):
         raise complaints[0]
     _adaptations(folder)
 

@@ -53,7 +53,8 @@ class Course(ABC):
         run = RunFolder(recipe.run_folder)
         check_trackers(recipe.train)
         engine = Engine(recipe.train)
-        engine.from_first_rank(lambda: Inputs(recipe).lm)  # one rank downloads the LM
+        if engine.ranks > 1:
+            engine.from_first_rank(lambda: Inputs(recipe).lm)  # one rank downloads the LM
         inputs = Inputs(recipe)
         try:
             if metrics := engine.from_first_rank(lambda: run.claim(inputs.recipe, inputs.fingerprints)):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chartfuse.data.console import is_first_rank
-from chartfuse.data.documents import dump_yaml
 from chartfuse.data.errors import InputError
 from chartfuse.data.outputs import write_json, write_text
 from chartfuse.launch.recipe import Recipe, flatten, load_recipe
@@ -87,7 +86,7 @@ class RunFolder:
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
         self.report.unlink(missing_ok=True)
         write_json(self.inputs, inputs)
-        write_text(self.config, dump_yaml(recipe.model_dump(mode="json")))
+        write_text(self.config, recipe.as_yaml())
 
     def save(self, checkpoint: "Checkpoint") -> None:
         self._claim.check()
