@@ -52,10 +52,10 @@ def ranks(options, folder: Path) -> None:
         "neiss", options.paths or chartfuse.synth("neiss", 3000, folder / "raw"), store := folder / "store"
     )
     spent = {}
+    options.settings.insert(0, "train.batch_size=64")
     for count, stage in ((1, 0), (2, 0), (2, 2)):
         settings = (
             "neiss-hybrid",
-            "train.batch_size=64",
             f"train.zero_stage={stage}",
             "split.test=0",
             "split.validation=0.003",

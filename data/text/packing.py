@@ -14,8 +14,8 @@ Layout = Literal["tree", "packed", "padded"]
 """`tree` shares prefixes, for causal LMs; `packed` joins whole chunks, for bidirectional ones; `padded` fits any."""
 
 PADDED_CALLS = 4
-BLOCK = 32
-SHORT_MEAN, SHORT_LONGEST = 48, 160
+BLOCKS = {32: (48, 160), 64: (144, 288)}
+"""The nodes in a block, for chunks up to this mean and this longest length."""
 
 
 @dataclass
@@ -93,27 +93,29 @@ def _tree(chunks: Ragged, causal: bool) -> Pack:
     paths = np.maximum.accumulate(np.where(new, np.cumsum(new).reshape(new.shape) - 1, -1), axis=0)
     added = new.sum(axis=1)
     count = int(added.sum())
-    spare = -count % BLOCK  # few distinct sizes let matrix libraries reuse their plans; these nodes are a path apart
+    lengths = chunks.lengths
+    block = next((size for size, most in BLOCKS.items() if lengths.mean() <= most[0] and lengths.max() <= most[1]), 0)
+    # Few distinct sizes let matrix libraries reuse their plans. These nodes are a path apart.
+    spare = -count % (block or min(BLOCKS))
     node_tokens, depths = (np.pad(values, (0, spare))[None] for values in (tokens[new], new.nonzero()[1]))
     pack = _pack(node_tokens, depths, paths[real], chunks)
     counts = [[*own.tolist(), *[spare] * bool(spare)] for own in (added, chunks.lengths)]
     query_starts, key_starts = (torch.tensor([0, *accumulate(own)], dtype=torch.int32) for own in counts)
-    short = chunks.lengths.mean() <= SHORT_MEAN and tokens.shape[1] <= SHORT_LONGEST
-    blocks = _blocks(paths[real], added, chunks.lengths, causal) if short else None
+    blocks = _blocks(paths[real], added, lengths, causal, block) if block else None
     keys = torch.cat([pack.paths, torch.arange(count, count + spare)])
     pack.visibility = Visibility(causal, keys, tuple(counts[0]), tuple(counts[1]), query_starts, key_starts, blocks)
     return pack
 
 
-def _blocks(paths: Array, added: Array, lengths: Array, causal: bool) -> Blocks:
+def _blocks(paths: Array, added: Array, lengths: Array, causal: bool, size: int) -> Blocks:
     """In depth-first order, the nodes that see a node are a range."""
     ends = np.cumsum(added)
-    nodes = np.arange(ends[-1] + -ends[-1] % BLOCK)
+    nodes = np.arange(ends[-1] + -ends[-1] % size)
     seen_from, seen_until = nodes.copy(), nodes + 1
     np.maximum.at(seen_until, paths, np.repeat(ends, lengths))
     if not causal:
         seen_from[: ends[-1]] = np.repeat(ends - added, added)
-    queries = nodes.reshape(-1, BLOCK)
+    queries = nodes.reshape(-1, size)
     needed = (seen_from <= queries[:, -1:]) & (seen_until > queries[:, :1])
     keys = Ragged.of(np.nonzero(needed)[1], needed.sum(axis=1)).padded()
     keys = np.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=-1)

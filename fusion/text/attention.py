@@ -15,7 +15,7 @@ from transformers import AttentionInterface
 from chartfuse.data.text.packing import Blocks, Pack, Visibility
 
 NAME = "chartfuse_tree"
-PLAIN_KEYS = 320
+PLAIN_KEYS, PLAIN_QUERIES = 1024, 128
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,12 @@ def _by_paths(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rule
             behind = depths[-q.shape[2] :, None] - depths
             mask = (behind.abs() < (rules.window or len(depths))) & ((behind >= 0) | (not rules.causal))
         if plain and mask is not None:
-            output = _plain(q, k, v, mask[None], rules)
+            pieces = []
+            for first in range(0, q.shape[2], PLAIN_QUERIES):  # no piece reads the keys after its last query
+                own = slice(first, first + PLAIN_QUERIES)
+                seen = slice(k.shape[2] - q.shape[2] + own.stop if rules.causal else None)
+                pieces.append(_plain(q[:, :, own], k[:, :, seen], v[:, :, seen], mask[None, own, seen], rules))
+            output = torch.cat(pieces, dim=2)
         else:
             output = functional.scaled_dot_product_attention(
                 q, k, v, mask, is_causal=rules.causal and mask is None, scale=rules.scale, enable_gqa=True

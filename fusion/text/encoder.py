@@ -26,8 +26,9 @@ class NoteEncoder(nn.Module):
 
     def forward(self, notes: Notes) -> Tensor:
         recompute = notes.sliced and torch.is_grad_enabled()
-        pooled = [
-            checkpoint(self.pool, pack, use_reentrant=False) if recompute else self.pool(pack) for pack in notes.packs
+        pooled = [  # the last pack's backward pass comes first, so its activations can stay
+            checkpoint(self.pool, pack, use_reentrant=False) if recompute and later else self.pool(pack)
+            for later, pack in zip(reversed(range(len(notes.packs))), notes.packs, strict=True)
         ]
         standard = ((torch.cat(pooled) if notes.vectors_CD is None else notes.vectors_CD) - self.center) / self.spread
         chunks_CD = self.project(functional.layer_norm(standard, standard.shape[1:]))

@@ -93,10 +93,10 @@ class _RMSNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Any:
         x = x.contiguous()
-        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float()  # it sums in fp32 by itself
         inverse = (norm.square() / x.shape[-1] + epsilon).rsqrt()
         ctx.save_for_backward(x, weight, inverse)
-        return (x * inverse).mul_(weight).to(x.dtype)
+        return (x * inverse.to(x.dtype)).mul_(weight.to(x.dtype))
 
     @staticmethod
     def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor, None, None]:

@@ -1,5 +1,6 @@
 """One process, DDP and DeepSpeed ZeRO behind one small surface. It is the only place where ranks talk."""
 
+import atexit
 import math
 import os
 import platform
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import patch_environment
 from torch import Tensor, distributed, nn
@@ -54,7 +55,10 @@ class Engine:
                 cpu=launch.on_cpu and not self._zero,
                 mixed_precision="no",  # the backbone casts for itself, and the towers stay in fp32
                 deepspeed_plugin=self._zero and self._zero.plugin(),
-                kwargs_handlers=[InitProcessGroupKwargs(backend=backend)] if backend else [],
+                kwargs_handlers=[
+                    DistributedDataParallelKwargs(broadcast_buffers=False),  # no step changes them
+                    *([InitProcessGroupKwargs(backend=backend)] if backend else []),
+                ],
             )
         if self._zero:
             self._zero.started()
@@ -67,7 +71,8 @@ class Engine:
         self.device: torch.device = self._accelerator.device
         if self.ranks != launch.ranks:
             raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {self.ranks}.")
-        self._patient = _patient_group() if self.ranks > 1 else None
+        if self.ranks > 1:
+            _patient_group()  # all ranks must make it together
 
     def __str__(self) -> str:
         kind = f"DeepSpeed ZeRO-{self.zero_stage}" if self.zero_stage else "DDP" if self.ranks > 1 else "one process"
@@ -88,7 +93,7 @@ class Engine:
                 outcome = [work()]
             except (InputError, OSError, StoppedError) as error:
                 outcome = [error]
-        distributed.broadcast_object_list(outcome, group=self._patient)
+        distributed.broadcast_object_list(outcome, group=_patient_group())
         if isinstance(outcome[0], Exception):
             raise outcome[0]
         return outcome[0]  # type: ignore[no-any-return]
@@ -96,7 +101,7 @@ class Engine:
     def gather(self, item: T) -> list[T]:
         items = [item] * self.ranks
         if self.ranks > 1:
-            distributed.all_gather_object(items, item, group=self._patient)
+            distributed.all_gather_object(items, item, group=_patient_group())
         return items
 
     def on_all_ranks(self, verdict: bool) -> bool:
@@ -245,4 +250,12 @@ def _load_zero(config: dict[str, Any], on_cpu: bool) -> "Zero":
 @cache
 def _patient_group() -> Any:
     """Waiting for the first rank to build features can outlast any timeout that suits a training step."""
+    atexit.register(_leave_group)
     return distributed.new_group(backend="gloo", timeout=timedelta(days=2))
+
+
+def _leave_group() -> None:
+    """Join gloo's threads. One that frees its last message while Python shuts down aborts the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group(_patient_group())
+    _patient_group.cache_clear()  # the threads end with the last reference

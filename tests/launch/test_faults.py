@@ -63,7 +63,8 @@ def test_a_signal_to_one_rank_stops_both_together(small, uninterrupted, tmp_path
     assert "Saved and stopped" in job.communicate()[1]
     assert checkpoints(tmp_path) == [f"step-{steps_logged(tmp_path):08}"]
     chartfuse.train("neiss-hybrid", small, LONG, out=tmp_path)
-    assert weight_gap(tmp_path, uninterrupted) < 1e-5
+    # Two ranks round differently, and over a hundred steps follow. Losing Adam's state would leave a gap of 0.01.
+    assert weight_gap(tmp_path, uninterrupted) < 1e-3
 
 
 @pytest.mark.slow
