@@ -30,6 +30,10 @@ class Notes:
     """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
     tokens: int
     """In all of the samples' notes, repeats included."""
+    documents_ND: Tensor | None
+    """Static notes as Doc2Vec vectors. Those notes then have no chunks."""
+    words: Tensor | None
+    """For counting, when predicting: two rows, of each token's note and its id."""
     chunks_NM: Tensor
     notes_SM: Tensor
     static_SM: Tensor
@@ -68,10 +72,11 @@ class Batch:
         return (self.notes.tokens, sum(pack.tokens_RL.numel() for pack in self.notes.packs)) if self.notes else (0, 0)
 
 
-def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, step: int = 0) -> Batch:
+def collate(arrays: Arrays, micro: MicroBatch, layout: Layout | None, seed: int = 0, step: int | None = None) -> Batch:
+    """Only training gives a `step`. Without a `layout`, nothing reads the notes' tokens in order."""
     real = len(micro.samples) > 0
     samples = micro.samples if real else np.array([arrays.tokens.argmin()])
-    base = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+    base = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
     return Batch(
         noise_S=torch.from_numpy(samples + base),
         weights_S=torch.full((len(samples),), float(real)),
@@ -80,22 +85,27 @@ def collate(arrays: Arrays, micro: MicroBatch, layout: Layout, seed: int = 0, st
         categories_SF=torch.from_numpy(arrays["categories"][samples]),
         steps_S=torch.from_numpy(arrays["steps"][samples]),
         series=Series(*(torch.from_numpy(arrays[name][samples]) for name in SERIES)) if "series" in arrays else None,
-        notes=_notes(arrays, samples, layout, micro.slices) if "tokens" in arrays else None,
+        notes=_notes(arrays, samples, layout, micro.slices, step is None) if "tokens" in arrays else None,
     )
 
 
-def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes:
+def _notes(arrays: Arrays, samples: Array, layout: Layout | None, slices: int, counted: bool) -> Notes:
     notes = arrays.sample_notes.take(samples)
     members = arrays.note_chunks.take(notes.values)
+    words = documents = None
+    if counted:
+        tokens = arrays.chunks.take(members.values)
+        words = torch.from_numpy(np.stack([members.owners()[tokens.owners()], tokens.values]))
+    if "documents" in arrays:
+        documents = torch.from_numpy(np.pad(arrays["documents"][notes.values], ((0, 1), (0, 0))))
+        temporal = arrays["note_slots"][notes.values] > 0
+        members = Ragged.of(members.values[temporal[members.owners()]], members.lengths * temporal)
     chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
-    if arrays.vectors is None:
-        vectors, (packs, places) = None, pack_chunks(arrays.chunks.take(chunks), layout, slices)
-    else:  # a row of zeros at the end keeps it from being empty
-        vectors, packs, places = (
-            torch.from_numpy(np.pad(arrays.vectors(chunks), ((0, 1), (0, 0)))),
-            [],
-            np.arange(len(chunks)),
-        )
+    vectors, packs, places = None, list[Pack](), np.arange(len(chunks))
+    if arrays.vectors is not None:  # a row of zeros at the end keeps it from being empty
+        vectors = torch.from_numpy(np.pad(arrays.vectors(chunks), ((0, 1), (0, 0))))
+    elif layout:
+        packs, places = pack_chunks(arrays.chunks.take(chunks), layout, slices)
     # A last note without chunks keeps the shapes from being empty when no sample has notes.
     chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
     notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
@@ -107,7 +117,8 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout, slices: int) -> Notes
     groups_ST.flat[filled] = np.arange(len(filled))
     static_SM = Ragged.of(arrays["note_slots"][notes.values], notes.lengths).padded() == 0
     tensors = map(torch.from_numpy, (chunks_NM, notes_SM, static_SM, notes_GM, groups_ST))
-    return Notes(packs, vectors, slices > 1, int(arrays.chunks.lengths[members.values].sum()), *tensors)
+    total = int(arrays.chunks.lengths[members.values].sum())
+    return Notes(packs, vectors, slices > 1, total, documents, words, *tensors)
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:

@@ -30,7 +30,9 @@ def _positive(duration: str) -> str:
 
 
 def _moment(moment: str) -> str:
-    return moment if moment == DISCHARGE or seconds(moment) >= 0 else ""
+    if moment != DISCHARGE:
+        seconds(moment)
+    return moment
 
 
 Duration = Annotated[str, AfterValidator(_positive)]
@@ -39,9 +41,9 @@ Kind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 
 class TaskSettings(Settings):
-    name: Literal["mortality", "long-stay", "diagnosis", "labels", "next-token"] = "mortality"
-    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels` or,
-    for `adapt`, the notes' next token."""
+    name: Literal["mortality", "long-stay", "diagnosis", "labels", "imputation", "next-token"] = "mortality"
+    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels`,
+    measurements that are hidden from `series.fill` or, for `adapt`, the notes' next token."""
     at: Several[Annotated[str, AfterValidator(_moment)]] = Field(default=["48h"], min_length=1)
     """The prediction time after the anchor. A list gives several; the first gets the headline scores."""
     anchor: Literal["admission", "icu"] = "admission"
@@ -140,8 +142,9 @@ class SeriesSettings(Settings):
     """A whole number of steps, which one LSTM pass reads."""
     windows: int | None = Field(default=None, ge=1)
     """How many windows there are. By default, enough for the latest `task.at`."""
-    fill: Literal["carry", "interpolate", "contextual"] = "carry"
-    """How a step without a measurement gets its value. The model is always told that it was not measured."""
+    fill: Literal["mean", "carry", "interpolate", "contextual", "msda", "gain"] = "carry"
+    """How a step without a measurement gets its value. The model is always told that it was not measured.
+    `msda` and `gain` are networks, which train beside it."""
     donors: int = Field(default=5, ge=1)
     """Contextual filling averages this many of the most similar donors."""
     max_variables: int = Field(default=256, ge=1)
@@ -197,6 +200,14 @@ class Needs:
     temporal_table: bool = False
     temporal_notes: bool = False
     words: bool = False
+    """Whether the static fields are written before the text."""
+    encoder: Literal["lm", "paper", "counts"] = "lm"
+    hidden: float = 0
+    """The share of measurements to hide, so that filling can be scored on them."""
+
+    @property
+    def lm(self) -> bool:
+        return self.notes and self.encoder == "lm"
 
     @property
     def notes(self) -> bool:

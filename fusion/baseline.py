@@ -1,11 +1,13 @@
 """The plain model to beat: logistic regression or boosted trees, on summaries, static fields and TF-IDF."""
 
 import json
+import re
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import lightgbm
 import numpy as np
@@ -16,7 +18,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import normalize
 
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import Kind
+from chartfuse.data.settings import MIN_PATIENTS, Kind
 from chartfuse.fusion.losses import sample_losses
 
 STRENGTHS = (0.03, 0.3, 3)
@@ -24,6 +26,11 @@ MOST_WORDS, WORDS_FOR_TREES = 50_000, 500
 MOST_CLASSES_FOR_TREES = 10
 TREES = {"learning_rate": 0.03, "num_leaves": 15, "feature_fraction": 0.3, "bagging_fraction": 0.8, "bagging_freq": 1}
 TREES |= {"verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
+FOREST = {"boosting": "rf", "num_leaves": 255, "feature_fraction": 1, "feature_fraction_bynode": 0.1}
+FOREST |= {"bagging_fraction": 0.63, "min_data_in_leaf": MIN_PATIENTS}
+FOREST_SIZE = 300
+Family = Literal["linear", "trees", "forest", "both", "best"]
+"""`both` averages a linear model and boosted trees, and `best` takes the one with the lower validation loss."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +45,17 @@ class Rows:
             self.numbers[rows], self.categories[rows], self.values, None if self.words is None else self.words[rows]
         )
 
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> Self:
+        numbers, categories, values, words = zip(*(vars(part).values() for part in parts), strict=True)
+        counts = None if words[0] is None else sparse.vstack(words, format="csr")
+        return cls(np.vstack(numbers), np.vstack(categories), values[0], counts)
+
 
 @dataclass(frozen=True)
 class Baseline:
     words: Array
-    """The hashed words that it reads, the commonest first."""
+    """The columns of words that it reads, the commonest first."""
     rarity: Array
     weights: Array
     """A linear model's, with the intercept last."""
@@ -53,33 +66,42 @@ class Baseline:
         return "boosted trees" if self.trees else "a linear model"
 
     @classmethod
-    def fit(cls, rows: Rows, labels: Array, kind: Kind, training: Array, validation: Array) -> Self:
-        """The candidate with the lowest loss on validation. Labels are as the network's loss takes them."""
+    def fit(
+        cls, rows: Rows, labels: Array, kind: Kind, training: Array, validation: Array, family: Family = "best"
+    ) -> Self:
+        """Validation chooses the penalty and the number of trees. Labels are as the network's loss takes them."""
         counts = np.zeros(0) if rows.words is None else rows.words[training].getnnz(axis=0)
         words = np.argsort(-counts, kind="stable")[: min(int((counts > 1).sum()), MOST_WORDS)]
-        reader = cls(words, np.log((1 + len(training)) / (1 + counts[words])) + 1, np.zeros(0), [])
+        linear = trees = reader = cls(words, np.log((1 + len(training)) / (1 + counts[words])) + 1, np.zeros(0), [])
         learn, check = (rows[training], labels[training]), (rows[validation], labels[validation])
-        candidates = [
-            cls(words, reader.rarity, weights, []) for weights in _linear(reader._matrix(learn[0]), learn[1], kind)
-        ]
-        if rows.numbers.size + rows.categories.size and (kind != "multiclass" or labels.max() < MOST_CLASSES_FOR_TREES):
-            dense = [(reader._matrix(own, dense=True), truth) for own, truth in (learn, check)]
-            trees = _trees(dense[0], dense[1], kind)
-            candidates.append(cls(words, reader.rarity, np.zeros(0), trees))
 
         def loss(candidate: Self) -> float:
             outputs = torch.tensor(candidate.outputs(check[0]), dtype=torch.float32)
             return float(sample_losses(kind, outputs, torch.tensor(check[1]), gamma=0).mean())
 
-        return min(candidates, key=loss)
+        if family not in ("trees", "forest"):
+            each = _linear(reader._matrix(learn[0]), learn[1], kind)
+            linear = min((replace(reader, weights=weights) for weights in each), key=loss)
+        few_classes = kind != "multiclass" or labels.max() < MOST_CLASSES_FOR_TREES
+        if linear is reader or (family != "linear" and rows.numbers.size + rows.categories.size and few_classes):
+            dense = [(reader._matrix(own, dense=True), truth) for own, truth in (learn, check)]
+            trees = replace(reader, trees=_trees(dense[0], dense[1], kind, family == "forest"))
+        if family == "best" and trees.trees:
+            return min(linear, trees, key=loss)
+        return replace(linear, trees=trees.trees)
 
     def outputs(self, rows: Rows) -> Array:
-        matrix = self._matrix(rows, dense=bool(self.trees))
+        parts = [self._matrix(rows) @ self.weights[:-1] + self.weights[-1]] if self.weights.size else []
         if self.trees:
-            return np.column_stack(
-                [lightgbm.Booster(model_str=one).predict(matrix, raw_score=True) for one in self.trees]
-            )
-        return np.asarray(matrix @ self.weights[:-1] + self.weights[-1])
+            matrix, threads = self._matrix(rows, dense=True), torch.get_num_threads()
+            sums = np.column_stack([one.predict(matrix, raw_score=True, num_threads=threads) for one in self._boosters])
+            # LightGBM's raw score is the sum over the trees, even in a forest.
+            parts.append(sums / (self._boosters[0].current_iteration() if "average_output" in self.trees[0] else 1))
+        return np.asarray(np.mean(parts, axis=0))
+
+    @cached_property
+    def _boosters(self) -> list[lightgbm.Booster]:
+        return [lightgbm.Booster(model_str=one) for one in self.trees]
 
     def save(self, folder: Path) -> None:
         np.savez(folder / "linear.npz", words=self.words, rarity=self.rarity, weights=self.weights)
@@ -117,20 +139,17 @@ def _linear(matrix: Any, labels: Array, kind: Kind) -> Iterator[Array]:
         yield np.pad(weights, ((0, 0), (1, 0))) if kind == "multiclass" and weights.shape[1] == 1 else weights
 
 
-def _trees(learn: tuple[Array, Array], check: tuple[Array, Array], kind: Kind) -> list[str]:
-    settings: dict[str, Any] = TREES | {"objective": "binary" if kind == "multilabel" else kind}
-    settings |= {
-        "num_threads": torch.get_num_threads(),
-        "num_class": int(learn[1].max()) + 1 if kind == "multiclass" else 1,
-    }
-    boosters = []
+def _trees(learn: tuple[Array, Array], check: tuple[Array, Array], kind: Kind, forest: bool) -> list[str]:
+    settings: dict[str, Any] = TREES | (FOREST if forest else {}) | {"num_threads": torch.get_num_threads()}
+    settings["objective"] = "binary" if kind == "multilabel" else kind
+    settings["num_class"] = int(learn[1].max()) + 1 if kind == "multiclass" else 1
+    texts = []
     for column in [...] if kind == "multiclass" else range(learn[1].shape[1]):
         training, validation = (
             lightgbm.Dataset(matrix, np.ascontiguousarray(labels.T[column])) for matrix, labels in (learn, check)
         )
-        boosters.append(
-            lightgbm.train(
-                settings, training, 1000, [validation], callbacks=[lightgbm.early_stopping(100, verbose=False)]
-            )
-        )
-    return [booster.model_to_string() for booster in boosters]
+        stopping: list[Any] = [] if forest else [lightgbm.early_stopping(100, verbose=False)]
+        booster = lightgbm.train(settings, training, FOREST_SIZE if forest else 1000, [validation], callbacks=stopping)
+        # Its text lists each column's least and greatest value, which are single patients'.
+        texts.append(re.sub(r"\[[-+.\de]+:[-+.\de]+]", "[0:0]", booster.model_to_string()))
+    return texts

@@ -1,28 +1,46 @@
 """The whole model: note encoder, fusion and head."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from chartfuse.data.batch import Batch
+from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.settings import Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.packing import Layout
+from chartfuse.fusion.comparators import crossmodal, patches, sequences, views
 from chartfuse.fusion.dropout import SampleDropout, name_sites
 from chartfuse.fusion.hybrid import HybridFusion
+from chartfuse.fusion.imputers import Imputer
 from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.modalities import drop_modalities
+from chartfuse.fusion.plain import PlainModel
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.backbone import Backbone
-from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
 from chartfuse.fusion.tmag import TMag
 
-FUSIONS: dict[str, type[TMag | HybridFusion]] = {
+FUSIONS: dict[str, Callable[[ModelSettings, Needs, Sizes], Any]] = {
     "tmag": TMag,
-    "hybrid": HybridFusion,
-    "late": HybridFusion,
-    "text": HybridFusion,
-    "tables": HybridFusion,
+    **dict.fromkeys(("hybrid", "late", "text", "tables"), HybridFusion),
+    "dnn": sequences.Dnn,
+    "lstm": sequences.Lstm,
+    "fusion-cnn": partial(sequences.Concatenation, sequences.Convolutions),
+    "fusion-lstm": partial(sequences.Concatenation, sequences.Bidirectional),
+    "mag-dnn": partial(sequences.Mag, sequences.Dense),
+    "mag-lstm": partial(sequences.Mag, sequences.Recurrent),
+    "glaucoma": sequences.glaucoma_notes,
+    "mult": crossmodal.MulT,
+    "mists": crossmodal.Mists,
+    "crossformer": patches.Crossformer,
+    "patchtst": patches.PatchTst,
+    "mogonet": views.Mogonet,
+    "adnn": views.Adnn,
 }
 
 
@@ -44,33 +62,41 @@ class FusedModel(nn.Module):
     """Every part runs for every batch, on masks where an input is absent: ranks that skip a part fall out of step."""
 
     def __init__(
-        self, settings: ModelSettings, needs: Needs, sizes: Sizes, target: Target, encoder: NoteEncoder | None
+        self, settings: ModelSettings, spec: FeatureSpec, encoder: ChunkEncoder | None, imputer: Imputer | None
     ) -> None:
         super().__init__()
-        self._gamma, self._kind = settings.focal_gamma, target.kind
+        needs, sizes, self._share = spec.needs, spec.sizes, settings.plain_share(spec.needs)
+        self._gamma, self._kind = settings.focal_gamma, spec.target.kind
         self._needs, self._modality_dropout = needs, settings.modality_dropout
-        self.encoder = encoder
-        self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(settings.members))
+        count = settings.members if self._share < 1 else 0
+        self.encoder, self.imputer = encoder, imputer if count else None
+        self.members = nn.ModuleList(Member(settings, needs, sizes, spec.target) for _ in range(count))
+        self.plain = PlainModel(settings.fusion, needs, sizes) if self._share else None
         name_sites(self)
 
     @property
     def lm(self) -> Backbone | None:
-        return self.encoder.lm if self.encoder is not None else None
+        return self.encoder.lm if isinstance(self.encoder, NoteEncoder) else None
 
     @property
-    def layout(self) -> Layout:
-        return self.lm.layout if self.lm is not None else "padded"
+    def layout(self) -> Layout | None:
+        return self.encoder.layout if self.encoder is not None else None
 
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         """In training, the batch's summed loss, of which each member has its own.
 
         Otherwise its outputs, followed if asked by the members' vectors.
         """
+        if self.plain is not None and not self.members:
+            return self.plain(batch)  # type: ignore[no-any-return]
         notes_ND = self.encoder(batch.notes) if self.encoder is not None else None
         if self.training and self._modality_dropout:
             batch = drop_modalities(batch, self._needs, self._modality_dropout)
+        batch, filling_losses = self.imputer(batch) if self.imputer is not None else (batch, 0)
         outputs, vectors = zip(*(member(batch, notes_ND) for member in self.members), strict=True)
-        if not self.training:
-            return torch.cat([torch.stack(outputs).mean(dim=0), *vectors * embed], dim=1)
-        losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
-        return (losses.mean(dim=0) * batch.weights_S).sum()
+        if self.training:
+            losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
+            return ((losses.mean(dim=0) + filling_losses) * batch.weights_S).sum()
+        mean = torch.stack(outputs).mean(dim=0)
+        mean = mean if self.plain is None else mean.lerp(self.plain(batch), self._share)
+        return torch.cat([mean, *vectors * embed], dim=1)

@@ -9,19 +9,29 @@ from chartfuse.data.settings import ChunkSettings, Needs, Place
 
 Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
 MODALITIES = get_args(Modality)
+Own = Literal["tmag", "hybrid", "late", "text", "tables"]
+Network = Literal[
+    "dnn", "lstm", "fusion-cnn", "fusion-lstm", "mult", "crossformer", "patchtst", "mists", "glaucoma", "mag-dnn",
+    "mag-lstm", "mogonet", "adnn",
+]  # fmt: skip
+Classical = Literal["logistic", "forest", "trees"]
 
 
 class TextSettings(ChunkSettings):
+    encoder: Literal["lm", "paper"] = "lm"
+    """`paper` is the T-MAG paper's: Doc2Vec for static notes, and a Transformer-XL for the others. It needs gensim."""
     model: str = "Qwen/Qwen3-1.7B-Base"
     """Hub name or folder of the LM: a causal one, or an encoder of the BERT family."""
     layers: int | None = Field(default=None, ge=1)
-    """Use only the LM's first N layers."""
+    """Use only the LM's first N layers. The Transformer-XL has this many, or 12."""
     adapter: Place | None = None
     """An `adapt` run or a PEFT adapter to start from. Its rank, alpha and targets replace those under `lora`."""
     quantize: Literal["4bit"] | None = None
     """Keep the frozen LM in 4 bits (QLoRA). It needs bitsandbytes."""
     pooling: Literal["mean", "last"] = "mean"
     """A chunk's vector is the mean of its tokens' states, or its last token's state."""
+    combine: Literal["attention", "mean"] = "attention"
+    """How a note's chunks make its vector."""
     trust_remote_code: bool = False
     """Let the LM's own Python files run."""
 
@@ -40,9 +50,9 @@ class LoraSettings(Settings):
 
 
 class ModelSettings(Settings):
-    fusion: Literal["tmag", "hybrid", "late", "text", "tables"] = "tmag"
+    fusion: Literal[Own, Network, Classical] = "tmag"
     """`tmag` gates and follows time. `late` joins one vector per modality, and `hybrid` also writes the static fields
-    before the text. `text` and `tables` are `late` with one side only."""
+    before the text. `text` and `tables` are `late` with one side only. The others are comparators."""
     modalities: Several[Modality] = Field(default=list(MODALITIES), min_length=1)
     """The inputs to read. Those that the corpus lacks are left out."""
     static_main: Literal["notes", "table"] = "notes"
@@ -55,6 +65,9 @@ class ModelSettings(Settings):
     """T-MAG: also read summaries of each variable and of the notes, by window and by stay. The paper does not."""
     members: int = Field(default=1, ge=1)
     """Train this many fusions and heads over one note encoder, and average their outputs."""
+    blend: float = Field(default=0, ge=0, lt=1)
+    """The share of the output that comes from a linear model and boosted trees, on the same inputs. It does not apply
+    to comparators."""
     width: int = Field(default=256, ge=4)
     """The size of each tower's vector."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -68,4 +81,14 @@ class ModelSettings(Settings):
     def needs(self) -> Needs:
         side = {"text": "notes", "tables": "table"}.get(self.fusion, "")
         wanted = {name: name in self.modalities and name.endswith(side) for name in MODALITIES}
-        return Needs(**wanted, words=self.fusion == "hybrid")
+        return Needs(**wanted, words=self.fusion == "hybrid", encoder="counts" if self.classical else "lm")
+
+    @property
+    def classical(self) -> bool:
+        return self.fusion in get_args(Classical)
+
+    def plain_share(self, needs: Needs) -> float:
+        """The share of the output that comes from no network."""
+        if self.fusion == "glaucoma":
+            return (needs.static_table or needs.temporal_table) / (1 + needs.notes)
+        return self.blend if self.fusion in get_args(Own) else float(self.classical)

@@ -1,26 +1,29 @@
 """T-MAG: a gate fuses the static pair and each window's pair, and an LSTM reads them in order of time."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from chartfuse.data.batch import Batch, Notes
+from chartfuse.data.batch import Batch
 from chartfuse.data.settings import Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.hierarchy import GroupAttention
-from chartfuse.fusion.towers import SeriesTower, StaticTower, SummaryTower, WindowLSTM, two_layer_lstm
+from chartfuse.fusion.towers import (
+    Modality,
+    SeriesTower,
+    StaticTower,
+    SummaryTower,
+    WindowLSTM,
+    at_place,
+    has_static_table,
+    note_slots,
+    two_layer_lstm,
+)
 
 EPSILON = 1e-6
-
-
-class Modality(NamedTuple):
-    vectors: Tensor
-    present: Tensor
 
 
 class Gate(nn.Module):
@@ -93,14 +96,16 @@ class TMag(nn.Module):
         )
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
-        slots = self._slots(batch.notes, notes_ND) if batch.notes is not None else None
+        slots = None
+        if self.notes is not None and batch.notes is not None:
+            slots = note_slots(self.notes, batch.notes, notes_ND, self._sizes.steps)
         static, windows = self._static(batch, slots), self._windows(batch, slots)
         days, last = static[:, None], torch.zeros_like(batch.steps_S)
         if windows is not None:
             windows = windows if self.backtracking is None else self.backtracking(windows)
             days, last = torch.cat([days, windows], dim=1), (batch.steps_S - 1) // self._sizes.window_steps + 1
         states = self.lstm(self.dropout(days, batch.noise_S))[0]
-        vectors = [states.take_along_dim(last[:, None, None], dim=1)[:, 0]]
+        vectors = [at_place(states, last)]
         if self.summary_tower is not None:
             vectors.append(self.summary_tower(batch))
         if self.stay_notes is not None and (notes := batch.notes) is not None:
@@ -108,19 +113,10 @@ class TMag(nn.Module):
             vectors += [self.stay_notes(notes_ND, notes.notes_SM.masked_fill(~kind, -1)) for kind in kinds]
         return torch.cat(vectors, dim=1)
 
-    def _slots(self, notes: Notes, notes_ND: Tensor | None) -> Modality:
-        """One vector for the static notes, then one for each step's notes."""
-        assert self.notes is not None
-        steps = self._sizes.windows * self._sizes.window_steps
-        groups = functional.pad(notes.groups_ST, (0, 1 + steps - notes.groups_ST.shape[1]), value=-1)
-        vectors = functional.embedding(groups.clamp_min(0), self.notes(notes_ND, notes.notes_GM))
-        return Modality(vectors * (groups >= 0)[..., None], groups >= 0)
-
     def _static(self, batch: Batch, slots: Modality | None) -> Tensor:
         pair = {}
         if self.static_tower is not None:
-            present = (batch.categories_SF > 0).any(dim=1) | batch.numbers_SF.isfinite().any(dim=1)
-            pair["table"] = Modality(self.static_tower(batch), present)
+            pair["table"] = Modality(self.static_tower(batch), has_static_table(batch))
         if self._needs.static_notes and slots is not None:
             pair["notes"] = Modality(slots.vectors[:, 0], slots.present[:, 0])
         fused = _fuse(self.static_gate, pair, self._settings.static_main)

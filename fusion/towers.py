@@ -1,15 +1,61 @@
 """Towers turn tables into vectors."""
 
+import math
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Batch, Series
+from chartfuse.data.batch import Batch, Notes, Series
 from chartfuse.data.sizes import Sizes
 from chartfuse.fusion.dropout import SampleDropout
 
 TYPICAL_DISTANCE = 0.7
 SUMMARY_WIDENING = 4
+
+
+class Modality(NamedTuple):
+    vectors: Tensor
+    present: Tensor
+
+
+def note_slots(attention: nn.Module, notes: Notes, notes_ND: Tensor | None, steps: int) -> Modality:
+    """One vector for the static notes, then one for each step's notes."""
+    groups = functional.pad(notes.groups_ST, (0, 1 + steps - notes.groups_ST.shape[1]), value=-1)
+    vectors = functional.embedding(groups.clamp_min(0), attention(notes_ND, notes.notes_GM))
+    return Modality(vectors * (groups >= 0)[..., None], groups >= 0)
+
+
+def has_static_table(batch: Batch) -> Tensor:
+    return (batch.categories_SF > 0).any(dim=1) | batch.numbers_SF.isfinite().any(dim=1)
+
+
+def step_inputs(series: Series) -> Tensor:
+    """Three numbers for each step and variable: its value, whether it was measured, and how fresh it is."""
+    measured = series.counts_STV > 0
+    now = torch.arange(measured.shape[1], device=measured.device)[:, None]
+    latest = torch.where(measured, now, -1).cummax(dim=1).values
+    # 1 for a fresh value, less as it ages, and 0 where there has been none: so no value is mistaken for a zero.
+    freshness = (latest >= 0) / (1 + (now - latest).log1p())
+    return torch.stack([series.values_STV.nan_to_num(), measured, freshness], dim=-1)
+
+
+def before_cutoff(steps_S: Tensor, steps: int) -> Tensor:
+    return torch.arange(steps, device=steps_S.device) < steps_S[:, None]
+
+
+def at_place(states_STD: Tensor, places_S: Tensor) -> Tensor:
+    return states_STD.take_along_dim(places_S[:, None, None], dim=1)[:, 0]
+
+
+def head_count(width: int) -> int:
+    return math.gcd(width, 4)
+
+
+def feed_forward(width: int) -> nn.Module:
+    """The second half of a Transformer's layer, without its residual."""
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
 
 def number_pieces(numbers: Tensor) -> Tensor:
@@ -108,15 +154,10 @@ class SeriesTower(nn.Module):
         self.summaries = nn.Linear(sizes.window_summaries, width) if summaries else None
 
     def forward(self, series: Series, steps_S: Tensor, noise_S: Tensor) -> Tensor:
-        measured = series.counts_STV > 0
-        now = torch.arange(measured.shape[1], device=measured.device)[:, None]
-        latest = torch.where(measured, now, -1).cummax(dim=1).values
-        # 1 for a fresh value, less as it ages, and 0 where there has been none: so no value is mistaken for a zero.
-        freshness = (latest >= 0) / (1 + (now - latest).log1p())
-        inputs = torch.stack([series.values_STV.nan_to_num(), measured, freshness], dim=-1)
+        inputs = step_inputs(series)
         kept = self.dropout(torch.ones_like(series.values_STV[:, :1]), noise_S)
         vectors: Tensor = self.windows(self.step((inputs * kept[..., None]).flatten(-2)), steps_S)
         if self.summaries is not None:
-            by_variable = series.summaries_SWF.nan_to_num().unflatten(-1, (measured.shape[-1], -1))
+            by_variable = series.summaries_SWF.nan_to_num().unflatten(-1, (inputs.shape[2], -1))
             vectors = vectors + self.summaries((by_variable * kept[..., None]).flatten(-2)).tanh()
         return vectors

@@ -11,11 +11,13 @@ from torch import nn
 from chartfuse.data.console import say
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.fusion.imputers import IMPUTERS, Filling, Imputer
 from chartfuse.fusion.model import FusedModel
-from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone
-from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone, in_lm
+from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
 from chartfuse.fusion.text.loading import Placement, load_lm
 from chartfuse.fusion.text.next_token import NextTokenModel
+from chartfuse.fusion.text.paper import PaperEncoder
 from chartfuse.fusion.text.probe import choose_layout
 from chartfuse.launch.adapters import WEIGHTS, Adapter
 from chartfuse.launch.inputs import Inputs
@@ -35,14 +37,22 @@ def build_model(
     placement = _placement(engine)
     backbone = Backbone(load_lm(lm, recipe.text, placement, with_head=False), placement) if lm else None
     with _seeded(recipe.seed):
-        encoder = None
+        encoder: ChunkEncoder | None = None
         if backbone:
             backbone.add_lora(recipe.lora, strict=adapter is None)
             backbone.add_tokens(spec.added)
             if adapter:
                 backbone.load_adapter(load_file(adapter.folder / WEIGHTS), adapter.folder)
-            encoder = NoteEncoder(backbone, recipe.text.pooling, recipe.model.width)
-        return FusedModel(recipe.model, spec.needs, spec.sizes, spec.target, encoder)
+            encoder = NoteEncoder(backbone, recipe.text, recipe.model.width)
+        elif spec.needs.notes and spec.needs.encoder == "paper":
+            encoder = PaperEncoder(spec.vocabulary, recipe.text, recipe.model.width)
+            engine.fit_budget(encoder.activation_bytes())
+        return FusedModel(recipe.model, spec, encoder, _imputer(spec))
+
+
+def build_filling(recipe: Recipe, spec: FeatureSpec) -> Filling:
+    with _seeded(recipe.seed):
+        return Filling(_imputer(spec))
 
 
 def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: Engine) -> NextTokenModel:
@@ -70,9 +80,14 @@ def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:
 
 def make_exact(model: FusedModel, engine: Engine) -> None:
     """On CPU, predictions are computed in fp32, so that not even their rounding depends on the rest of the batch."""
-    if model.encoder is not None and engine.device.type == "cpu":
-        engine.in_fp32(model.encoder.lm)
-        model.encoder.lm.compute_in_fp32()
+    if model.lm is not None and engine.device.type == "cpu":
+        engine.in_fp32(model.lm)
+        model.lm.compute_in_fp32()
+
+
+def _imputer(spec: FeatureSpec) -> Imputer | None:
+    kind = IMPUTERS.get(spec.series.settings.fill) if spec.series else None
+    return kind(spec.sizes) if kind else None
 
 
 def _placement(engine: Engine) -> Placement:
@@ -88,4 +103,4 @@ def _seeded(seed: int) -> Iterator[None]:
 
 def own_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
     """What the model has learned besides its parameters."""
-    return {name: buffer.cpu() for name, buffer in model.named_buffers() if "lm" not in name.split(".")}
+    return {name: buffer.cpu() for name, buffer in model.named_buffers() if not in_lm(name)}

@@ -146,7 +146,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     resolved = load_recipe(recipe, overrides or []).for_command("train")
     folder = resolved.run_folder
     show_scores(chartfuse.train(resolved))
-    show(f"The model, predictions, scores and report.html are in {folder}")
+    show(f"The {'model, predictions, report.html and ' * resolved.predicts}scores are in {folder}")
 
 
 @app.command(epilog="Example: chartfuse adapt adapt-notes store=stores/emr out=runs/adapted")

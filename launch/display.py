@@ -70,7 +70,7 @@ def show_inspection(found: Mapping[str, Any]) -> None:
         f"{name} {found['class_names'].get(name, '')}": counts for name, counts in found.get("classes", {}).items()
     }
     show_table(["", *found["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
-    if "audit" in found:
+    if found.get("audit"):
         checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
         show_table(["leakage audit", "", ""], checks)
 

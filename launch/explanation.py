@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
-from chartfuse.data.batch import Batch, collate
+from chartfuse.data.batch import Batch, Notes, collate
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.order import MicroBatch
@@ -22,8 +23,8 @@ from chartfuse.launch.usage import variable_edits
 class ExplainedNote:
     step: int | None
     """None for a static note."""
-    attention: float
-    """Its share among the notes that are combined with it."""
+    attention: float | None
+    """Its share among the notes that are combined with it, if the model has attention."""
     change: float
     chunks: list[tuple[str, float]]
     """Each chunk's text, and its share of the attention within the note."""
@@ -63,21 +64,13 @@ def explain_sample(
 
     notes = []
     if batch.notes is not None and featurizer.chunker:
-        groups, shares = batch.notes.notes_SM, looks["notes"]
-        if "stay_notes" in looks:  # the mean of two calls, in each of which a note is present or has no share
-            shares = 2 * looks["stay_notes"]
-        elif shares.shape == batch.notes.notes_GM.shape:
-            groups = batch.notes.notes_GM
+        attention = _note_attention(batch.notes, looks)
         for note in arrays.sample_notes[0]:
             texts = [featurizer.chunker.tokenizer.decode(arrays.chunks[n].tolist()) for n in arrays.note_chunks[note]]
-            chunks, slot = (
-                list(zip(texts, looks["over_chunks"][note].tolist(), strict=False)),
-                int(arrays["note_slots"][note]),
-            )
-            attention = float(shares[groups == note].sum())
-            notes.append(
-                ExplainedNote(slot - 1 if slot else None, attention, change(edits.without_note(batch, note)), chunks)
-            )
+            shares = looks["over_chunks"][note].tolist() if "over_chunks" in looks else [1.0]
+            slot, without = int(arrays["note_slots"][note]), change(edits.without_note(batch, note))
+            chunks = list(zip(texts, shares, strict=False))
+            notes.append(ExplainedNote(slot - 1 if slot else None, attention.get(note), without, chunks))
     measured = {}
     if spec.series:
         by_step = np.where(arrays["counts"][0] > 0, arrays["series"][0], np.nan)[:steps].T
@@ -91,3 +84,14 @@ def explain_sample(
     gates = {name[:-5]: own.flatten()[:count].tolist() for name, own in looks.items() if name.endswith("_gate")}
     subject = spec.target.classes[chosen] if spec.target.classes else None
     return Explanation(subject, float(whole[chosen]), notes, variables, measured, steps, windows, gates)
+
+
+def _note_attention(notes: Notes, looks: dict[str, Tensor]) -> dict[int, float]:
+    if "notes" not in looks:
+        return {}
+    groups, shares = notes.notes_SM, looks["notes"]
+    if "stay_notes" in looks:  # the mean of two calls, in each of which a note is present or has no share
+        shares = 2 * looks["stay_notes"]
+    elif shares.shape == notes.notes_GM.shape:
+        groups = notes.notes_GM
+    return dict(zip(groups.flatten().tolist(), shares.flatten().tolist(), strict=True))

@@ -15,7 +15,7 @@ from chartfuse.data.order import deal_in_order
 from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array, Ragged
 from chartfuse.data.text.packing import pack_chunks
-from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.training.engine import Engine
 
@@ -34,7 +34,7 @@ def frozen_vectors(
         with ExitStack() as stack:
             if engine.rank == 0:
                 path = stack.enter_context(new_folder(folder, keep_existing=True)) / FILE
-                shape = len(features.arrays.chunks), encoder.lm.width
+                shape = len(features.arrays.chunks), encoder.width
                 vectors = np.lib.format.open_memmap(path, "w+", np.float32, shape)
                 stack.callback(vectors.flush)
             for shares in map(engine.gather, _pooled(encoder, features.arrays.chunks, engine)):
@@ -46,11 +46,11 @@ def frozen_vectors(
 
 
 @contextmanager
-def reusing_vectors(encoder: NoteEncoder | None, arrays: Arrays, samples: Array, engine: Engine) -> Iterator[None]:
+def reusing_vectors(encoder: ChunkEncoder | None, arrays: Arrays, samples: Array, engine: Engine) -> Iterator[None]:
     """Read these samples' notes once. Batches that are made meanwhile hold the vectors, and need no LM."""
     if encoder is not None:
         chunks = np.unique(arrays.note_chunks.take(arrays.sample_notes.take(samples).values).values)
-        vectors = np.zeros((len(chunks), encoder.lm.width), np.float32)
+        vectors = np.zeros((len(chunks), encoder.width), np.float32)
         for shares in map(engine.gather, _pooled(encoder, arrays.chunks.take(chunks), engine)):
             for rows, own in shares:
                 vectors[rows] = own
@@ -62,12 +62,12 @@ def reusing_vectors(encoder: NoteEncoder | None, arrays: Arrays, samples: Array,
         arrays.vectors = None
 
 
-def _pooled(encoder: NoteEncoder, chunks: Ragged, engine: Engine) -> Iterator[tuple[Array, Array]]:
+def _pooled(encoder: ChunkEncoder, chunks: Ragged, engine: Engine) -> Iterator[tuple[Array, Array]]:
     order = np.array(sorted(range(len(chunks)), key=lambda row: chunks[row][:32].tobytes()), np.int64)
     hand = deal_in_order(order, chunks.lengths, engine.ranks, engine.token_budget)[engine.rank]
     with progress("reading notes once", len(hand), " batches") as bar:
         for micro in hand:
-            packs, places = pack_chunks(chunks.take(micro.samples), encoder.lm.layout, micro.slices)
+            packs, places = pack_chunks(chunks.take(micro.samples), encoder.layout, micro.slices)
             with torch.no_grad():
                 pooled = torch.cat([encoder.pool(pack) for pack in engine.to_device(packs)])
             yield micro.samples, pooled.cpu().numpy()[places]

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from chartfuse.data.adaptation.notes import adapted_stays
+from chartfuse.data.errors import require
 from chartfuse.data.features.cache import build_features, features_folder, side_files
-from chartfuse.data.settings import AugmentSettings, FeatureSettings
+from chartfuse.data.settings import AugmentSettings, FeatureSettings, Needs
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.splits import split_stays
 from chartfuse.data.tasks.training import training_cohort
@@ -14,6 +15,8 @@ from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.launch.adapters import Adapter
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+
+HIDDEN_SHARE = 0.2
 
 
 class Inputs:
@@ -24,9 +27,11 @@ class Inputs:
         needs, text = self.settings.needs, recipe.text
         if recipe.adapts and not needs.notes:
             self.check_cohort()
+        if needs.notes and needs.encoder == "paper":
+            require("gensim", "text.encoder=paper")
         self.fingerprints = {"store": self.store.manifest.fingerprint, **side_files(self.settings)}
-        self.adapter = Adapter(text.adapter) if text.adapter and needs.notes else None
-        self.lm = lm_folder(text.model, text.trust_remote_code) if needs.notes else None
+        self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
+        self.lm = lm_folder(text.model, text.trust_remote_code) if needs.lm else None
         self.base = BaseLM.of(text.model, self.lm) if self.lm else None
         added = self.adapter.info.added if self.adapter and self.adapter.info else None
         self.vocabulary = (
@@ -61,7 +66,9 @@ class Inputs:
 
 
 def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
-    needs = recipe.model.needs
+    needs = recipe.model.needs if recipe.model.classical else replace(recipe.model.needs, encoder=recipe.text.encoder)
+    if recipe.task.name == "imputation":
+        needs = Needs(temporal_table=True, hidden=HIDDEN_SHARE)
     if not store.manifest.kept["notes"] and not needs.words:
         needs = replace(needs, static_notes=False, temporal_notes=False)
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()

@@ -52,6 +52,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
     cohort, target = training_cohort(store, recipe.task, recipe.split)
     by_split = {split: cohort.samples.filter(split=split) for split in SPLITS}
     classes: list[Any] = [0, 1] if target.kind == "binary" else target.classes * (target.kind == "multiclass")
+    findings = audit_cohort(store, cohort.samples, target, feature_settings(recipe, store)) if recipe.predicts else []
     return {
         "kind": target.kind,
         "stays": store.manifest.kept["stays"],
@@ -63,7 +64,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
             str(name): {split: int((samples["label"] == name).sum()) for split, samples in by_split.items()}
             for name in classes
         },
-        "audit": [*map(asdict, audit_cohort(store, cohort.samples, target, feature_settings(recipe, store)))],
+        "audit": [*map(asdict, findings)],
         "class_names": {
             name: words for name, words in store.manifest.wording.get("diagnosis", {}).items() if name in target.classes
         },

@@ -18,6 +18,7 @@ NAMES = {
     "macro_f1": "Macro F1",
     "weighted_f1": "Weighted F1",
     "brier": "Brier score",
+    "accuracy": "Accuracy",
     "r2": "R²",
     "perplexity": "Perplexity",
     "bits_per_byte": "Bits per byte",

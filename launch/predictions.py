@@ -1,5 +1,6 @@
-"""From a model to a table of predictions. `train`, `predict` and `evaluate` share it."""
+"""From samples to a model's batches, outputs and table of predictions. `train`, `predict` and `evaluate` share it."""
 
+from collections.abc import Callable
 from itertools import compress
 
 import numpy as np
@@ -7,19 +8,40 @@ import polars as pl
 import torch
 
 from chartfuse.data.batch import collate
-from chartfuse.data.console import progress
+from chartfuse.data.console import progress, say
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.order import deal_in_order
+from chartfuse.data.features.cache import Features
+from chartfuse.data.order import TrainingOrder, deal_in_order
 from chartfuse.data.ragged import Array
+from chartfuse.data.settings import SPLITS
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.threads import ahead
+from chartfuse.fusion.imputers import Filling
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.training.loop import Job
 
 
-def model_outputs(model: FusedModel, engine: Engine, arrays: Arrays, samples: Array, embed: bool = False) -> Array:
+def sample_job(
+    model: FusedModel | Filling, features: Features, inputs: Inputs, validate: Callable[[], tuple[str, float]]
+) -> Job:
+    """Training on the features' samples, whose counts it also tells the user."""
+    say(f"Samples: {', '.join(f'{len(features.rows(split)):,} {split}' for split in SPLITS)}.")
+    for reason, count in (features.excluded | features.left_out).items():
+        say(f"  left out {count:,}: {reason}")
+    recipe, arrays = inputs.recipe, features.arrays
+    order = TrainingOrder(features.rows("train"), recipe.train.batch_size, recipe.seed, inputs.settings.augment.extra)
+    return Job(
+        order, arrays.tokens, lambda micro, step: collate(arrays, micro, model.layout, recipe.seed, step), validate
+    )
+
+
+def model_outputs(
+    model: FusedModel | Filling, engine: Engine, arrays: Arrays, samples: Array, embed: bool = False
+) -> Array:
     """The logits of `samples`, in their order. Ranks share the work, and all get the whole result."""
     hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, engine.token_budget)[engine.rank]
     done = []

@@ -69,6 +69,8 @@ class Predictor:
         path, width = self._free(out, overwrite), self._saved.featurizer.spec.target.width
         if path and path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"--out {path} must end in .csv or .parquet.")
+        if embeddings and self._recipe.model.plain_share(self._saved.featurizer.spec.needs) == 1:
+            raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
         with self._encoded(self._request(paths, corpus, labels), path) as (encoded, arrays):
             outputs = model_outputs(self._model, self._engine, arrays, np.arange(encoded.samples.height), embeddings)
         predictions = self._table(encoded, outputs[:, :width])
@@ -192,7 +194,7 @@ class Predictor:
 
     @cached_property
     def _model(self) -> FusedModel:
-        exact = self._engine.device.type == "cpu" and self._engine.precision != "fp32"
+        exact = self._engine.device.type == "cpu" and self._engine.precision != "fp32" and bool(self._lm)
         say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
         spec = self._saved.featurizer.spec
         model = build_model(self._recipe, spec, self._lm, self._engine)

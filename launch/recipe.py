@@ -55,6 +55,8 @@ class Recipe(Settings):
             raise ValueError("ZeRO-3 cannot partition 4-bit weights. Set train.zero_stage=2 or text.quantize=null")
         if not self.lora.rank and (self.adapts or self.text.adapter):
             raise ValueError("lora.rank=0 leaves no adapter. To freeze an adapted LM, use `chartfuse merge`")
+        if self.text.encoder == "paper" and (self.adapts or self.text.adapter):
+            raise ValueError("text.encoder=paper has no LM to adapt. Set text.encoder=lm")
         if self.augment.swaps and not self.text.glossary:
             raise ValueError("augment.swaps needs text.glossary, which lists the terms that mean the same")
         if self.adapts and self.text.layers:
@@ -67,6 +69,11 @@ class Recipe(Settings):
     @property
     def adapts(self) -> bool:
         return self.task.name == "next-token"
+
+    @property
+    def predicts(self) -> bool:
+        """Whether its run leaves a model, predictions and a report."""
+        return self.task.name not in ("next-token", "imputation")
 
     def as_yaml(self) -> str:
         return dump_yaml(self.model_dump(mode="json"))

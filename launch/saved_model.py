@@ -13,6 +13,7 @@ from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.outputs import new_folder
 from chartfuse.data.text.lm_files import BaseLM
+from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.recipe import Recipe
 
@@ -60,10 +61,13 @@ class SavedModel:
 def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
     """Unlike `load_state_dict` with the frozen weights left out, this refuses a missing or unknown key."""
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
-    frozen |= {name for name, _ in model.named_buffers() if "lm" in name.split(".")}
+    frozen |= {name for name, _ in model.named_buffers() if in_lm(name)}
     wanted = {
         name: tensor for name, tensor in (*model.named_parameters(), *model.named_buffers()) if name not in frozen
     }
+    for name in wanted.keys() & weights.keys():
+        if name.startswith("plain."):  # fitting decides their sizes
+            wanted[name].resize_(weights[name].shape)
     odd = sorted(wanted.keys() ^ weights.keys()) or [
         name for name in wanted if wanted[name].shape != weights[name].shape
     ]

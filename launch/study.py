@@ -41,8 +41,10 @@ def cached_study(store: Store, features: Features, task: str) -> Study:
         rows = features.samples["split"].is_not_null().arg_true().to_numpy()
         samples, spec = features.samples[rows], features.spec
         found, columns = survey(store, samples, spec, task), Columns.of(features.arrays, rows, spec)
-        splits = ((samples["split"] == name).arg_true().to_numpy() for name in ("train", "validation"))
-        fitted = Baseline.fit(as_rows(columns, found), features.arrays["labels"][rows], spec.target.kind, *splits)
+        training, validation = ((samples["split"] == name).arg_true().to_numpy() for name in ("train", "validation"))
+        fitted = Baseline.fit(
+            as_rows(columns, found), features.arrays["labels"][rows], spec.target.kind, training, validation
+        )
         with new_folder(folder, keep_existing=True) as scratch:
             fitted.save(scratch)
             np.save(scratch / "outputs.npy", fitted.outputs(as_rows(columns, found)))

@@ -5,28 +5,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
-import torch
 
-from chartfuse.data.batch import collate
-from chartfuse.data.console import say
 from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import TrainingOrder
 from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import SPLITS, AugmentSettings, SplitSettings
 from chartfuse.data.tables.writer import write_table
 from chartfuse.data.tasks.splits import SPLIT_RECORD
-from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact
 from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.fitting import fit_parts
 from chartfuse.launch.frozen import frozen_vectors
+from chartfuse.launch.imputation import Imputation
 from chartfuse.launch.metrics import score_splits, selection_score
-from chartfuse.launch.predictions import model_outputs, prediction_table
+from chartfuse.launch.predictions import model_outputs, prediction_table, sample_job
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.provenance import model_card
@@ -37,10 +33,7 @@ from chartfuse.launch.study import cached_study
 from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
-from chartfuse.launch.training.loop import Job
 from chartfuse.launch.usage import Usage, measure_usage
-
-STANDARDISING_TOKENS = 8192
 
 
 def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
@@ -48,46 +41,30 @@ def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
 
     Settings are given as on the command line (`"train.epochs=5"`), as dictionaries, or as keywords (`out=...`).
     """
-    return Training.follow(load_recipe(recipe, [*overrides, settings]).for_command("train"))
+    resolved = load_recipe(recipe, [*overrides, settings]).for_command("train")
+    return course_of(resolved).follow(resolved)
+
+
+def course_of(recipe: Recipe) -> type[Course]:
+    return Imputation if recipe.task.name == "imputation" else Training
 
 
 class Training(Course):
     model: FusedModel
 
     def build(self, features: Path) -> None:
-        recipe, inputs = self.recipe, self.inputs
         self._features = own = Features(features)
-        self.model = build_model(recipe, own.spec, inputs.lm, self.engine, inputs.adapter)
+        self.model = build_model(self.recipe, own.spec, self.inputs.lm, self.engine, self.inputs.adapter)
         self.lm, self.chunk_tokens = self.model.lm, own.spec.text.chunk_tokens
-        self.job = Job(
-            order=TrainingOrder(own.rows("train"), recipe.train.batch_size, recipe.seed, inputs.settings.augment.extra),
-            costs=own.arrays.tokens,
-            collate=lambda micro, step: collate(own.arrays, micro, self.model.layout, recipe.seed, step),
-            validate=self._validate,
-        )
-        say(f"Samples: {', '.join(f'{len(own.rows(split)):,} {split}' for split in SPLITS)}.")
-        for reason, count in (own.excluded | own.left_out).items():
-            say(f"  left out {count:,}: {reason}")
+        self.job = sample_job(self.model, own, self.inputs, self._validate)
 
     def initialise(self, resumed: bool) -> None:
-        if (encoder := self.model.encoder) is None:
-            return
         if not resumed:
-            self._standardise(encoder)
-        if not any(parameter.requires_grad for parameter in encoder.lm.parameters()):
+            fit_parts(self.model, self._features, self.engine, self.recipe.seed)
+        encoder = self.model.encoder
+        if isinstance(encoder, NoteEncoder) and not any(one.requires_grad for one in encoder.lm.parameters()):
             self._features.arrays.vectors = frozen_vectors(encoder, self.inputs, self._features, self.engine)
             self.job = replace(self.job, costs=self._features.arrays.tokens)
-
-    def _standardise(self, encoder: NoteEncoder) -> None:
-        arrays, chance = self._features.arrays, np.random.default_rng(self.recipe.seed)
-        notes = arrays.sample_notes.take(self._features.rows("train")).values
-        chunks = chance.permutation(arrays.note_chunks.take(notes).values)
-        fitting = np.searchsorted(np.cumsum(arrays.chunks.lengths[chunks[:STANDARDISING_TOKENS]]), STANDARDISING_TOKENS)
-        sample = arrays.chunks.take(chunks[: max(fitting, 64)])
-        if len(sample):
-            packs, places = pack_chunks(sample, self.model.layout, -(-len(sample.values) // self.engine.token_budget))
-            encoder.standardise_on(self.engine.to_device(packs), torch.from_numpy(places))
-            self.engine.settle()
 
     def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
         engine, own, report = self.engine, self._features, self.recipe.report
@@ -132,7 +109,9 @@ class Training(Course):
 
     def _info(self, calibration: Calibration) -> ModelInfo:
         portable = {
-            **dict.fromkeys(("store", "out", "cache", "task.labels", "text.adapter", "text.glossary")),
+            **dict.fromkeys(
+                ("store", "out", "cache", "task.labels", "text.adapter", "text.glossary", "text.dictionary")
+            ),
             "split": SplitSettings(),
             "augment": AugmentSettings(),
             "train.precision": self.engine.precision,

@@ -51,6 +51,7 @@ def small(neiss_store, lm):
         "text.model": lm("llama"),
         "lora.rank": 4,
         "model.width": 16,
+        "model.blend": 0,
         "train.max_steps": 8,
         "train.lr": 0.01,
         "train.adapter_lr": 0.01,

@@ -13,7 +13,7 @@ from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
-from chartfuse.data.features.fitting import fit_features
+from chartfuse.data.features.fitting import fit_features, fit_featurizer
 from chartfuse.data.outputs import PRIVATE, new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import FeatureSettings
@@ -48,12 +48,9 @@ class Features:
     ) -> None:
         cohort, target = training_cohort(store, settings.task, settings.split)
         spec = fit_features(store, cohort.samples, target, settings)
-        if vocabulary:
-            text = spec.text.model_copy(update={"chunk_tokens": vocabulary.longest})
-            spec = spec.model_copy(update={"text": text, "added": vocabulary.added})
         dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
-        featurizer = Featurizer(spec, vocabulary.extended() if vocabulary else None, dictionary)
-        versions = pl.when(pl.col("split") == "train").then(settings.augment.extra * bool(vocabulary)).otherwise(0) + 1
+        featurizer = fit_featurizer(store, cohort.samples, spec, vocabulary, dictionary)
+        versions = pl.when(pl.col("split") == "train").then(settings.augment.extra).otherwise(0) + 1
         samples = cohort.samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
         samples = samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
         left_out: Counter[str] = Counter()

@@ -12,29 +12,38 @@ from tokenizers import Tokenizer
 from chartfuse.data.console import progress
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.known import known, parts
-from chartfuse.data.features.notes import choose_notes, encode_notes, with_words
+from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.ragged import Array
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
+from chartfuse.data.text.doc2vec import Doc2Vec
+from chartfuse.data.text.words import WordChunker
 
 TOKENIZER = "tokenizer.json"
 DICTIONARY = "dictionary.txt"
 
 
 class Featurizer:
-    def __init__(self, spec: FeatureSpec, tokenizer: Tokenizer | None, dictionary: str = "") -> None:
-        self.spec = spec
-        self.chunker = tokenizer and Chunker(tokenizer, spec.text.chunk_tokens, spec.text.lowercase, dictionary)
+    def __init__(
+        self, spec: FeatureSpec, tokenizer: Tokenizer | None, dictionary: str = "", doc2vec: Doc2Vec | None = None
+    ) -> None:
+        self.spec, self._doc2vec = spec, doc2vec
+        self.chunker: Chunker | WordChunker | None = tokenizer and (
+            Chunker(tokenizer, spec.text.chunk_tokens, spec.text.lowercase, dictionary)
+            if spec.needs.lm
+            else WordChunker(tokenizer, dictionary)
+        )
 
     def save(self, folder: Path) -> None:
         self.spec.save(folder)
         if self.chunker:
             (folder / TOKENIZER).write_text(self.chunker.tokenizer.to_str(), encoding="utf-8")
-            if self.spec.text.dictionary:
-                (folder / DICTIONARY).write_text(self.chunker.segmenter.dictionary, encoding="utf-8")
+            (folder / DICTIONARY).write_text(self.chunker.segmenter.dictionary, encoding="utf-8")
+        if self._doc2vec:
+            self._doc2vec.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -45,7 +54,8 @@ class Featurizer:
             tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise InputError(f"{folder / TOKENIZER} is damaged ({first_line(error)}). Copy it again.") from error
-        return cls(spec, tokenizer, (folder / DICTIONARY).read_text(encoding="utf-8") if spec.text.dictionary else "")
+        doc2vec = Doc2Vec.load(folder) if spec.needs.encoder == "paper" else None
+        return cls(spec, tokenizer, (folder / DICTIONARY).read_text(encoding="utf-8"), doc2vec)
 
     def encode(
         self, store: Store, samples: pl.DataFrame, left_out: Counter[str], augment: Augmenter | None = None
@@ -57,20 +67,15 @@ class Featurizer:
         spec, chunks_before = self.spec, 0
         with progress("features", samples.height, " samples") as bar:
             for part in parts(store, samples, 16 * spec.grid.steps * spec.sizes.variables):
-                static = known(store, part, "static")
-                arrays = spec.static.encode(static, part.height)
+                arrays = spec.static.encode(known(store, part, "static"), part.height)
                 arrays |= {"labels": _labels(part["label"], spec.target), "steps": spec.grid.lengths(part)}
                 if spec.series:
-                    arrays |= spec.series.encode(known(store, part, "events"), part, spec.grid, left_out)
+                    events = known(store, part, "events")
+                    arrays |= spec.series.encode(events, part, spec.grid, left_out, spec.needs.hidden)
                 if self.chunker:
-                    notes = choose_notes(known(store, part, "notes"), part, spec.grid, spec.text, spec.needs)
-                    if augment and part["copy"].max():
-                        owners = part.select("id", "copy")[notes["sample"]]
-                        changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"])
-                        notes = notes.with_columns(text=pl.Series(list(changed), dtype=pl.String))
-                    if spec.needs.words:
-                        notes = with_words(notes, spec.static.verbalise(static, part.height, spec.text.fields))
+                    notes = notes_to_read(store, part, spec, augment)
                     arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)
+                    arrays |= {"documents": documents(arrays, self._doc2vec)} if self._doc2vec else {}
                     arrays["note_chunks"] += chunks_before
                     chunks_before += len(arrays["chunk_lengths"])
                 yield arrays

@@ -1,21 +1,28 @@
 """Learns the features' vocabularies, scales and prototypes, from the training split alone."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.known import known, parts
+from chartfuse.data.features.notes import notes_to_read
 from chartfuse.data.features.series import SeriesSpec
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.static import StaticSpec
 from chartfuse.data.settings import MIN_PATIENTS, FeatureSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import Target
+from chartfuse.data.text.doc2vec import Doc2Vec
+from chartfuse.data.text.vocabulary import Vocabulary
+from chartfuse.data.text.words import WordChunker, fit_words
 
 PROFILED_PATIENTS = 5000
+DOC2VEC_PATIENTS = 20_000
 
 
 def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> FeatureSpec:
@@ -34,12 +41,39 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     return FeatureSpec(target=target, needs=needs, grid=grid, text=settings.text, static=static, series=series)
 
 
+def fit_featurizer(
+    store: Store, samples: pl.DataFrame, spec: FeatureSpec, vocabulary: Vocabulary | None, dictionary: str
+) -> Featurizer:
+    """Give the features the LM's tokens, or else the training notes' own words."""
+    if not spec.needs.notes:
+        return Featurizer(spec, None)
+    training, doc2vec = samples.filter(split="train"), None
+
+    def notes(chosen: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        return (notes_to_read(store, part, spec) for part in parts(store, chosen))
+
+    tokenizer = vocabulary.extended() if vocabulary else fit_words(notes(training), dictionary)
+    size = max(tokenizer.get_vocab().values()) + 1
+    if spec.needs.encoder == "paper":
+        chunker, static = WordChunker(tokenizer, dictionary), notes(_some_patients(training, DOC2VEC_PATIENTS))
+        doc2vec = Doc2Vec.fit([one for own in static for one in chunker(own.filter(slot=0)["text"].to_list())[0]], size)
+    # The two files' places would tell of the trainer's machine, and their contents travel with the features.
+    longest = vocabulary.longest if vocabulary else spec.text.chunk_tokens
+    text = spec.text.model_copy(update={"chunk_tokens": longest, "dictionary": None, "glossary": None})
+    learned = {"text": text, "added": vocabulary and vocabulary.added, "vocabulary": size}
+    return Featurizer(spec.model_copy(update=learned), tokenizer, dictionary, doc2vec)
+
+
+def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
+    """One sample of each."""
+    return training.filter(pl.col("patient_id").is_last_distinct()).filter(pl.col("draw").rank("ordinal") <= count)
+
+
 def _fit_series(store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings) -> SeriesSpec | None:
     series = SeriesSpec.fit((known(store, part, "events") for part in parts(store, training)), settings.series)
     if not series.variables:
         return None
-    profiled = training.filter(pl.col("patient_id").is_last_distinct())
-    profiled = profiled.filter(pl.col("draw").rank("ordinal") <= PROFILED_PATIENTS)
+    profiled = _some_patients(training, PROFILED_PATIENTS)
     summaries = [series.unscaled_summaries(known(store, part, "events"), part, grid) for part in parts(store, profiled)]
     return series.refined(np.concatenate(summaries))
 

@@ -6,9 +6,31 @@ import numpy as np
 import polars as pl
 
 from chartfuse.data.features.grid import Grid
+from chartfuse.data.features.known import known
+from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.ragged import Array, Ragged
 from chartfuse.data.settings import ChunkSettings, Needs
+from chartfuse.data.sizes import DOCUMENT_WIDTH
+from chartfuse.data.store import Store
+from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
+from chartfuse.data.text.doc2vec import Doc2Vec
+from chartfuse.data.text.words import WordChunker
+
+
+def notes_to_read(
+    store: Store, samples: pl.DataFrame, spec: FeatureSpec, augment: Augmenter | None = None
+) -> pl.DataFrame:
+    """The samples' notes as the model is given them."""
+    notes = choose_notes(known(store, samples, "notes"), samples, spec.grid, spec.text, spec.needs)
+    if augment and samples["copy"].max():
+        owners = samples.select("id", "copy")[notes["sample"]]
+        changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"])
+        notes = notes.with_columns(text=pl.Series(list(changed), dtype=pl.String))
+    if spec.needs.words:
+        words = spec.static.verbalise(known(store, samples, "static"), samples.height, spec.text.fields)
+        notes = _with_words(notes, words)
+    return notes.with_columns(patient_id=samples["patient_id"].gather(notes["sample"]))
 
 
 def choose_notes(
@@ -24,7 +46,7 @@ def choose_notes(
     return notes.filter((static & needs.static_notes) | (~static & needs.temporal_notes & first_of_day))
 
 
-def with_words(notes: pl.DataFrame, words: list[str]) -> pl.DataFrame:
+def _with_words(notes: pl.DataFrame, words: list[str]) -> pl.DataFrame:
     """Put each sample's words before its first note; a sample without notes gets them as one."""
     openings = pl.DataFrame({"words": words}).with_row_index("sample").filter(pl.col("words") != "")
     joined = notes.join(openings, on="sample", how="full", coalesce=True, maintain_order="left_right")
@@ -34,7 +56,7 @@ def with_words(notes: pl.DataFrame, words: list[str]) -> pl.DataFrame:
 
 
 def encode_notes(
-    notes: pl.DataFrame, count: int, chunker: Chunker, max_chunks: int | None, left_out: Counter[str]
+    notes: pl.DataFrame, count: int, chunker: Chunker | WordChunker, max_chunks: int | None, left_out: Counter[str]
 ) -> dict[str, Array]:
     """Three ragged levels: a sample's notes, a note's chunks and a chunk's tokens."""
     chunks, members = chunker(notes["text"].to_list())
@@ -54,3 +76,12 @@ def encode_notes(
         "note_counts": np.bincount(samples[filled], minlength=count),
         "costs": np.bincount(distinct >> 32, tokens.lengths[distinct & 0xFFFFFFFF], count).astype(np.int64),
     }
+
+
+def documents(arrays: dict[str, Array], doc2vec: Doc2Vec) -> Array:
+    """Each static note's Doc2Vec vector, and zeros for the others. A note of words is one chunk."""
+    chunks, slots = Ragged.of(arrays["tokens"], arrays["chunk_lengths"]), arrays["note_slots"]
+    vectors = np.zeros((len(slots), DOCUMENT_WIDTH), np.float32)
+    for note in np.flatnonzero(slots == 0):
+        vectors[note] = doc2vec.vector(chunks[arrays["note_chunks"][note]].tolist())
+    return vectors

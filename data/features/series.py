@@ -63,7 +63,7 @@ class SeriesSpec(Settings):
         return self.model_copy(update=learned)
 
     def encode(
-        self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid, left_out: Counter[str]
+        self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid, left_out: Counter[str], hidden: float = 0
     ) -> dict[str, Array]:
         """`counts` says how many measurements each step's value is the mean of; a value with none was filled in."""
         rows = self._scaled(events, samples, grid)
@@ -76,7 +76,8 @@ class SeriesSpec(Settings):
             by_window, ["sample", "step", "variable"], WINDOW_SUMMARIES.values(), (shape[0], grid.windows, shape[2])
         )
         summaries = (self._summaries(rows, samples.height) - self.summary_centers) / self.summary_spreads
-        return {
+        answers = {"hidden": _hide(steps, samples["id"], hidden)} if hidden else {}
+        return answers | {
             "series": self._filled(steps[..., 0]),
             "counts": np.nan_to_num(steps[..., 1]).clip(max=2**15 - 1).astype(np.int16),
             "windows": windows.reshape(samples.height, grid.windows, -1),
@@ -106,9 +107,24 @@ class SeriesSpec(Settings):
         return np.where(_ZERO_IF_ABSENT, np.nan_to_num(table), table).reshape(count, -1)
 
     def _filled(self, values: Array) -> Array:
-        if self.settings.fill == "contextual":
-            return fill_from_context(values, np.array(self.prototypes, np.float32), self.settings.donors)
-        return interpolate(values) if self.settings.fill == "interpolate" else carry(values)
+        match self.settings.fill:
+            case "mean":
+                return np.where(np.isnan(values), np.array(self.summary_centers[:: len(STAY_SUMMARIES)], "f"), values)
+            case "carry":
+                return carry(values)
+            case "interpolate":
+                return interpolate(values)
+            case "contextual":
+                return fill_from_context(values, np.array(self.prototypes, np.float32), self.settings.donors)
+        return values  # a network fills them
+
+
+def _hide(steps: Array, ids: pl.Series, share: float) -> Array:
+    """Take values out of `steps`, by a draw from the stay's id alone. They are returned, with NaN for the others."""
+    chosen = np.stack([np.random.default_rng(list(one.encode())).random(steps.shape[1:3]) < share for one in ids])
+    hidden = np.where(chosen, steps[..., 0], np.nan)
+    steps[chosen] = np.nan
+    return hidden
 
 
 def _table(rows: pl.DataFrame, keys: list[str], summaries: Iterable[pl.Expr], shape: tuple[int, ...]) -> Array:

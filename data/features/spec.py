@@ -25,6 +25,7 @@ class FeatureSpec(Versioned):
     static: StaticSpec
     series: SeriesSpec | None
     added: AddedTokens | None = None
+    vocabulary: int = 0
 
     @property
     def sizes(self) -> Sizes:
@@ -32,6 +33,7 @@ class FeatureSpec(Versioned):
         return Sizes(
             numbers=len(self.static.numbers),
             categories=sum(map(len, self.static.categories.values())),
+            vocabulary=self.vocabulary,
             variables=variables,
             window_steps=self.grid.window_steps,
             windows=self.grid.windows,

@@ -12,6 +12,7 @@ from chartfuse.data.settings import DISCHARGE, Kind, TaskSettings, seconds
 from chartfuse.data.tasks.labels import read_labels
 
 YEAR = timedelta(days=365.25)
+KINDS: dict[str, Kind] = {"diagnosis": "multiclass", "imputation": "regression"}
 # The paper's ICD-10 codes, and their ICD-9 counterparts.
 COHORTS = {
     "ami": ["I21", "I22", "410"],
@@ -109,9 +110,10 @@ def _label(cohort: Cohort, task: TaskSettings, corpus: str) -> None:
         "long-stay": (pl.col("discharged") > _long_from(task)).cast(pl.Int8),
         "diagnosis": pl.col("diagnoses").list.first(),
         "labels": pl.lit(None, pl.String),
+        "imputation": pl.lit(0.0),  # its answers are among the measurements
     }[task.name]
     cohort.samples = cohort.samples.with_columns(label=label)
-    cohort.kind = "multiclass" if task.name == "diagnosis" else "binary"
+    cohort.kind = KINDS.get(task.name, "binary")
 
 
 def _long_from(task: TaskSettings) -> pl.Expr:

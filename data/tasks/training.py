@@ -18,10 +18,13 @@ def training_cohort(store: Store, task: TaskSettings, split: SplitSettings) -> t
     cohort = draw_samples(split_stays(store, split), task, store.manifest.corpus)
     keep_scorable(cohort, task)
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
+    if task.name == "imputation":
+        _check_splits(cohort, store, split)
+        return cohort, Target(kind="regression", prior=[0], shift=[0])
     if cohort.kind == "multiclass":
         trained = (pl.col("split") == "train").any().over("label")
         common = (pl.col("patient_id").n_unique().over("label") >= MIN_PATIENTS) & trained
-        cohort.keep(common, pl.format(f"class {{}} is too rare to split (under {MIN_PATIENTS} patients)", "label"))
+        cohort.keep(common, f"in a class that is too rare to split (under {MIN_PATIENTS} patients)")
     before = _training_counts(cohort)
     if task.cap:
         if cohort.kind not in ("binary", "multiclass"):
@@ -79,9 +82,12 @@ def _check_trainable(cohort: Cohort, labels: int, store: Store, split: SplitSett
             f"The cohort from {store.path} has {'one class' if labels else 'no samples'} to train on; "
             f"a model needs two classes. Prepare more stays, or widen the task.{cohort.why_empty()}"
         )
-    for name in SPLITS[1:]:
-        promised = name == "validation" or (split.test and not split.file and not store.stays["split"].count())
+    _check_splits(cohort, store, split)
+
+
+def _check_splits(cohort: Cohort, store: Store, split: SplitSettings) -> None:
+    for name in SPLITS:
+        promised = name != "test" or (split.test and not split.file and not store.stays["split"].count())
         if promised and name not in cohort.samples["split"]:
-            raise InputError(
-                f"The {name} split is empty. Raise split.{name}, or prepare more stays.{cohort.why_empty()}"
-            )
+            remedy = "Prepare more stays" + f", or raise split.{name}" * (name != "train")
+            raise InputError(f"The {name} split is empty. {remedy}.{cohort.why_empty()}")

@@ -25,6 +25,11 @@ ADDED_KEY = "token_adapter.trainable_tokens_delta"
 """PEFT's name for the rows of added tokens, within their embedding or head."""
 
 
+def in_lm(name: str) -> bool:
+    """Whether a model's weight of this name is the LM's, or its adapter's."""
+    return "lm" in name.split(".")
+
+
 class Backbone(nn.Module):
     def __init__(self, model: Any, placement: Placement) -> None:
         super().__init__()

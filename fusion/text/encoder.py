@@ -1,36 +1,61 @@
 """The note encoder: the LM pools each chunk to a vector, and attention makes one vector of a note's chunks."""
 
+from abc import abstractmethod
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from chartfuse.data.batch import Notes
-from chartfuse.data.text.packing import Pack
+from chartfuse.data.text.packing import Layout, Pack
+from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.hierarchy import GroupAttention
 
 
-class NoteEncoder(nn.Module):
-    center: Tensor
-    spread: Tensor
+class ChunkEncoder(nn.Module):
+    """Pools each chunk to a vector of `width`. Its output is a vector for each note."""
 
-    def __init__(self, lm: Backbone, pooling: str, width: int) -> None:
-        super().__init__()
-        self.lm = lm
-        self._pooling = pooling
-        self.register_buffer("center", torch.zeros(lm.width))
-        self.register_buffer("spread", torch.ones(lm.width))
-        self.project = nn.Linear(lm.width, width)
-        self.over_chunks = GroupAttention(width)
+    width: int
 
-    def forward(self, notes: Notes) -> Tensor:
+    @property
+    def layout(self) -> Layout:
+        return "padded"
+
+    @abstractmethod
+    def pool(self, pack: Pack) -> Tensor: ...
+
+    def chunk_vectors(self, notes: Notes) -> Tensor:
+        if notes.vectors_CD is not None:
+            return notes.vectors_CD
         recompute = notes.sliced and torch.is_grad_enabled()
         pooled = [  # the last pack's backward pass comes first, so its activations can stay
             checkpoint(self.pool, pack, use_reentrant=False) if recompute and later else self.pool(pack)
             for later, pack in zip(reversed(range(len(notes.packs))), notes.packs, strict=True)
         ]
-        standard = ((torch.cat(pooled) if notes.vectors_CD is None else notes.vectors_CD) - self.center) / self.spread
+        return torch.cat(pooled)
+
+
+class NoteEncoder(ChunkEncoder):
+    center: Tensor
+    spread: Tensor
+
+    def __init__(self, lm: Backbone, text: TextSettings, width: int) -> None:
+        super().__init__()
+        self.lm, self.width = lm, lm.width
+        self._pooling = text.pooling
+        self.register_buffer("center", torch.zeros(lm.width))
+        self.register_buffer("spread", torch.ones(lm.width))
+        self.project = nn.Linear(lm.width, width)
+        self.over_chunks = GroupAttention(width, learned=text.combine == "attention")
+
+    @property
+    def layout(self) -> Layout:
+        return self.lm.layout
+
+    def forward(self, notes: Notes) -> Tensor:
+        standard = (self.chunk_vectors(notes) - self.center) / self.spread
         chunks_CD = self.project(functional.layer_norm(standard, standard.shape[1:]))
         notes_ND: Tensor = self.over_chunks(chunks_CD, notes.chunks_NM)
         return notes_ND

@@ -8,21 +8,27 @@ from torch.nn import functional
 
 
 class GroupAttention(nn.Module):
-    """a_ij = softmax_j(h_i' W h_j / sqrt(d)), output = mean_i sum_j a_ij h_j. An empty group gives zeros."""
+    """a_ij = softmax_j(h_i' W h_j / sqrt(d)), output = mean_i sum_j a_ij h_j. An empty group gives zeros.
 
-    def __init__(self, width: int) -> None:
+    If not `learned`, W is zero, and the output is the plain mean.
+    """
+
+    def __init__(self, width: int, learned: bool = True) -> None:
         super().__init__()
-        self.bilinear = nn.Linear(width, width, bias=False)
+        self.bilinear = nn.Linear(width, width, bias=False) if learned else None
 
     def forward(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
         h = functional.embedding(members_GM.clamp_min(0), vectors_ND)
-        return (self.weights(vectors_ND, members_GM)[:, None] @ h)[:, 0]
+        return (self._shares(h, members_GM >= 0)[:, None] @ h)[:, 0]
 
     def weights(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
         """Each member's share of its group's vector: mean_i a_ij."""
-        present = members_GM >= 0
-        h = functional.embedding(members_GM.clamp_min(0), vectors_ND)
+        return self._shares(vectors_ND[members_GM], members_GM >= 0)
+
+    def _shares(self, h: Tensor, present: Tensor) -> Tensor:
+        even: Tensor = (present / present.sum(dim=1, keepdim=True).clamp_min(1)).to(h.dtype)
+        if self.bilinear is None:
+            return even
         scores = h @ self.bilinear(h).mT / math.sqrt(h.shape[-1])
         attention: Tensor = scores.masked_fill(~present[:, None], torch.finfo(scores.dtype).min).softmax(dim=-1)
-        share: Tensor = present / present.sum(dim=1, keepdim=True).clamp_min(1)
-        return (share[:, None].to(h.dtype) @ attention)[:, 0]
+        return (even[:, None] @ attention)[:, 0]

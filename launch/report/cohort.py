@@ -1,6 +1,5 @@
 """Who was studied: the flow from raw rows to splits, their characteristics, and what is missing."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
@@ -16,11 +15,8 @@ MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes"
 
 
 def cohort(evidence: Evidence) -> Section:
-    people, manifest = evidence.people, evidence.manifest
+    people, manifest, excluded = evidence.people, evidence.manifest, evidence.excluded
     splits = {name: people.filter(split=name) for name in (*SPLITS, "external") if name in people["split"]}
-    excluded: Counter[str] = Counter()
-    for reason, count in evidence.excluded.items():  # a rare class's name could point at a patient
-        excluded[f"in a class of under {MIN_PATIENTS} patients" if "too rare" in reason else reason] += count
     times = len(evidence.recipe.task.at) if "by_time" in evidence.metrics else 1
     stays = (
         f"{manifest.kept['stays']:,} {'cases' if manifest.corpus == 'neiss' else 'stays'}"

@@ -39,7 +39,8 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
     hours, notes = spec.grid.step_seconds / 3600, list[Block]()
     for number, note in enumerate(found.notes, 1):
         when = "static" if note.step is None else f"by hour {(note.step + 1) * hours:g}"
-        heading = f"Note {number}, {when}: attention {note.attention:.0%}; without it, {note.change * scale:+.2f}{unit}"
+        attention = "" if note.attention is None else f"attention {note.attention:.0%}; "
+        heading = f"Note {number}, {when}: {attention}without it, {note.change * scale:+.2f}{unit}"
         most = max(share for _, share in note.chunks)
         notes.append(
             Passages(heading, [(text.strip(), (share / most) ** 2, f"{share:.0%}") for text, share in note.chunks])

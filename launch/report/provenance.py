@@ -5,6 +5,7 @@ from importlib import metadata
 from typing import Any
 
 from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.fusion.settings import MODALITIES
 from chartfuse.launch.metrics import NAMES
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Section, Table, Text, cell
@@ -84,12 +85,14 @@ def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> s
 
 def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     recipe, base = info.recipe, info.base
-    inputs = [name.replace("_", " ") for name, read in vars(spec.needs).items() if read and name != "words"]
+    inputs = [name.replace("_", " ") for name in MODALITIES if getattr(spec.needs, name)]
+    blended = f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
+    blended *= 0 < recipe.model.blend == recipe.model.plain_share(spec.needs) and recipe.model.fusion != "glaucoma"
     when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
     return [
         ("Task", f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (recipe.task.name != "labels")),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),
-        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}"),
+        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}{blended}"),
         (
             "Base LM",
             f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}" if base else "none",

@@ -40,7 +40,8 @@ class SweepFolder:
             return
         earlier = SweepFolder(load_plan(self.file, [{"out": self.path}]))
         before, now = (
-            _as_text(one.plan.model_dump(include={"grid", "search", "method", "prune"})) for one in (earlier, self)
+            _as_text(one.plan.model_dump(include={"grid", "cases", "only", "search", "method", "prune"}))
+            for one in (earlier, self)
         )
         changes = [f"its {key} has changed" for key in now if json.dumps(before[key]) != json.dumps(now[key])]
         changes += changed_settings(
@@ -75,7 +76,7 @@ class SweepFolder:
             write_json(scratch / "settings.json", settings)
 
     def recipe(self, trial: Trial, candidate: dict[str, Any]) -> Recipe:
-        return load_recipe(self.base, [candidate, trial.repeat, {"out": trial.folder}])
+        return load_recipe(self.base, [self.plan.settings_of(candidate), trial.repeat, {"out": trial.folder}])
 
     def adapter_recipe(self, recipe: Recipe) -> Recipe | None:
         """The adaptation that a trial starts from."""

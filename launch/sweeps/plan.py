@@ -9,10 +9,11 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from chartfuse.data.documents import Settings, Several, read_yaml
-from chartfuse.data.errors import InputError
+from chartfuse.data.errors import InputError, nearest
 from chartfuse.launch.recipe import Override, RecipeName, as_settings, find_shipped, flatten
 
 REPEATED = ("split.seed", "seed")
+CASE = "case"
 
 
 class Range(Settings):
@@ -37,6 +38,10 @@ class Plan(Settings):
     """Replace the recipe's in every trial. `KEY=VALUE` on the command line adds to them."""
     grid: dict[str, Several[Any]] = {}  # noqa: RUF012
     """Values to try in every combination. `seed` and `split.seed` repeat each candidate."""
+    cases: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """Named sets of settings, each of which is a candidate. They take the place of those under `settings`."""
+    only: Several[str] | None = None
+    """Run only these cases."""
     search: dict[str, Range | list[Any]] = {}  # noqa: RUF012
     """Values to draw: a list of choices, or `{low, high, log, whole}`."""
     method: Literal["random", "tpe"] = "tpe"
@@ -48,7 +53,8 @@ class Plan(Settings):
     metric: str | None = None
     """The validation score that chooses the best candidate. By default top1, auroc, mae or bits_per_byte."""
     adapt: str | None = None
-    """A recipe for `adapt`. It runs once for each split seed, and that seed's trials start from its adapter."""
+    """A recipe for `adapt`. It runs once for each split seed, and that seed's trials start from its adapter,
+    but for a case that sets `text.adapter`."""
     adapt_settings: dict[str, Any] = {}  # noqa: RUF012
     """Replace that recipe's. The store, the split and the LM are always the trials'."""
     parallel: int | None = Field(default=None, ge=1)
@@ -58,6 +64,12 @@ class Plan(Settings):
     def _varies_one_way(self) -> Self:
         if self.search and self.grid.keys() - set(REPEATED):
             raise ValueError("beside a search, the grid may hold only seed and split.seed")
+        if self.search and self.cases:
+            raise ValueError("a search has no cases. Put the choices under search")
+        if unknown := next((name for name in self.only or () if name not in self.cases), None):
+            raise ValueError(f"only names {unknown}, which is no case. {nearest(unknown, self.cases)}")
+        if both := {key for case in self.cases.values() for key, _ in flatten(case)} & {"out", *self.grid}:
+            raise ValueError(f"{min(both)} cannot be set by a case")
         if stray := self.search.keys() & set(REPEATED):
             raise ValueError(f"searching for the best {min(stray)} only fits noise. Put it under grid")
         if empty := next((key for key, values in (self.grid | self.search).items() if not values), None):
@@ -78,7 +90,13 @@ class Plan(Settings):
     @property
     def cells(self) -> list[dict[str, Any]]:
         """The candidates of a grid."""
-        return _combinations({key: values for key, values in self.grid.items() if key not in REPEATED})
+        cases = {CASE: self.only or list(self.cases)} if self.cases else {}
+        return _combinations(cases | {key: values for key, values in self.grid.items() if key not in REPEATED})
+
+    def settings_of(self, candidate: dict[str, Any]) -> dict[str, Any]:
+        return as_settings(
+            [self.cases.get(candidate.get(CASE, ""), {}), {k: v for k, v in candidate.items() if k != CASE}]
+        )
 
     @property
     def trials(self) -> list["Trial"]:

@@ -37,8 +37,11 @@ def lags(sweep: SweepFolder, trial: Trial) -> bool:
     """Whether the trial is behind the finished ones of its seeds, after as many validations."""
     study = _study(pruner=optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING))
     for outcome in sweep.outcomes():
-        if outcome.state == "finished" and outcome.trial.repeat == trial.repeat:
-            scores = _validations(outcome.trial)
+        if (
+            outcome.state == "finished"
+            and outcome.trial.repeat == trial.repeat
+            and (scores := _validations(outcome.trial))
+        ):
             study.add_trial(create_trial(value=max(scores.values()), intermediate_values=scores))
     own = study.ask()
     for count, score in _validations(trial).items():

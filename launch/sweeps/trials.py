@@ -2,18 +2,19 @@
 
 import os
 import re
+from typing import Any
 
 from torch.distributed import DistError
 
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError, StoppedError, first_line
 from chartfuse.launch.adapt import Adaptation
-from chartfuse.launch.recipe import Recipe, load_recipe
+from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
 from chartfuse.launch.sweeps.search import draw, lags
-from chartfuse.launch.train import Training
+from chartfuse.launch.train import course_of
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.lock import BusyError
 
@@ -32,11 +33,12 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
             raise PrunedError("its validation score was below the median")
 
     try:
-        recipe = engine.from_first_rank(lambda: _recipe(sweep, trial))
-        if adaptation := sweep.adapter_recipe(recipe):
+        candidate = engine.from_first_rank(lambda: _candidate(sweep, trial))
+        recipe = sweep.recipe(trial, candidate)
+        if "text.adapter" not in sweep.plan.settings_of(candidate) and (adaptation := sweep.adapter_recipe(recipe)):
             Adaptation.follow(adaptation)
             recipe = load_recipe(recipe, [{"text.adapter": adaptation.out}])
-        (Adaptation if recipe.adapts else Training).follow(recipe, watch)
+        (Adaptation if recipe.adapts else course_of(recipe)).follow(recipe, watch)
     except BusyError as error:
         say(str(error))
     except PrunedError as error:
@@ -56,7 +58,7 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
     engine.from_first_rank(lambda: write_results(sweep))
 
 
-def _recipe(sweep: SweepFolder, trial: Trial) -> Recipe:
+def _candidate(sweep: SweepFolder, trial: Trial) -> dict[str, Any]:
     if sweep.candidate(trial.candidate) is None:
         sweep.keep_candidate(trial.candidate, draw(sweep, trial.candidate))
     settings = sweep.candidate(trial.candidate) or {}
@@ -64,4 +66,4 @@ def _recipe(sweep: SweepFolder, trial: Trial) -> Recipe:
         f"Trial {trial.number + 1} of {len(sweep.plan.trials)}: "
         + " ".join(f"{k}={v}" for k, v in (settings | trial.repeat).items())
     )
-    return sweep.recipe(trial, settings)
+    return settings

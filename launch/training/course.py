@@ -10,7 +10,7 @@ from torch import nn
 
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError
-from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.fusion.text.backbone import Backbone, in_lm
 from chartfuse.fusion.text.probe import try_compiling
 from chartfuse.launch.assembly import own_buffers, probe
 from chartfuse.launch.inputs import Inputs
@@ -40,8 +40,7 @@ class Course(ABC):
     def build(self, features: Path) -> None:
         """Set the model, its LM, the longest chunk and the job."""
 
-    @abstractmethod
-    def initialise(self, resumed: bool) -> None:
+    def initialise(self, resumed: bool) -> None:  # noqa: B027
         """Whatever comes between the probe and the first step."""
 
     @abstractmethod
@@ -66,7 +65,8 @@ class Course(ABC):
             run.release()
 
     def _fit(self, watch: Watch | None) -> dict[str, Any]:
-        say(f"Trainable parameters: {_parameter_counts(self.model)}.")
+        if trained := _parameter_counts(self.model):
+            say(f"Trainable parameters: {trained}.")
         state, engine = self._start(), self.engine
         with self.run.log(state.progress.step) as write, tracking(self.recipe) as track:
 
@@ -76,7 +76,7 @@ class Course(ABC):
                 if watch and "validation" in line:
                     engine.from_first_rank(watch)
 
-            best = Loop(self.job, engine, self.recipe.train, self.run, state).fit(log)
+            best = Loop(self.job, engine, self.recipe.train, self.run, state).fit(log) if trained else {}
         metrics = self.finish(best, state)
         metrics["training"] = {"steps": state.progress.step, "best_step": state.progress.best_step}
         engine.from_first_rank(lambda: self.run.end(metrics))
@@ -123,8 +123,8 @@ class Course(ABC):
 def _parameter_counts(model: nn.Module) -> str:
     counts: Counter[str] = Counter()
     for name, parameter in model.named_parameters():
-        part = name.replace(".fusion.", ".").split(".")[2] if name.startswith("members.") else "note encoder"
-        part = "LoRA" if "lora_" in name else "added tokens" if "lm" in name.split(".") else part
+        part = name.replace(".fusion.", ".").split(".")[2 * name.startswith("members.")]
+        part = "LoRA" if "lora_" in name else "added tokens" if in_lm(name) else part
         size = getattr(parameter, "ds_numel", parameter.numel())
         counts[part.replace("_", " ") if parameter.requires_grad else "frozen"] += size
     frozen = counts.pop("frozen", 0)

@@ -128,6 +128,8 @@ class Engine:
         """Take charge of the model, to train its parameter `groups` or, without them, to predict."""
         self.model = self._wrapped = model.to(self.device)
         self._trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        if not any(True for _ in model.parameters()):  # there is nothing to partition
+            self._zero, self.zero_stage = None, 0
         if groups:
             optimizer = torch.optim.AdamW(groups, eps=self._settings.adam_epsilon, fused=True)
             self._wrapped, self._optimizer = self._accelerator.prepare(model, optimizer)

@@ -14,6 +14,7 @@ from chartfuse.data.errors import InputError, StoppedError
 from chartfuse.data.order import MicroBatch, TrainingOrder, deal
 from chartfuse.data.ragged import Array
 from chartfuse.data.threads import ahead
+from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.engine import Engine, Weights
 from chartfuse.launch.training.run_folder import RunFolder
@@ -138,7 +139,7 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            key = (settings.adapter_lr, 0) if "lm" in name.split(".") else (settings.lr, decay * (parameter.dim() > 1))
+            key = (settings.adapter_lr, 0) if in_lm(name) else (settings.lr, decay * (parameter.dim() > 1))
             groups.setdefault(key, []).append(parameter)
     return [
         {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}

@@ -79,7 +79,7 @@ class RunFolder:
             )
         if (earlier.train.epochs, earlier.train.max_steps) != (recipe.train.epochs, recipe.train.max_steps):
             return None
-        reported = self.report.exists() or recipe.adapts or not recipe.report.enabled
+        reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
 
     def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:

@@ -6,7 +6,8 @@ import torch
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.text.hierarchy import GroupAttention
-from chartfuse.fusion.tmag import Backtracking, Gate, Modality
+from chartfuse.fusion.tmag import Backtracking, Gate
+from chartfuse.fusion.towers import Modality
 
 
 def test_hierarchical_attention_matches_a_worked_example():

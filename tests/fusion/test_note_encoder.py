@@ -47,7 +47,7 @@ def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, sl
         if "lora_B" in name or "norm" in name:
             parameter.data += 0.02 * torch.randn_like(parameter)
     packs, places = pack_chunks(Ragged.from_rows(chunks), model.layout, slices)
-    together = torch.cat([NoteEncoder(model, "mean", 8).pool(pack) for pack in packs])[places]
+    together = torch.cat([NoteEncoder(model, TextSettings(), 8).pool(pack) for pack in packs])[places]
     ours = gradients(together, model)
 
     stock = backbone(lm(architecture), probed=False)

@@ -63,7 +63,7 @@ def test_a_signal_to_one_rank_stops_both_together(small, uninterrupted, tmp_path
     assert "Saved and stopped" in job.communicate()[1]
     assert checkpoints(tmp_path) == [f"step-{steps_logged(tmp_path):08}"]
     chartfuse.train("neiss-hybrid", small, LONG, out=tmp_path)
-    # Two ranks round differently, and over a hundred steps follow. Losing Adam's state would leave a gap of 0.01.
+    # Two ranks round differently, and over a hundred steps follow.
     assert weight_gap(tmp_path, uninterrupted) < 1e-3
 
 

@@ -80,7 +80,7 @@ def weights(run):
 def weight_gap(run, other):
     ours, theirs = weights(run), weights(other)
     assert ours.keys() == theirs.keys()
-    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours)
+    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours if ours[name].numel())
 
 
 def probabilities(predictions):

@@ -16,7 +16,7 @@ class Export:
 
     def __init__(self, path: Path) -> None:
         self.mapping, self._folder = find_mapping(path)
-        mapping = self.mapping
+        mapping, self.name = self.mapping, self._folder.resolve().name
         self._conventions = Conventions(
             mapping.date_order, None, mapping.decimal, tuple(mapping.missing), mapping.timezone
         )

@@ -15,9 +15,11 @@ from chartfuse.data.tables.reader import Table
 
 
 def read_emr(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
-    """Several exports may be pooled, if no stay is in two of them."""
+    """Several exports may be pooled, if no stay is in two of them. Each is then a hospital, unless it names its own."""
     exports = [Export(path) for path in paths]
     each = [_stays(export, ledger) for export in exports]
+    if len(exports) > 1:
+        each = [own.with_columns(pl.col("site").fill_null(one.name)) for own, one in zip(each, exports, strict=True)]
     stays = pl.concat(each).with_row_index("place")
     if (twice := stays.filter(pl.col("key").is_duplicated())).height:
         raise InputError(f"Stay {twice['id'][0]} is in two of the exports. Give each export its own ids.")

@@ -1,0 +1,74 @@
+"""Doc2Vec by gensim, as a distributed bag of words. Only its words' weights are kept, and no note's vector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from chartfuse.data.errors import InputError, first_line, require
+from chartfuse.data.ragged import Array
+from chartfuse.data.sizes import DOCUMENT_WIDTH
+
+FILE = "doc2vec.safetensors"
+OPTIONS = {"vector_size": DOCUMENT_WIDTH, "dm": 0, "min_count": 1, "epochs": 20, "workers": 1, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Doc2Vec:
+    counts: Array
+    """How often the training notes have each token."""
+    weights: Array
+
+    @classmethod
+    def fit(cls, notes: Sequence[Sequence[int]], vocabulary: int) -> Self:
+        counts, weights = np.zeros(vocabulary, np.int64), np.zeros((vocabulary, DOCUMENT_WIDTH), np.float32)
+        if documents := [_gensim().TaggedDocument(w, [n]) for n, w in enumerate(filter(None, map(_words, notes)))]:
+            model = _gensim().Doc2Vec(documents, **OPTIONS)
+            tokens = list(map(int, model.wv.index_to_key))
+            counts[tokens], weights[tokens] = model.wv.expandos["count"], model.syn1neg
+        return cls(counts, weights)
+
+    def vector(self, note: Sequence[int]) -> Array:
+        """gensim's own `infer_vector` depends on the process's hash seed, and on the notes that it read before."""
+        vectors = np.zeros((1, DOCUMENT_WIDTH), np.float32)
+        if self.counts.any():
+            model, words, frozen = self._model, _words(note), {"learn_words": False, "learn_hidden": False}
+            model.random.seed(0)
+            own = {"doctag_vectors": vectors, "doctags_lockf": np.ones(1, np.float32)}
+            work = np.zeros(DOCUMENT_WIDTH, np.float32)  # without it, gensim writes to memory that it has freed
+            for rate in np.linspace(model.alpha, model.min_alpha, model.epochs):
+                _gensim().train_document_dbow(model, words, [0], rate, work, **frozen, **own)
+        return np.asarray(vectors[0])
+
+    def save(self, folder: Path) -> None:
+        (folder / FILE).write_bytes(save({"counts": self.counts, "weights": self.weights}))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            return cls(**load_file(folder / FILE))
+        except (OSError, TypeError, SafetensorError) as error:
+            raise InputError(f"{folder / FILE} is damaged ({first_line(error)}). Copy it again.") from error
+
+    @cached_property
+    def _model(self) -> Any:
+        model = _gensim().Doc2Vec(**OPTIONS)
+        model.build_vocab_from_freq({str(token): int(self.counts[token]) for token in np.flatnonzero(self.counts)})
+        model.syn1neg = self.weights[list(map(int, model.wv.index_to_key))]
+        return model
+
+
+def _words(note: Sequence[int]) -> list[str]:
+    return [str(token) for token in note if token]
+
+
+def _gensim() -> Any:
+    require("gensim", "text.encoder=paper")
+    from gensim.models import doc2vec
+
+    return doc2vec

@@ -1,0 +1,63 @@
+"""The parts of a model that are fitted once, before its first step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import torch
+
+from chartfuse.data.batch import Batch, collate
+from chartfuse.data.console import say
+from chartfuse.data.features.cache import Features
+from chartfuse.data.features.fitting import PROFILED_PATIENTS
+from chartfuse.data.order import MAX_SAMPLES, MicroBatch
+from chartfuse.data.ragged import Array
+from chartfuse.data.text.packing import pack_chunks
+from chartfuse.fusion.comparators.views import Mogonet
+from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.launch.assembly import own_buffers
+from chartfuse.launch.training.engine import Engine, Weights
+
+STANDARDISING_TOKENS = 8192
+
+
+def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) -> None:
+    chance = np.random.default_rng(seed)
+    if isinstance(model.encoder, NoteEncoder):
+        _standardise(model.encoder, features, engine, chance)
+    for name, buffer in engine.from_first_rank(lambda: _fit_on_tables(model, features, chance)).items():
+        owner, _, own = name.rpartition(".")
+        setattr(model.get_submodule(owner), own, buffer.to(engine.device))
+
+
+def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, chance: np.random.Generator) -> None:
+    arrays = features.arrays
+    notes = arrays.sample_notes.take(features.rows("train")).values
+    chunks = chance.permutation(arrays.note_chunks.take(notes).values)
+    fitting = np.searchsorted(np.cumsum(arrays.chunks.lengths[chunks[:STANDARDISING_TOKENS]]), STANDARDISING_TOKENS)
+    sample = arrays.chunks.take(chunks[: max(fitting, 64)])
+    if len(sample):
+        packs, places = pack_chunks(sample, encoder.layout, -(-len(sample.values) // engine.token_budget))
+        encoder.standardise_on(engine.to_device(packs), torch.from_numpy(places))
+        engine.settle()
+
+
+def _fit_on_tables(model: FusedModel, features: Features, chance: np.random.Generator) -> Weights:
+    """Returns the model's buffers, for the other ranks."""
+    training = features.rows("train")
+    patients = features.samples["patient_id"].gather(training).rank("dense").cast(pl.Int64).to_numpy() - 1
+
+    def batches(rows: Array) -> Iterator[Batch]:
+        for first in range(0, len(rows), MAX_SAMPLES):
+            yield collate(features.arrays, MicroBatch(rows[first : first + MAX_SAMPLES], 1), None)
+
+    if model.plain is not None:
+        say("Fitting the linear model or the trees.")
+        rows = np.concatenate([training, features.rows("validation")])
+        model.plain.fit(batches(rows), features.arrays["labels"][rows], features.spec.target.kind, patients)
+    for part in model.modules():
+        if isinstance(part, Mogonet):
+            each_once = training[np.unique(patients, return_index=True)[1]]
+            part.fit(list(batches(chance.permutation(each_once)[:PROFILED_PATIENTS])))
+    return own_buffers(model)
