@@ -2,5 +2,5 @@
 task: {name: diagnosis, at: 0h, cap: 1000, cap_splits: train}
 text: {model: Qwen/Qwen3-1.7B-Base, lowercase: true, pooling: last}
 lora: {rank: 16, alpha: 32, targets: all-linear}
-model: {fusion: hybrid, focal_gamma: 2, members: 4, dropout: 0.3}
+model: {fusion: hybrid, focal_gamma: 2, members: 4, dropout: 0.3, blend: 0.3}
 train: {batch_size: 32, epochs: 3, lr: 0.003, adapter_lr: 0.001}

@@ -1,12 +1,13 @@
 """A sweep's page: its candidates side by side."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from chartfuse.launch.metrics import NAMES
 from chartfuse.launch.report import figures
-from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, cell, write_page
+from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, cell, with_interval, write_page
 
 
 def candidate_table(summary: pl.DataFrame, metric: str) -> Table:
@@ -19,16 +20,23 @@ def candidate_table(summary: pl.DataFrame, metric: str) -> Table:
         mean, sd = row[f"{split}_{name}_mean"], row[f"{split}_{name}_sd"]
         return cell(mean) + f" ± {cell(sd)}" * (sd is not None)
 
+    def against_baseline(row: dict[str, Any]) -> list[str]:
+        mean, margin = row["above_baseline"], row["margin"]
+        return [with_interval(mean, margin and (mean - margin, mean + margin))] * compared
+
+    compared = bool(summary["above_baseline"].count())
     rows = [
         [
             row["candidate"],
             *(row[key] for key in varied),
             f"{row['finished']} of {row['trials']}",
             *(spread(row, *pair) for pair in shown),
+            *against_baseline(row),
         ]
         for row in summary.iter_rows(named=True)
     ]
     header = ["candidate", *varied, "finished", *(f"{split} {NAMES.get(name, name)}" for split, name in shown)]
+    header += ["above the baseline (95%)"] * compared
     return Table(
         "candidates", "Mean and standard deviation over each candidate's seeds.", header, rows, 1 + len(varied)
     )

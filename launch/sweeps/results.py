@@ -46,6 +46,7 @@ def write_results(sweep: SweepFolder) -> Results:
 
 def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
     trials = pl.DataFrame([_row(sweep, outcome) for outcome in outcomes], infer_schema_length=None)
+    trials = trials.with_columns(pl.col("above_baseline", "margin").cast(pl.Float64))
     varied = [key for key in sweep.plan.search or sweep.plan.cells[0] if key in trials.columns]
     scores = SCORES.cast(pl.Float64)
     summary = trials.group_by("candidate", *varied, maintain_order=True).agg(
@@ -53,6 +54,9 @@ def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
         pl.len().alias("trials"),
         scores.mean().name.suffix("_mean"),
         scores.std().name.suffix("_sd"),
+        pl.col("above_baseline").mean(),
+        # The half-width for a mean of independent differences.
+        (pl.col("margin").pow(2).sum().sqrt() / pl.col("margin").count()).fill_nan(None),
     )
     values = sweep.values(outcomes)
     return Results(trials, summary, sweep.metric(outcomes), max(values, key=values.__getitem__, default=None))
@@ -61,6 +65,8 @@ def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
 def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:
     trial, metrics = outcome.trial, outcome.metrics or {}
     settings = (sweep.candidate(trial.candidate) or {}) | trial.repeat
+    baseline = metrics.get("baseline", {})
+    ends = baseline.get("interval")
     return {
         "trial": trial.folder.name,
         "candidate": trial.candidate,
@@ -68,4 +74,6 @@ def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:
         "state": outcome.state,
         "reason": outcome.reason,
         **{f"{split}_{name}": x for split in ("validation", "test") for name, x in metrics.get(split, {}).items()},
+        "above_baseline": baseline.get("difference"),
+        "margin": (ends[1] - ends[0]) / 2 if ends else None,
     }
