@@ -1,15 +1,18 @@
 """Typed documents: the YAML that users write and the versioned JSON that chartfuse writes."""
 
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from chartfuse.data import limits
 from chartfuse.data.errors import InputError, first_line, nearest
 
 T = TypeVar("T")
@@ -72,8 +75,12 @@ class Versioned(Settings):
     KIND: ClassVar[str]
     VERSION: ClassVar[int]
 
-    def save(self, folder: Path) -> None:
-        content = {"format": self.VERSION, **self.model_dump(mode="json")}
+    checksums: dict[str, int] = Field(default={}, exclude=True)
+
+    def save(self, folder: Path, parts: Iterable[Path] = ()) -> None:
+        """`parts` are the folder's files that `verify` will check."""
+        checksums = {path.name: _checksum(path) for path in sorted(parts)}
+        content = {"format": self.VERSION, **self.model_dump(mode="json"), "checksums": checksums}
         (folder / self.FILE).write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
 
     @classmethod
@@ -90,27 +97,70 @@ class Versioned(Settings):
             raise NewerFormatError(f"{folder} has format {version}, newer than this release reads. Upgrade chartfuse.")
         return cls.parse(content, path)
 
+    def verify(self, folder: Path) -> None:
+        for name, checksum in self.checksums.items():
+            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+                raise InputError(f"{folder / name} is missing or damaged. Copy the {self.KIND} again.")
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the settings to type, so that `no` and `0410` mean what was written."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
+    yaml_constructors = {  # noqa: RUF012
+        tag: make
+        for tag, make in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.endswith((":null", ":str", ":seq", ":map"))
+    }
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        limits.YAML_DEPTH.check(self.depth, self.name)
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        level, count = [node], 0
+        for depth in itertools.count(1):  # an alias may stand for a great deal, or for itself
+            limits.YAML_DEPTH.check(depth, self.name)
+            lists = [one.value for one in level if isinstance(one, yaml.CollectionNode)]
+            limits.YAML_VALUES.check(count := count + sum(map(len, lists)), self.name)
+            level = [one for each in lists for item in each for one in (item if isinstance(item, tuple) else [item])]
+            if not level:
+                break
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if repeated := next((key for key, _ in reversed(node.value) if keys.count(key.value) > 1), None):
-            raise yaml.MarkedYAMLError(
-                problem=f"the key {repeated.value} is repeated", problem_mark=repeated.start_mark
-            )
+        seen = set[str]()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+                problem = f"the key {key.value} is repeated" if isinstance(key, yaml.ScalarNode) else "a key is no text"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
 def parse_yaml(text: str | bytes, source: object) -> Any:
+    limits.YAML_BYTES.check(len(text), source)
     try:
-        return yaml.load(text, _TextLoader)
+        loader = _TextLoader(text)
+        loader.name = str(source)
+        return loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{source}, line {line}, is not valid YAML: {error.problem}.") from error
@@ -119,7 +169,8 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    content = parse_yaml(path.read_bytes(), path) or {}
+    with path.open("rb") as file:
+        content = parse_yaml(file.read(limits.YAML_BYTES.most + 1), path) or {}
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     return content

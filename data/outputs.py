@@ -45,12 +45,14 @@ def new_folder(path: Path, keep_existing: bool = False) -> Iterator[Path]:
         yield folder
         for entry in (*folder.rglob("*"), folder):
             _seal(entry)
-        if path.exists() and not keep_existing:
-            path.rename(scratch / "old")
         try:
+            if path.exists() and not keep_existing:
+                path.rename(scratch / "old")
             folder.rename(path)
-        except OSError:
-            if not (keep_existing and path.is_dir()):
+        except BaseException as error:
+            if (scratch / "old").exists() and not path.exists():
+                (scratch / "old").rename(path)
+            if not (keep_existing and isinstance(error, OSError) and path.is_dir()):
                 raise
 
 

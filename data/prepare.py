@@ -19,7 +19,7 @@ from chartfuse.data.corpora.text import read_text_collection
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.outputs import check_free, new_folder, scratch_folder
 from chartfuse.data.record import Ledger
-from chartfuse.data.store import Manifest, Store, write_store
+from chartfuse.data.store import SHARDS, Manifest, Store, write_store
 from chartfuse.data.synth.emr import synth_emr
 from chartfuse.data.synth.mimic3 import synth_mimic3
 from chartfuse.data.synth.neiss import synth_neiss
@@ -102,7 +102,7 @@ def draft(corpus: str, folder: Location | None = None) -> str:
 
 def open_stays(corpus: str, paths: Sequence[Path], scratch: Path) -> Store:
     """The store that `paths` names, or one made in the folder `scratch` from the raw files that it names."""
-    if len(paths) == 1 and (paths[0] / Manifest.FILE).is_file():
+    if len(paths) == 1 and ((paths[0] / Manifest.FILE).is_file() or any(paths[0].glob(SHARDS))):
         return Store(paths[0])
     prepare(corpus, paths, scratch)
     return Store(scratch)

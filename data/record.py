@@ -34,7 +34,7 @@ STAY: dict[str, Any] = {
     **INPUTS,
 }
 
-Ids = TypeVar("Ids", pl.Series, pl.Expr)
+Texts = TypeVar("Texts", pl.Series, pl.Expr)
 Wording = dict[str, dict[str, str]]
 """For each coded static field, the words for its codes."""
 
@@ -59,9 +59,14 @@ class Ledger:
         return kept
 
 
-def same_id(ids: Ids) -> Ids:
+def same_id(ids: Texts) -> Texts:
     """Ids in the form in which tables are joined: a spreadsheet drops leading zeros from some files and not others."""
     return ids.str.replace(r"^0+(\d+)$", "$1")
+
+
+def note_text(text: Texts) -> Texts:
+    """A note without the differences that saving it brings."""
+    return text.str.replace_all(r"\r\n?", "\n").str.replace_all(r"[\xa0\x00]", " ").str.strip_chars()
 
 
 def static_value(

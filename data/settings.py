@@ -147,7 +147,7 @@ class SeriesSettings(Settings):
     `msda` and `gain` are networks, which train beside it."""
     donors: int = Field(default=5, ge=1)
     """Contextual filling averages this many of the most similar donors."""
-    max_variables: int = Field(default=256, ge=1)
+    max_variables: int = Field(default=256, ge=1, le=10_000)
     """Keep the variables that most training patients have. The others' measurements are counted as left out."""
 
     @model_validator(mode="after")

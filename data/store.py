@@ -11,11 +11,12 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from chartfuse.data import limits
 from chartfuse.data.documents import Versioned, fingerprint
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.errors import InputError
 from chartfuse.data.record import INPUTS, Ledger, Wording, as_stays
 
-SHARD_BYTES = 256 << 20
+SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
 
 
 class Manifest(Versioned):
@@ -43,13 +44,8 @@ class Store:
 
     @cached_property
     def table(self) -> Any:
-        try:
-            table = _datasets().load_from_disk(str(self.path), keep_in_memory=False).data.table
-            if table.num_rows != self.manifest.kept["stays"]:
-                raise ValueError(f"it has {table.num_rows} of {self.manifest.kept['stays']} stays")
-        except (OSError, ValueError) as error:
-            raise InputError(f"The store {self.path} is damaged ({first_line(error)}). Prepare it again.") from error
-        return table
+        self.manifest.verify(self.path)
+        return _datasets().load_from_disk(str(self.path), keep_in_memory=False).data.table
 
     @cached_property
     def stays(self) -> pl.DataFrame:
@@ -72,6 +68,7 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
         with (folder / shards[-1]["filename"]).open("wb") as file:
             writer = _datasets().arrow_writer.ArrowWriter(stream=file)
             for frame in members:
+                _check_notes(frame)
                 writer.write_table(table := frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
                 written += table.nbytes
                 content.update(frame.hash_rows().to_numpy().tobytes())
@@ -92,14 +89,20 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
         wording=ledger.wording,
         generated=ledger.generated,
     )
-    manifest.save(folder)
     _datasets().DatasetInfo(features=_datasets().Features.from_arrow_schema(table.schema)).write_to_directory(
         str(folder)
     )
     state: dict[str, object] = {"_data_files": shards, "_fingerprint": manifest.fingerprint, "_format_kwargs": {}}
     state |= {"_format_columns": None, "_format_type": None, "_output_all_columns": False, "_split": None}
     (folder / "state.json").write_text(json.dumps(state, indent=1))
+    manifest.save(folder, folder.iterdir())
     return manifest
+
+
+def _check_notes(stays: pl.DataFrame) -> None:
+    longest = stays["notes"].list.eval(pl.element().struct["text"].str.len_bytes()).list.max().fill_null(0)
+    if (place := longest.arg_max()) is not None:
+        limits.NOTE_BYTES.check(longest[place], f"Stay {stays['id'][place]}")
 
 
 def _datasets() -> Any:

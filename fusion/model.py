@@ -65,13 +65,13 @@ class FusedModel(nn.Module):
         self, settings: ModelSettings, spec: FeatureSpec, encoder: ChunkEncoder | None, imputer: Imputer | None
     ) -> None:
         super().__init__()
-        needs, sizes, self._share = spec.needs, spec.sizes, settings.plain_share(spec.needs)
+        needs, sizes, self.share = spec.needs, spec.sizes, settings.plain_share(spec.needs)
         self._gamma, self._kind = settings.focal_gamma, spec.target.kind
         self._needs, self._modality_dropout = needs, settings.modality_dropout
-        count = settings.members if self._share < 1 else 0
+        count = settings.members if self.share < 1 else 0
         self.encoder, self.imputer = encoder, imputer if count else None
         self.members = nn.ModuleList(Member(settings, needs, sizes, spec.target) for _ in range(count))
-        self.plain = PlainModel(settings.fusion, needs, sizes) if self._share else None
+        self.plain = PlainModel(settings.fusion, needs, sizes) if self.share else None
         name_sites(self)
 
     @property
@@ -98,5 +98,5 @@ class FusedModel(nn.Module):
             losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
             return ((losses.mean(dim=0) + filling_losses) * batch.weights_S).sum()
         mean = torch.stack(outputs).mean(dim=0)
-        mean = mean if self.plain is None else mean.lerp(self.plain(batch), self._share)
+        mean = mean if self.plain is None else mean.lerp(self.plain(batch), self.share)
         return torch.cat([mean, *vectors * embed], dim=1)

@@ -28,7 +28,10 @@ class PlainModel(nn.Module):
             self.register_buffer(name, torch.zeros(0, dtype=dtype))
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.weights_S.new_tensor(self._fitted.outputs(self._rows(batch)))
+        return batch.weights_S.new_tensor(self.outputs(batch))
+
+    def outputs(self, batch: Batch) -> Array:
+        return self._fitted.outputs(self._rows(batch))
 
     def fit(self, batches: Iterable[Batch], labels: Array, kind: Kind, patients: Array) -> None:
         """The batches hold the training samples, of these `patients` by number, and then the validation samples."""

@@ -66,8 +66,8 @@ class ModelSettings(Settings):
     members: int = Field(default=1, ge=1)
     """Train this many fusions and heads over one note encoder, and average their outputs."""
     blend: float = Field(default=0, ge=0, lt=1)
-    """The share of the output that comes from a linear model and boosted trees, on the same inputs. It does not apply
-    to comparators."""
+    """The share of the output that comes from a linear model and boosted trees, on the same inputs. It is lowered where
+    validation clearly prefers less, and does not apply to comparators."""
     width: int = Field(default=256, ge=4)
     """The size of each tower's vector."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -87,8 +87,12 @@ class ModelSettings(Settings):
     def classical(self) -> bool:
         return self.fusion in get_args(Classical)
 
+    @property
+    def blends(self) -> bool:
+        return self.blend > 0 and self.fusion in get_args(Own)
+
     def plain_share(self, needs: Needs) -> float:
         """The share of the output that comes from no network."""
         if self.fusion == "glaucoma":
             return (needs.static_table or needs.temporal_table) / (1 + needs.notes)
-        return self.blend if self.fusion in get_args(Own) else float(self.classical)
+        return self.blend if self.blends else float(self.classical)

@@ -84,7 +84,7 @@ def save_adapter(
         config.save_pretrained(str(scratch))
         tokenizer.save_pretrained(scratch)
         (scratch / WEIGHTS).write_bytes(save(weights, {"format": "pt"}))
-        AdapterInfo(corpus=corpus, base=base, added=added).save(scratch)
+        AdapterInfo(corpus=corpus, base=base, added=added).save(scratch, [scratch / WEIGHTS])
         card = CARD.format(sensitive=SENSITIVE, **recipe.lora.model_dump(), **facts)
         (scratch / "README.md").write_text(card, encoding="utf-8")
 
@@ -109,7 +109,7 @@ def merge(
     transformers.logging.disable_progress_bar()
     # bf16 would round most of the update away.
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=trust_remote_code
+        folder, dtype=torch.float32, attn_implementation="eager", trust_remote_code=trust_remote_code
     )
     tokenizer, _ = VocabularySource(folder, trust_remote_code).pretrained()
     if adapter.info and adapter.info.added:

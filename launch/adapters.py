@@ -47,6 +47,8 @@ class Adapter:
         if not (self.folder / CONFIG).is_file() or not (self.folder / WEIGHTS).is_file():
             raise InputError(f"{path} is neither a finished `adapt` run nor a folder with {CONFIG} and {WEIGHTS}.")
         self.info = AdapterInfo.load(self.folder) if (self.folder / AdapterInfo.FILE).exists() else None
+        if self.info:
+            self.info.verify(self.folder)
         self.fingerprint = digest([self.folder / CONFIG, self.folder / WEIGHTS])
         try:
             self._config: dict[str, Any] = json.loads((self.folder / CONFIG).read_bytes())

@@ -1,4 +1,4 @@
-"""The parts of a model that are fitted once, before its first step."""
+"""The parts of a model that are fitted outside the loop: before its first step, or after its last."""
 
 from collections.abc import Iterator
 
@@ -14,12 +14,15 @@ from chartfuse.data.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.ragged import Array
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.comparators.views import Mogonet
+from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import own_buffers
+from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.training.engine import Engine, Weights
 
 STANDARDISING_TOKENS = 8192
+HALVINGS = 4
 
 
 def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) -> None:
@@ -29,6 +32,36 @@ def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) 
     for name, buffer in engine.from_first_rank(lambda: _fit_on_tables(model, features, chance)).items():
         owner, _, own = name.rpartition(".")
         setattr(model.get_submodule(owner), own, buffer.to(engine.device))
+
+
+def blend_share(model: FusedModel, features: Features, outputs: Array) -> float:
+    """From the validation outputs: the blend's share, halved for as long as that lowers the loss beyond its noise.
+
+    Counted words cannot stand in for an LM, so a fixed share would dilute what it finds in the notes.
+    """
+    assert model.plain is not None
+    target, rows = features.spec.target, features.rows("validation")
+    labels, plain = features.arrays["labels"][rows], np.vstack([*map(model.plain.outputs, _batches(features, rows))])
+    network = (outputs - model.share * plain) / (1 - model.share)
+
+    def losses(share: float) -> Array:
+        mixed = network + share * (plain - network)
+        line = Calibration.fit(mixed, labels, target)
+        logits = mixed if target.kind == "regression" else (mixed + target.shift) * line.slopes + line.intercepts
+        return sample_losses(target.kind, torch.tensor(logits).float(), torch.tensor(labels), gamma=0).numpy()
+
+    share = model.share
+    for _ in range(HALVINGS):
+        gains = losses(share) - losses(share / 2)
+        if gains.mean() <= gains.std() / len(gains) ** 0.5:
+            break
+        share /= 2
+    return share
+
+
+def _batches(features: Features, rows: Array) -> Iterator[Batch]:
+    for first in range(0, len(rows), MAX_SAMPLES):
+        yield collate(features.arrays, MicroBatch(rows[first : first + MAX_SAMPLES], 1), None)
 
 
 def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, chance: np.random.Generator) -> None:
@@ -48,16 +81,12 @@ def _fit_on_tables(model: FusedModel, features: Features, chance: np.random.Gene
     training = features.rows("train")
     patients = features.samples["patient_id"].gather(training).rank("dense").cast(pl.Int64).to_numpy() - 1
 
-    def batches(rows: Array) -> Iterator[Batch]:
-        for first in range(0, len(rows), MAX_SAMPLES):
-            yield collate(features.arrays, MicroBatch(rows[first : first + MAX_SAMPLES], 1), None)
-
     if model.plain is not None:
         say("Fitting the linear model or the trees.")
         rows = np.concatenate([training, features.rows("validation")])
-        model.plain.fit(batches(rows), features.arrays["labels"][rows], features.spec.target.kind, patients)
+        model.plain.fit(_batches(features, rows), features.arrays["labels"][rows], features.spec.target.kind, patients)
     for part in model.modules():
         if isinstance(part, Mogonet):
             each_once = training[np.unique(patients, return_index=True)[1]]
-            part.fit(list(batches(chance.permutation(each_once)[:PROFILED_PATIENTS])))
+            part.fit(list(_batches(features, chance.permutation(each_once)[:PROFILED_PATIENTS])))
     return own_buffers(model)

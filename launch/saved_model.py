@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from chartfuse.data.documents import Versioned
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.errors import InputError
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.outputs import new_folder
 from chartfuse.data.text.lm_files import BaseLM
@@ -43,19 +42,16 @@ class SavedModel:
 
     def save(self, folder: Path, card: str) -> None:
         with new_folder(folder) as scratch:
-            (scratch / "README.md").write_text(card, encoding="utf-8")
-            self.info.save(scratch)
             self.featurizer.save(scratch)
             (scratch / WEIGHTS).write_bytes(save(self.weights))
+            self.info.save(scratch, scratch.iterdir())
+            (scratch / "README.md").write_text(card, encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> "SavedModel":
         info = ModelInfo.load(folder)
-        try:
-            weights = load_file(folder / WEIGHTS)
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"{folder / WEIGHTS} is damaged ({first_line(error)}). Copy it again.") from error
-        return cls(info, Featurizer.load(folder), weights)
+        info.verify(folder)
+        return cls(info, Featurizer.load(folder), load_file(folder / WEIGHTS))
 
 
 def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from chartfuse.data.console import say
 from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.outputs import new_folder
@@ -18,7 +19,7 @@ from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact
 from chartfuse.launch.calibration import Calibration
-from chartfuse.launch.fitting import fit_parts
+from chartfuse.launch.fitting import blend_share, fit_parts
 from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.imputation import Imputation
 from chartfuse.launch.metrics import score_splits, selection_score
@@ -72,7 +73,8 @@ class Training(Course):
         own.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
         make_exact(self.model, engine)
         rows = {split: found for split in SPLITS[1:] if len(found := own.rows(split))}
-        outputs = {split: model_outputs(self.model, engine, own.arrays, found) for split, found in rows.items()}
+        outputs = {"validation": self._settle_blend()} if self.recipe.model.blends else {}
+        outputs |= {split: self._outputs(split) for split in rows if split not in outputs}
         info, metrics = engine.from_first_rank(lambda: self._save(best | state.buffers, outputs))
         if report.enabled:
             split = list(rows)[-1]
@@ -85,10 +87,21 @@ class Training(Course):
 
     def _validate(self) -> tuple[str, float]:
         own, rows = self._features, self._features.rows("validation")
-        outputs = model_outputs(self.model, self.engine, own.arrays, rows)
-        return selection_score(
-            prediction_table(own.samples[rows], outputs, own.spec.target, Calibration()), own.spec.target
-        )
+        predictions = prediction_table(own.samples[rows], self._outputs("validation"), own.spec.target, Calibration())
+        return selection_score(predictions, own.spec.target)
+
+    def _outputs(self, split: str) -> Array:
+        return model_outputs(self.model, self.engine, self._features.arrays, self._features.rows(split))
+
+    def _settle_blend(self) -> Array:
+        """Returns the validation outputs at the share that is kept."""
+        outputs = self._outputs("validation")
+        share = self.engine.from_first_rank(lambda: blend_share(self.model, self._features, outputs))
+        if share == self.model.share:
+            return outputs
+        say(f"Validation prefers the network, so the blend's share is lowered to {share:.3g}.")
+        self.model.share = share
+        return self._outputs("validation")
 
     def _save(self, weights: Weights, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
         own, target, calibration = self._features, self._features.spec.target, Calibration()
@@ -115,6 +128,7 @@ class Training(Course):
             "split": SplitSettings(),
             "augment": AugmentSettings(),
             "train.precision": self.engine.precision,
+            "model.blend": self.model.share if self.recipe.model.blends else 0,
             **({"lora.targets": self.lm.adapted} if self.lm and self.inputs.adapter else {}),
         }
         own, manifest = self._features, self.inputs.store.manifest

@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -7,11 +8,28 @@ import pytest
 from hypothesis import settings
 
 import chartfuse
+from chartfuse.launch.cli import main
 from support import tiny
 from support.runs import COMPARABLE
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("repeatable")
+settings.register_profile("fuzz", deadline=None, database=None, derandomize=False, max_examples=5000)
+settings.load_profile(os.environ.get("CHARTFUSE_TEST_EXAMPLES", "repeatable"))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, in an empty folder. It gives the exit status and both streams."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["chartfuse", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

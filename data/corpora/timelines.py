@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from chartfuse.data import limits
 from chartfuse.data.console import progress
 from chartfuse.data.record import EVENT, NOTE, Ledger
 
@@ -21,9 +22,16 @@ class Timelines:
         self._held: dict[str, list[pl.DataFrame]] = {kind: [] for kind in FIELDS}
         self._files: dict[str, list[Path]] = {kind: [] for kind in FIELDS}
         self._bytes = np.zeros(stays.height)
+        self._items, self._names = np.zeros(stays.height, np.int64), pl.Series(dtype=pl.String)
 
     def add(self, kind: str, rows: pl.DataFrame) -> None:
         rows = rows.select(pl.col("stay").cast(pl.UInt32), *(pl.col(n).cast(t) for n, t in FIELDS[kind].items()))
+        self._items += np.bincount(rows["stay"], minlength=len(self._items))
+        if rows.height:
+            limits.STAY_ITEMS.check(self._items.max(), f"Stay {self._stays['id'][int(self._items.argmax())]}")
+        if kind == "events":
+            self._names = pl.concat([self._names, rows["name"].unique()]).unique()
+            limits.VARIABLES.check(len(self._names), "The corpus")
         sizes = 48 + (rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height))
         self._bytes += np.bincount(rows["stay"], sizes, len(self._bytes))
         self._held[kind].append(rows)

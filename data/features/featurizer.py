@@ -10,7 +10,6 @@ import polars as pl
 from tokenizers import Tokenizer
 
 from chartfuse.data.console import progress
-from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.known import known, parts
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
 from chartfuse.data.features.spec import FeatureSpec
@@ -38,22 +37,19 @@ class Featurizer:
         )
 
     def save(self, folder: Path) -> None:
-        self.spec.save(folder)
         if self.chunker:
             (folder / TOKENIZER).write_text(self.chunker.tokenizer.to_str(), encoding="utf-8")
             (folder / DICTIONARY).write_text(self.chunker.segmenter.dictionary, encoding="utf-8")
         if self._doc2vec:
             self._doc2vec.save(folder)
+        self.spec.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         spec = FeatureSpec.load(folder)
         if not spec.needs.notes:
             return cls(spec, None)
-        try:
-            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        except Exception as error:  # `tokenizers` raises nothing narrower
-            raise InputError(f"{folder / TOKENIZER} is damaged ({first_line(error)}). Copy it again.") from error
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         doc2vec = Doc2Vec.load(folder) if spec.needs.encoder == "paper" else None
         return cls(spec, tokenizer, (folder / DICTIONARY).read_text(encoding="utf-8"), doc2vec)
 

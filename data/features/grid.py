@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from chartfuse.data import limits
 from chartfuse.data.documents import Settings
-from chartfuse.data.errors import InputError
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import SeriesSettings, TaskSettings, seconds
 
-MAX_STEPS = 2000
 RETROSPECTIVE_SPAN = "30d"
 
 
@@ -30,8 +29,7 @@ class Grid(Settings):
         span = max(map(seconds, [RETROSPECTIVE_SPAN] if task.retrospective else task.at))
         windows = series.windows or max(math.ceil(span / window), 1)
         grid = cls(step_seconds=step, window_steps=window // step, windows=windows, slides=not task.retrospective)
-        if grid.steps > MAX_STEPS:
-            raise InputError(f"That makes {grid.steps:,} steps, over the limit of {MAX_STEPS:,}. Raise series.step.")
+        limits.STEPS.check(grid.steps, "The series")
         return grid
 
     @property

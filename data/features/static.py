@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from chartfuse.data import limits
 from chartfuse.data.documents import Settings
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.features.scales import Scale, standardise
@@ -51,6 +52,7 @@ class StaticSpec(Settings):
         )
         counted = spec._binned(values).drop_nulls("category").group_by("name", "category").agg(patients.n_unique())
         common = counted.filter(patients >= MIN_PATIENTS).sort("name", "category")
+        limits.CATEGORIES.check(common.height, "The training split")
         categories = common.group_by("name", maintain_order=True).agg("category")
         return spec.model_copy(update={"categories": dict(categories.iter_rows())})
 
@@ -98,8 +100,8 @@ class StaticSpec(Settings):
         """A number's category is where it lies in its reference range, if it has one."""
         name, number = pl.col("name"), pl.col("number")
         bins = [pl.when(~name.is_in(list(self.numbers))).then("category")]
-        for field, limits in self.ranges.items():
-            low = (number < min(limits)) & (len(limits) > 1)
-            place = pl.when(number > max(limits)).then(pl.lit("high")).when(low).then(pl.lit("low"))
+        for field, ends in self.ranges.items():
+            low = (number < min(ends)) & (len(ends) > 1)
+            place = pl.when(number > max(ends)).then(pl.lit("high")).when(low).then(pl.lit("low"))
             bins.append(pl.when((name == field) & number.is_not_null()).then(place.otherwise(pl.lit("normal"))))
         return values.with_columns(category=pl.coalesce(bins))

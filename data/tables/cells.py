@@ -10,7 +10,8 @@ from chartfuse.data.errors import InputError
 from chartfuse.data.tables.times import DAY_AND_MONTH, ZONE, parse_times, tidy_times
 
 ROW = "_row"
-MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", ".", "-", "--", "/")
+_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "\\n", ".", "-", "--", "/", *_ERRORS)
 
 
 _YES = ("1", "1.0", "1,0", "true", "yes", "y", "是", "有")
@@ -78,6 +79,8 @@ class Cells:
         numbers = words.cast(pl.Float64, strict=False)
         if numbers.null_count() > words.null_count() or self.semicolons or self.conventions.decimal == ",":
             text = words.str.replace(r"^'?(?:[<>]=?|[≤≥])?\s*", "").str.replace("−", "-")
+            # Spreadsheets write -2.5 as (2.5) or 2.5-. A bare 4- is a grade of muscle strength.
+            text = text.str.replace(r"^\((\d[\d.,]*)\)$|^(\d+[.,][\d.,]+)-$", "-$1$2")
             text = text.str.replace_all(r"(\d)[ '’](\d{3})\b", "$1$2")
             if self._decimal_mark(name, text) == ",":
                 grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$").fill_null(False)

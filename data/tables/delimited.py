@@ -13,9 +13,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from chartfuse.data import limits
 from chartfuse.data.errors import InputError
 
 BLOCK_BYTES = 16 << 20
+WHOLE_BYTES = 256 << 20
 HEAD_BYTES = 1 << 20
 HEAD_ROWS = 50
 QUOTE, NEWLINE = b'"\n'
@@ -119,18 +121,20 @@ class DelimitedFile:
 
 def read_text(path: Path, encodings: Sequence[str]) -> str:
     try:
-        return str(_as_utf8(path, encodings).read().decode("utf-8-sig"))
+        content: bytes = _as_utf8(path, encodings).read(limits.NOTE_BYTES.most + 1)
+        limits.NOTE_BYTES.check(len(content), path)
+        return content.decode("utf-8-sig")
     except UnicodeError as error:
         raise InputError(f"{path} is not text in {' or '.join(encodings)}. Save it as UTF-8.") from error
 
 
 def _as_utf8(path: Path, encodings: Sequence[str]) -> Any:
-    """One encoding streams; a choice between several needs the whole file."""
-    stream = pa.input_stream(path)
-    if len(encodings) == 1:
-        return pa.transcoding_input_stream(stream, encodings[0], "utf-8")
+    """A choice between encodings needs the whole file, so a large one must name its own or be UTF-8."""
+    named = len(encodings) == 1
+    if named or len(content := pa.input_stream(path).read(WHOLE_BYTES)) == WHOLE_BYTES:
+        return pa.transcoding_input_stream(pa.input_stream(path), encodings[0] if named else "utf-8", "utf-8")
     text = charset_normalizer.from_bytes(
-        stream.read(), cp_isolation=list(encodings), threshold=10, preemptive_behaviour=False
+        content, cp_isolation=list(encodings), threshold=10, preemptive_behaviour=False
     ).best()
     if text is None:
         raise UnicodeError

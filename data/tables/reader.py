@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,9 +14,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
+from chartfuse.data import limits
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.tables.cells import ROW, Cells, Conventions
 from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
+from chartfuse.data.tables.workbook import open_workbook, read_sheet
 from chartfuse.data.threads import ahead
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -49,6 +52,7 @@ class Table:
             raise InputError(f"{source.path} {problem}.")
         with _explained(source):
             self._file = self._open()
+        limits.COLUMNS.check(len(self._file.header), source)
         self.header = [name.strip() for name in self._file.header]
         self.found = self._match(self.header)
 
@@ -89,14 +93,15 @@ class Table:
         if kind == ".parquet":
             return _ParquetFile(path)
         if kind in (".jsonl", ".ndjson"):
-            frame = pl.read_ndjson(pa.input_stream(path).read().removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
+            limits.JSON_BYTES.check(len(content := pa.input_stream(path).read(limits.JSON_BYTES.most + 1)), path)
+            frame = pl.read_ndjson(content.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
             return _Grid(frame.columns, frame, first_row=1)
         if kind not in WORKBOOKS:
             return DelimitedFile(path, self.source.encodings, self._rate)
-        book = fastexcel.read_excel(path)
+        book = open_workbook(path)
         if self.source.sheet not in (None, *book.sheet_names):
             raise InputError(f"{path} has no sheet {self.source.sheet}. Its sheets: {', '.join(book.sheet_names)}.")
-        sheets = [_sheet(book, name) for name in ([self.source.sheet] if self.source.sheet else book.sheet_names)]
+        sheets = [read_sheet(book, name) for name in ([self.source.sheet] if self.source.sheet else book.sheet_names)]
         grids = [
             _Grid([cell or "" for cell in cells], sheet[number + 1 :], first_row=number + 2)
             for sheet in sheets
@@ -138,7 +143,7 @@ def sheet_names(path: Path) -> list[str | None]:
     if format_of(path) not in WORKBOOKS or not path.is_file():
         return [None]
     with _explained(Source(path)):
-        return list(fastexcel.read_excel(path).sheet_names)
+        return list(open_workbook(path).sheet_names)
 
 
 class _File(Protocol):
@@ -180,10 +185,6 @@ def _as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def _sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
-    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-
-
 @contextmanager
 def _explained(source: Source) -> Iterator[None]:
     try:
@@ -193,7 +194,7 @@ def _explained(source: Source) -> Iterator[None]:
             f"{source} is not text in {' or '.join(source.encodings)}. "
             "Save it as UTF-8, or name its `encoding` in the mapping."
         ) from error
-    except (OSError, pa.ArrowException, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
+    except (OSError, zlib.error, pa.ArrowException, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         raise InputError(
             f"{source} cannot be read: {first_line(error)}. Is it cut short, or not a {format_of(source.path)} file?"
         ) from error

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from chartfuse.data.errors import InputError, first_line, require
+from chartfuse.data.errors import require
 from chartfuse.data.ragged import Array
 from chartfuse.data.sizes import DOCUMENT_WIDTH
 
@@ -50,10 +49,7 @@ class Doc2Vec:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
-            return cls(**load_file(folder / FILE))
-        except (OSError, TypeError, SafetensorError) as error:
-            raise InputError(f"{folder / FILE} is damaged ({first_line(error)}). Copy it again.") from error
+        return cls(**load_file(folder / FILE))
 
     @cached_property
     def _model(self) -> Any:

@@ -37,6 +37,8 @@ class BaseLM(Settings):
         if not moved and self.revision is None and not Path(self.name).is_dir():
             raise InputError(f"The base LM was in {self.name}, which is gone. Give its new place with --lm.")
         folder = lm_folder(str(moved or self.name), trust_remote_code, None if moved else self.revision)
+        if not moved and weight_files(folder)[0].suffix != ".safetensors":  # whoever sent the model chose this name
+            raise InputError(f"The base LM's weights are a pickle. If you trust {self.name}, name it with --lm.")
         if lm_fingerprint(folder) != self.fingerprint:
             raise InputError(f"{folder} has other weights than the base LM {self.name} had in training.")
         return folder

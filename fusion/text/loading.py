@@ -49,6 +49,8 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
         options = {
             "dtype": placement.dtype,
             "trust_remote_code": text.trust_remote_code,
+            # Its config.json may name kernels, which would be fetched from the Hub and run.
+            "experts_implementation": None,
             # Transformers' fused attention ignores soft-capping.
             "attn_implementation": "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", 0) else None,
         }

@@ -87,12 +87,11 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     recipe, base = info.recipe, info.base
     inputs = [name.replace("_", " ") for name in MODALITIES if getattr(spec.needs, name)]
     blended = f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
-    blended *= 0 < recipe.model.blend == recipe.model.plain_share(spec.needs) and recipe.model.fusion != "glaucoma"
     when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
     return [
         ("Task", f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (recipe.task.name != "labels")),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),
-        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}{blended}"),
+        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}{blended * recipe.model.blends}"),
         (
             "Base LM",
             f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}" if base else "none",

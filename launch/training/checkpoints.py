@@ -1,6 +1,5 @@
 """Checkpoints hold the trained weights and Adam's state whole, so that any layout of ranks can resume from them."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +29,6 @@ class Progress(Versioned):
     best_step: int = 0
     best_score: float | None = None
     validations_since_best: int = 0
-    checksums: dict[str, str] = {}  # noqa: RUF012
 
 
 @dataclass
@@ -47,13 +45,10 @@ class Checkpoint:
             raise InputError(
                 f"The weights are not finite at step {self.progress.step}. Lower train.lr and train.adapter_lr."
             )
-        checksums = {}
         with new_folder(folder / f"step-{self.progress.step:08}") as scratch:
             for part in PARTS:
-                content = save(getattr(self, part))
-                (scratch / f"{part}.safetensors").write_bytes(content)
-                checksums[part] = hashlib.sha256(content).hexdigest()
-            self.progress.model_copy(update={"checksums": checksums}).save(scratch)
+                (scratch / f"{part}.safetensors").write_bytes(save(getattr(self, part)))
+            self.progress.save(scratch, scratch.iterdir())
         steps = [path for path in _saved(folder) if path.name <= f"step-{self.progress.step:08}"]
         for stale in (*steps[KEPT:], *set(_saved(folder)) - set(steps), *folder.glob(".*.partial")):
             shutil.rmtree(stale, ignore_errors=True)
@@ -68,14 +63,12 @@ def newest_whole(folder: Path) -> Path | None:
     saved = _saved(folder)
     for path in saved:
         try:
-            checksums = Progress.load(path).checksums
-            if all(_checksum(path / f"{part}.safetensors") == checksums.get(part) for part in PARTS):
-                return path
+            Progress.load(path).verify(path)
+            return path
         except NewerFormatError:
             raise
         except (InputError, OSError):
-            pass
-        say(f"The checkpoint {path} is damaged; falling back to the one before.")
+            say(f"The checkpoint {path} is damaged; falling back to the one before.")
     if saved:
         raise InputError(f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start.")
     return None
@@ -83,8 +76,3 @@ def newest_whole(folder: Path) -> Path | None:
 
 def _saved(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*"), reverse=True)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -41,7 +41,7 @@ def sentences(count):
     return [" ".join(chance.choices(words, k=chance.randint(4, 9))) + "." for _ in range(count)]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=200).map("".join), st.integers(16, 64))
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=200).map("".join), st.integers(16, 64))
 def test_no_text_is_lost_and_no_chunk_is_over_the_limit(note, limit):
     chunks = chunked(note, limit, FRAMED)
     assert all(2 < len(chunk) <= limit and (chunk[0], chunk[-1]) == (0, 2) for chunk in chunks)

@@ -39,6 +39,38 @@ def test_a_chinese_export_in_gb18030_equals_the_same_in_utf8(tmp_path):
     assert chartfuse.prepare("emr", raw, tmp_path / "store").fingerprint == clean.fingerprint
 
 
+def test_an_export_through_a_spreadsheet_gives_the_same_store(tmp_path):
+    mapping = {"events": {"variables": ["Na", "K"]}}
+    clean = export_store(
+        tmp_path / "clean",
+        mapping,
+        stays=stays(2, died=[0, 1]),
+        events={"stay_id": [1, 2], "time": [after(1), after(2)], "Na": [140.5, None], "K": [0.01, -4]},
+        notes={"stay_id": [1], "time": [after(1)], "text": ["Seen.\nNo pain."]},
+    )
+    saved = {
+        "stays": "Ward 4\n\nAGE;Stay ID;Patient ID;Admitted;Discharged;Died;Cost\n"
+        "２１;1.0;001;2024/3/1 8:00;2024年3月6日 8时;否;9\n;;;;;;\n22;2.0;002;2024/3/1 8:00;2024年3月6日 8时;yes;9\n",
+        "events": "stay_id\ttime\t k\tNA\n1.0\t1-Mar-2024 09:00\t<0,01\t140,5\n2.0\t1-Mar-2024 10:00\t(4)\t#DIV/0!\n",
+        "notes": 'text,time,stay_id\n"Seen.\nNo\xa0pain.\xa0",2024-03-01T09:00,1\n',
+    }
+    for name, text in saved.items():
+        (tmp_path / "clean" / "raw" / f"{name}.csv").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert (
+        chartfuse.prepare("emr", tmp_path / "clean" / "raw", tmp_path / "s").fingerprint == clean.manifest.fingerprint
+    )
+
+
+def test_pooled_exports_are_hospitals_and_may_not_share_a_stay(tmp_path):
+    east, west = (
+        write_export(tmp_path / n, stays=stays(2, stay_id=ids)) for n, ids in (("east", [1, 2]), ("west", [3, 4]))
+    )
+    chartfuse.prepare("emr", [east, west], tmp_path / "store")
+    assert Store(tmp_path / "store").stays["site"].to_list() == ["east", "east", "west", "west"]
+    with pytest.raises(InputError, match="Stay 1 is in two of the exports"):
+        chartfuse.prepare("emr", [east, east], tmp_path / "other")
+
+
 def test_units_are_converted_or_asked_for(tmp_path):
     events = EVENTS | {"name": ["T"] * 3, "value": [37.0, 98.6, 38.0], "unit": ["C", "F", "c"]}
     with pytest.raises(InputError, match=r"row 3, column unit holds 'F': T has several units.*`units"):

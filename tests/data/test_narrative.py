@@ -30,6 +30,13 @@ def test_only_the_story_is_left(age, story, marker, diagnosis):
     assert cut(f"{age} PT {story}{marker}{diagnosis} FRACTURE") == (f"PT {story}", True)
 
 
+@given(st.lists(st.sampled_from(AGES + MARKERS + STORIES) | st.text(max_size=8), max_size=8).map("".join))
+def test_any_narrative_is_cut_and_a_closing_diagnosis_is_never_left(narrative):
+    text, marked = cut(f"{narrative} DX: ZQFRACTURE")
+    assert marked
+    assert "ZQ" not in text or "ZQ" in narrative
+
+
 @pytest.mark.parametrize("age", AGES)
 def test_every_spelling_of_age_and_sex_is_cut(age):
     assert cut(f"{age} FELL OFF A BED") == ("FELL OFF A BED", False)

@@ -1,6 +1,5 @@
 import csv
 import gzip
-import json
 
 import datasets
 import openpyxl
@@ -115,17 +114,6 @@ def test_nothing_is_replaced_unasked(tmp_path, neiss_raw):
     with pytest.raises(InputError, match="not an earlier output"):
         chartfuse.prepare("neiss", neiss_raw, tmp_path, overwrite=True)
     assert not any(path.stat().st_mode & 0o007 for path in tmp_path.rglob("*"))
-
-
-def test_a_newer_or_damaged_store_is_refused(tmp_path, neiss_raw):
-    chartfuse.prepare("neiss", neiss_raw, store := tmp_path / "store")
-    shard = next(store.glob("*.arrow"))
-    shard.write_bytes(shard.read_bytes()[:5000])
-    with pytest.raises(InputError, match="is damaged"):
-        chartfuse.inspect("neiss-paper", store=store)
-    (store / "manifest.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(InputError, match="Upgrade chartfuse"):
-        chartfuse.inspect("neiss-paper", store=store)
 
 
 def test_the_real_2014_file_agrees_with_a_plain_reading(tmp_path, real_data):

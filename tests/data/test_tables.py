@@ -98,6 +98,7 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path, name, content, messag
     ("values", "expected"),
     [
         (["<0.01", "> 5", "1e3", "−2"], [0.01, 5, 1000, -2]),
+        (["(2.25)", "2.25-", "(1,200)", "#DIV/0!"], [-2.25, -2.25, -1200, None]),
         (["1,234", "2.5"], [1234, 2.5]),
         (["1,234", "2,5", "1.200,5"], [1.234, 2.5, 1200.5]),
     ],
@@ -134,6 +135,7 @@ def test_times_in_other_spellings(tmp_path, spelling):
         ("times", ["2024-01-01 10:00", "2024-01-01 10:00Z"], "row 3.*timezone"),
         ("times", ["March 2024"], "row 2.*not a known kind of date"),
         ("numbers", ["1,234", "7"], "row 2.*decimal"),
+        ("numbers", ["7", "4-"], "row 3.*not a number"),
         ("numbers", ["7", "high"], "row 3.*not a number"),
     ],
 )

@@ -1,28 +1,16 @@
 import json
+import shlex
 import sys
 
 import polars as pl
 import pytest
+import typer
 
-from chartfuse.launch.cli import main
+from chartfuse.launch.cli import app
 from support.runs import as_words, command
 
 
-@pytest.fixture
-def chartfuse(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["chartfuse", *map(str, words)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_path):
+def test_the_commands_lead_from_raw_files_to_predictions(cli, small, tmp_path):
     settings = [*as_words(small), "store=store", "report.enabled=true"]
     adapting = [word for word in settings if not word.startswith("model.")]
     (tmp_path / "plan.yaml").write_text("recipe: neiss-paper\ngrid: {seed: [0, 1]}")
@@ -45,11 +33,11 @@ def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_p
         (("adapt", "adapt-notes", *adapting, "text.glossary=terms.txt", "out=adapted"), "as sensitive as"),
         (("merge", "adapted", "--out", "merged"), "merged LM"),
     ]:
-        code, out, err = chartfuse(*words)
+        code, out, err = cli(*words)
         assert code == 0, err
         assert printed in out
     assert pl.read_csv("p.csv").columns[:4] == ["id", "at", "prediction", "p_48"]
-    assert json.loads(chartfuse("inspect", "neiss-paper", *settings, "--json")[1])["stays"] == 400
+    assert json.loads(cli("inspect", "neiss-paper", *settings, "--json")[1])["stays"] == 400
 
 
 @pytest.mark.parametrize(
@@ -66,15 +54,24 @@ def test_the_commands_lead_from_raw_files_to_predictions(chartfuse, small, tmp_p
         ("train neiss-hybrid out=run store={store} text.model={lm} text.fields=agee", "Did you mean age"),
         ("train neiss-hybrid out=run store={store} train.zero_stage=2", "needs DeepSpeed"),
         ("inspect neiss-hybrid store={store} text.model={lm} --record 1", "is no record 1"),
+        ("prepare emr {store}/manifest.json --out store", "chartfuse draft emr"),
+        ("train neiss-hybrid out=run store={store} text.model={lm} split.file={lm}", "is a folder, where a file"),
         ("predict {store} {store} --out p.csv", "holds no model"),
         ("predict {run} {store} --out p.txt", "must end in .csv or .parquet"),
     ],
 )
-def test_a_mistake_ends_in_one_message(chartfuse, neiss_store, neiss_run, lm, tmp_path, words, message):
-    code, _, err = chartfuse(*words.format(store=neiss_store, lm=lm("llama"), run=neiss_run).split())
+def test_a_mistake_ends_in_one_message(cli, neiss_store, neiss_run, lm, tmp_path, words, message):
+    code, _, err = cli(*words.format(store=neiss_store, lm=lm("llama"), run=neiss_run).split())
     assert code == 1
     assert message in err.splitlines()[-1]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_each_commands_help_has_an_example_that_parses(cli, name):
+    own = typer.main.get_command(app).commands[name]
+    assert f"Example: chartfuse {name}" in cli(name, "--help")[1]
+    assert own.make_context(name, shlex.split(own.epilog.partition(" > ")[0])[3:]).params
 
 
 @pytest.mark.parametrize("words", [["--help"], ["train", "neiss-hybrid", "train.epoch=1"]])
@@ -84,6 +81,15 @@ def test_help_and_settings_errors_load_nothing_heavy(words):
     assert "typer" in imported
     assert not imported & {"torch", "polars", "numpy", "transformers"}
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_with_no_network_a_local_lm_works_quietly_and_a_hub_name_gets_the_remedy(small, tmp_path):
+    words = "env", "HF_HUB_OFFLINE=1", f"HF_HOME={tmp_path}/hub", "chartfuse", "train", "neiss-hybrid"
+    local = command(*words, *as_words(small), "report.enabled=true", f"out={tmp_path}/run")
+    assert (local.returncode, "warn" in local.stderr.lower()) == (0, False), local.stderr
+    (line,) = command(*words, f"store={small['store']}", f"out={tmp_path}/other").stderr.splitlines()
+    assert all(remedy in line for remedy in ("hf auth login", "give its folder"))
 
 
 @pytest.mark.slow

@@ -114,7 +114,14 @@ def test_each_runs_on_one_modality(planted, tmp_path, case, modality):
 
 def test_a_blend_is_the_mean_of_its_parts_resumes_and_leaves_comparators_alone(planted, tmp_path):
     def logits(name, *others):
-        train(planted, tmp_path / name, "train.max_steps=4", "report.calibrate=false", "model.modalities=temporal_table", *others)
+        train(
+            planted,
+            tmp_path / name,
+            "train.max_steps=4",
+            "report.calibrate=false",
+            "model.modalities=temporal_table",
+            *others,
+        )
         return torch.logit(torch.tensor(pl.read_parquet(tmp_path / name / "predictions.parquet")["probability"]))
 
     blend = "model.blend=0.5", "train.checkpoint_steps=2"
@@ -124,6 +131,18 @@ def test_a_blend_is_the_mean_of_its_parts_resumes_and_leaves_comparators_alone(p
     resume_from(tmp_path / "blend", 2)
     assert logits("blend", *blend) == pytest.approx(expected, abs=1e-3)
     assert logits("lstm", "model.fusion=lstm").equal(logits("also", "model.fusion=lstm", *blend))
+
+
+def test_a_blend_yields_to_a_network_that_reads_what_counting_cannot(tmp_path, lm):
+    texts = ["Has rash. No shock.", "Has shock. No rash."]
+    notes = [{"stay_id": n + 1, "time": after(1), "text": f"Seen. {texts[n % 2]}"} for n in range(COUNT)]
+    store = export_store(tmp_path, stays=stays(COUNT, died=[0, 1] * (COUNT // 2)), notes=notes).path
+    settings = {"store": store, "text.model": lm("llama"), "report.enabled": False, "train.max_steps": 30}
+    train(settings, run := tmp_path / "run", recipe="emr-mortality")
+    assert json.loads((run / "model" / "model.json").read_bytes())["recipe"]["model"]["blend"] < 0.2
+    own = pl.read_parquet(run / "predictions.parquet")
+    again = own.select("id").join(chartfuse.predict(run, store), "id", maintain_order="left")
+    assert np.abs(probabilities(again) - probabilities(own)).max() < 1e-5
 
 
 def test_a_forest_gives_probabilities_and_a_report(planted, tmp_path):

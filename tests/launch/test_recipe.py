@@ -1,8 +1,15 @@
+from contextlib import suppress
+from datetime import timedelta
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.launch.recipe import load_recipe
+from chartfuse.data.documents import dump_yaml, parse_yaml
+from chartfuse.data.settings import seconds
+from chartfuse.launch.recipe import Recipe, load_recipe
 
 
 def test_overrides_lie_over_the_file_and_the_file_over_the_defaults(tmp_path):
@@ -46,3 +53,37 @@ def test_a_broken_file_names_its_line(tmp_path, text, message):
 def test_a_printed_recipe_equals_the_shipped_one(tmp_path, name):
     (tmp_path / "copy.yaml").write_text(chartfuse.recipes()[name])
     assert load_recipe(tmp_path / "copy.yaml") == load_recipe(name)
+
+
+UNITS = {"min": "minutes", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+PIECES = [*"[]{}:,-.&*!|>'\"#=~ \n\x00", "<<: ", "!!int ", "null", "1", "0", "e9", "48h", "nan", "true", "a", "年"]
+SCRAWL = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=12).map("".join)
+
+
+@given(
+    st.integers(0, 99_999),
+    st.sampled_from(["", ".0", ".5", ".25"]),
+    st.sampled_from(["", " "]),
+    st.sampled_from([*UNITS]),
+)
+def test_a_duration_is_as_long_as_it_says(whole, fraction, gap, unit):
+    expected = timedelta(**{UNITS[unit]: float(f"{whole}{fraction}")})
+    assert seconds(f"{whole}{fraction}{gap}{unit}") == expected.total_seconds()
+
+
+@given(
+    st.sampled_from([*Recipe.dotted_keys()]) | SCRAWL, SCRAWL | SCRAWL.map("[{}]".format) | SCRAWL.map("{{{}}}".format)
+)
+def test_any_override_is_refused_or_gives_a_recipe_that_survives_saving(key, value):
+    try:
+        recipe = load_recipe("emr-mortality", [f"{key}={value}"])
+    except InputError:
+        return
+    assert Recipe.parse(parse_yaml(recipe.as_yaml(), "saved"), "saved") == recipe
+
+
+@given(SCRAWL)
+def test_any_yaml_is_refused_or_read_as_plain_text(text):
+    with suppress(InputError):
+        content = parse_yaml(text, "scrawl")
+        assert parse_yaml(dump_yaml(content), "again") == content

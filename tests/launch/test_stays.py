@@ -47,7 +47,7 @@ def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_
         "report.enabled": False,
         "task.at": "24h",
         "text": {"model": lm("llama"), "layers": 1},
-        "model": {"width": 32, "members": 1, "dropout": 0.1},
+        "model": {"width": 32, "members": 1, "dropout": 0.1, "blend": 0},
         "train": {"epochs": 6, "batch_size": 32, "adapter_lr": 0.003, "lr": 0.003, "precision": "fp32"},
     }
 

@@ -121,4 +121,22 @@ def test_the_shipped_sweeps_make_valid_recipes(name, tmp_path):
     recipes = [
         sweep.recipe(trial, sweep.candidate(trial.candidate) or draw(sweep, trial.candidate)) for trial in trials
     ]
-    assert len({recipe.model_dump_json(exclude={"out"}) for recipe in recipes}) == len(trials)
+    adapted = ["text.adapter" not in sweep.plan.settings_of(sweep.candidate(t.candidate) or {}) for t in trials]
+    assert len({*zip((recipe.model_dump_json(exclude={"out"}) for recipe in recipes), adapted, strict=True)}) == len(
+        trials
+    )
+
+
+def test_the_comparators_default_case_is_the_shipped_recipe(tmp_path):
+    sweep = SweepFolder(load_plan("comparators", [{"out": tmp_path, "only": "default"}]))
+    trial = sweep.plan.trials[0]
+    assert sweep.recipe(trial, sweep.candidate(0)) == load_recipe("emr-mortality", [{"out": trial.folder}])
+
+
+def test_named_cases_replace_the_settings_and_may_go_without_the_adapter(small, tmp_path):
+    cases = {"plain": {"text.adapter": None, "model": {"width": 8}}, "adapted": {}, "skipped": {"seed": 1}}
+    file = plan(tmp_path, cases=cases, adapt="adapt-notes", adapt_settings={"train.max_steps": 1})
+    chartfuse.sweep(file, small, "only=[plain, adapted]", "train.max_steps=1", out=(out := tmp_path / "sweep"))
+    recipes = [load_recipe(trial / "config.yaml") for trial in sorted(out.glob("trial-*"))]
+    assert [(bool(one.text.adapter), one.model.width) for one in recipes] == [(False, 8), (True, 16)]
+    assert "| plain | 1 of 1 |" in (out / "summary.md").read_text()

@@ -39,7 +39,7 @@ class Export:
         return table
 
     def _variables(self, table: Table, mapping: EventsMapping) -> dict[str, int]:
-        """A wide table's variables, with their columns' places."""
+        """A wide table's variables, with their columns' places. Those in a list are spelled as they are there."""
         places = {fold(header): place for place, header in enumerate(table.header)}
         span = mapping.variables
         named = [span.first, span.last] if isinstance(span, Span) else span or []
@@ -48,7 +48,8 @@ class Export:
         found = [places[fold(name)] for name in named]
         found = list(range(min(found), max(found) + 1)) if isinstance(span, Span) else found
         self._refuse_outcomes(table, found, "variables")
-        return {table.header[place]: place for place in found if table.header[place]}
+        names = [table.header[place] for place in found] if isinstance(span, Span) else named
+        return {name: place for name, place in zip(names, found, strict=True) if name}
 
     def _refuse_outcomes(self, table: Table, places: list[int], key: str) -> None:
         outcomes = {fold(self.mapping.stays.columns.get(name, name)): name for name in StaysMapping.OUTCOMES}

@@ -9,7 +9,7 @@ from chartfuse.data.corpora.emr.export import Export, mapped_blocks, spelling
 from chartfuse.data.corpora.emr.mapping import EventsMapping, TableMapping
 from chartfuse.data.corpora.timelines import Timelines, keep_whole_stays
 from chartfuse.data.errors import InputError
-from chartfuse.data.record import STAY, Ledger, same_id, static_column, static_value
+from chartfuse.data.record import STAY, Ledger, note_text, same_id, static_column, static_value
 from chartfuse.data.tables.cells import ROW, Cells, as_flags
 from chartfuse.data.tables.reader import Table
 
@@ -35,8 +35,7 @@ def read_emr(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
                 timelines.add("events", _valued(found, ledger))
         for table, notes in zip(export.notes, export.mapping.notes, strict=True):
             for rows, cells in _placed(table, notes, places, "notes", ledger):
-                text = cells.raw("text").str.replace_all("\r\n", "\n").str.strip_chars(" \t\n\u3000\x00")
-                rows = rows.with_columns(text, cells.names("kind").fill_null("note"))
+                rows = rows.with_columns(note_text(cells.raw("text")), cells.names("kind").fill_null("note"))
                 timelines.add("notes", ledger.keep(rows, pl.col("text").fill_null("") != "", "notes without text"))
     yield from timelines.stays()
 

@@ -10,7 +10,7 @@ from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES, Variables
 from chartfuse.data.corpora.timelines import Timelines, keep_whole_stays
 from chartfuse.data.documents import read_yaml
 from chartfuse.data.errors import InputError
-from chartfuse.data.record import Ledger, same_id, static_column, static_value
+from chartfuse.data.record import Ledger, note_text, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells
 from chartfuse.data.tables.reader import Source, Table, table_files
 
@@ -163,7 +163,7 @@ def _notes(cells: Cells, ledger: Ledger) -> pl.DataFrame:
     rows = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.flags("iserror")]).with_columns(
         time=pl.max_horizontal(charted, cells.times("storetime")),
         kind=cells.words("category"),
-        text=cells.raw("text").str.replace_all(r"\[\*\*.*?\*\*\]", "___").str.strip_chars(),
+        text=note_text(cells.raw("text")).str.replace_all(r"\[\*\*.*?\*\*\]", "___"),
     )
     rows = ledger.keep(rows, pl.col("iserror").ne_missing(True), "NOTEEVENTS rows marked as errors")
     return ledger.keep(rows, pl.col("text").fill_null("") != "", "NOTEEVENTS rows without text")
