@@ -170,9 +170,9 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        content = parse_yaml(file.read(limits.YAML_BYTES.most + 1), path) or {}
+        content = parse_yaml(file.read(limits.YAML_BYTES.most + 1), path)
     if not isinstance(content, dict):
-        raise InputError(f"{path} must hold `key: value` lines.")
+        raise InputError(f"{path} {'is empty, but ' * (content is None)}must hold `key: value` lines.")
     return content
 
 

@@ -26,7 +26,7 @@ from chartfuse.launch.metrics import score_splits
 from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.request import Encoded, Request
-from chartfuse.launch.saved_model import ModelInfo, SavedModel, load_weights
+from chartfuse.launch.saved_model import WEIGHTS, ModelInfo, SavedModel, load_weights
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.run_folder import RunFolder
 from chartfuse.launch.usage import measure_usage
@@ -37,7 +37,8 @@ EVALUATION = "evaluation.json"
 class Predictor:
     def __init__(self, run: Location, lm: Location | None = None, trust_remote_code: bool = False) -> None:
         path = Path(run).expanduser()
-        self._folder = path if (path / ModelInfo.FILE).exists() else RunFolder(path).model
+        is_model = any((path / name).exists() for name in (ModelInfo.FILE, WEIGHTS))
+        self._folder = path if is_model else RunFolder(path).model
         if not self._folder.is_dir():
             raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
         self._saved, self._run = SavedModel.load(self._folder), RunFolder(self._folder.parent)

@@ -105,14 +105,16 @@ class Cells:
         if conventions.timezone is None and len(tidy):
             conventions.zoned = zoned[0] if conventions.zoned is None else conventions.zoned
             if (odd := zoned != conventions.zoned).any():
-                self.refuse(name, rows_where(odd), "times with and without a zone are mixed. Set `timezone`")
+                self.refuse(
+                    name, rows_where(odd), "times with and without a zone are mixed. Set `timezone` in the mapping"
+                )
         first, second = (tidy.str.extract(DAY_AND_MONTH, group).cast(pl.Int8) for group in (1, 2))
         if conventions.date_order is None and ((first > 12).any() or (second > 12).any()):
             conventions.date_order = "day-first" if (first > 12).sum() > (second > 12).sum() else "month-first"
         order = conventions.date_order or conventions.usual_date_order
         if order is None and (first != second).any():
-            problem = "day and month could be either way round. Set `date_order` to day-first or month-first"
-            self.refuse(name, rows_where(first != second), problem)
+            remedy = "Set `date_order` in the mapping to day-first or month-first, or write dates as 2024-01-31"
+            self.refuse(name, rows_where(first != second), f"day and month could be either way round. {remedy}")
         parsed = parse_times(tidy, order == "day-first", conventions.timezone)
         if parsed.has_nulls():
             problem = f"it is not a {order or 'known kind of'} date. Write it as 2024-01-31 13:05"
@@ -158,6 +160,6 @@ class Cells:
         points = text.str.contains(r"^[-+]?[\d,]*\.\d+$") & ~unclear
         if commas.any() != points.any():
             return "," if commas.any() else "."
-        problem = "its mark may stand for decimals or for thousands. Set `decimal` to '.' or ','"
+        problem = "its mark may stand for decimals or for thousands. Set `decimal` in the mapping to '.' or ','"
         self.refuse(name, commas | (unclear & (text.str.contains(",") | self.semicolons)), problem)
         return "."

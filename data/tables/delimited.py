@@ -129,13 +129,14 @@ def read_text(path: Path, encodings: Sequence[str]) -> str:
 
 
 def _as_utf8(path: Path, encodings: Sequence[str]) -> Any:
-    """A choice between encodings needs the whole file, so a large one must name its own or be UTF-8."""
+    """The first of the encodings that fits. That needs the whole file, so a large one must name its own or be UTF-8."""
     named = len(encodings) == 1
     if named or len(content := pa.input_stream(path).read(WHOLE_BYTES)) == WHOLE_BYTES:
         return pa.transcoding_input_stream(pa.input_stream(path), encodings[0] if named else "utf-8", "utf-8")
-    text = charset_normalizer.from_bytes(
-        content, cp_isolation=list(encodings), threshold=10, preemptive_behaviour=False
-    ).best()
-    if text is None:
+    readings = charset_normalizer.from_bytes(
+        content, cp_isolation=[*encodings], threshold=10, preemptive_behaviour=False
+    )
+    if not readings:
         raise UnicodeError
-    return pa.BufferReader(str(text).encode())
+    # Its own favourite may be GB18030 for a UTF-8 file with accents.
+    return pa.BufferReader(str(min(readings, key=lambda one: encodings.index(one.encoding))).encode())

@@ -8,7 +8,7 @@ import pytest
 from chartfuse import InputError
 from chartfuse.data.tables import delimited
 from chartfuse.data.tables.cells import Conventions
-from chartfuse.data.tables.reader import Source, Table
+from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table
 
 COLUMNS = {"id": ["stay_id"], "value": ["value"], "text": ["text"]}
 CLEAN = 'stay_id,value,text\n7,1.5,"fell, then ""rose""\nagain"\n8,,café\n'
@@ -69,6 +69,15 @@ def test_rows_of_several_lines_survive_the_blocks_edges(tmp_path, monkeypatch, b
     monkeypatch.setattr(delimited, "BLOCK_BYTES", block)
     header, _, body = CLEAN.partition("\n")
     assert rows(read(tmp_path / "t.csv", f"{header}\n{body * 40}")) == EXPECTED * 40
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Faë Sîgö-Duçnâvé", "utf-8"), ("37°C", "utf-8"), ("Суги", "utf-8"), ("发热三天", "gb18030"), ("发热", "utf-16")],
+)
+def test_the_first_encoding_that_fits_is_taken(tmp_path, text, encoding):
+    (tmp_path / "t.csv").write_text(f"stay_id,text\n1,{text}\n2,WBC\n", encoding=encoding)
+    assert Table(Source(tmp_path / "t.csv", encodings=ANY_ENCODING), COLUMNS).read().raw("text")[0] == text
 
 
 def test_a_bare_inch_mark_is_text(tmp_path):

@@ -42,7 +42,9 @@ def test_a_mistake_names_its_key(override, message):
         load_recipe("neiss-paper", [override])
 
 
-@pytest.mark.parametrize(("text", "message"), [("seed: 1\nseed: 2", "line 2.*repeated"), ("a: [", "not valid YAML")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("seed: 1\nseed: 2", "line 2.*repeated"), ("a: [", "not valid YAML"), ("", "is empty")]
+)
 def test_a_broken_file_names_its_line(tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
