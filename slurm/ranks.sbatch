@@ -31,10 +31,11 @@ srun --kill-on-bad-exit=1 --cpus-per-task="$cpus" bash -c '
   --num_machines "$SLURM_JOB_NUM_NODES" --num_processes $((SLURM_JOB_NUM_NODES * ranks)) \
   --main_process_ip "$first" --main_process_port "$port" --mixed_precision no -m chartfuse "$@" &
 step=$!
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}  # one task has its array's own id
 
 while kill -0 "$step" 2>/dev/null; do
   # Ranks that are still loading do not listen yet, so they are told until they have stopped.
-  [ -z "${ending:-}" ] || scancel --quiet --signal=USR1 "$SLURM_JOB_ID.0"
+  [ -z "${ending:-}" ] || scancel --quiet --signal=USR1 "$job"
   sleep 1
 done
 wait "$step"
@@ -42,6 +43,6 @@ status=$?
 
 if [ -n "${ending:-}" ] && ((status != 0)); then
   echo "The time limit is near: requeueing job $SLURM_JOB_ID."
-  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+  scontrol requeue "$job"
 fi
 exit "$status"

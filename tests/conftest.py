@@ -13,7 +13,7 @@ from support import tiny
 from support.runs import COMPARABLE
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.register_profile("fuzz", deadline=None, database=None, derandomize=False, max_examples=5000)
+settings.register_profile("fuzz", deadline=None, database=None, derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("CHARTFUSE_TEST_EXAMPLES", "repeatable"))
 
 

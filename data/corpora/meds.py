@@ -12,7 +12,7 @@ from chartfuse.data.record import Ledger
 from chartfuse.data.tables.times import TIME
 from chartfuse.data.tasks.splits import read_splits
 
-BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
+BIRTH, DEATH = (pl.col("code").str.contains(f"^MEDS_{event}(//|$)") for event in ("BIRTH", "DEATH"))
 COLUMNS = {
     "subject_id": pl.Int64(),
     "time": TIME,
@@ -29,7 +29,7 @@ def read_meds(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
     if others or not files:
         raise InputError(f"Give one MEDS root folder, with data/**/*.parquet in it; {paths[-1]} is not that.")
     given = root / "metadata" / "subject_splits.parquet"
-    splits = read_splits(given) if given.is_file() else None
+    splits = read_splits(given, others=True) if given.is_file() else None
     ledger.sources += [str(root / "data"), *([str(given)] if given.is_file() else [])]
     seen: set[str] = set()
     with progress("MEDS shards", len(files), " shards") as bar:
@@ -39,6 +39,7 @@ def read_meds(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
                 pl.col("id").is_not_null() & pl.col("code").is_not_null(),
                 "rows without a subject or a code",
             )
+            rows = ledger.keep(rows, ~DEATH, "deaths, which are outcomes")
             stays = _subjects(rows)
             if twice := seen.intersection(stays["id"]):
                 raise InputError(f"{file}: subject {min(twice)} is in another shard too, which MEDS does not allow.")
@@ -91,19 +92,14 @@ def _subjects(rows: pl.DataFrame) -> pl.DataFrame:
         time=time,
     )
     lists = rows.filter(time.is_null()).sort(pl.all()).group_by("id").agg(static=static)
-    subjects = rows.group_by("subject_id", "id").agg(
-        born=time.filter(code == BIRTH).min(), admitted=time.filter(code != BIRTH).min()
-    )
+    subjects = rows.group_by("subject_id", "id").agg(born=time.filter(BIRTH).min(), admitted=time.filter(~BIRTH).min())
     stays = subjects.join(lists, "id", "left").sort("subject_id")
     return stays.with_columns(patient_id="id", admitted=pl.coalesce("admitted", "born"))
 
 
 def _with_timelines(stays: pl.DataFrame, rows: pl.DataFrame, ledger: Ledger) -> Iterator[pl.DataFrame]:
     code, number, text = pl.col("code"), pl.col("numeric_value"), pl.col("text_value")
-    rows = rows.filter(pl.col("time").is_not_null(), code != BIRTH).join(
-        stays.select("id").with_row_index("stay"), "id"
-    )
-    rows = ledger.keep(rows, code != DEATH, "deaths, which are outcomes")
+    rows = rows.filter(pl.col("time").is_not_null(), ~BIRTH).join(stays.select("id").with_row_index("stay"), "id")
     rows = ledger.keep(rows, number.is_finite().fill_null(True), "rows with an infinite value")
     is_note = (number.is_null() & (text.str.len_bytes() >= SHORTEST_NOTE)).fill_null(False)
     name = pl.when(number.is_null()).then(code + "=" + text.str.strip_chars()).fill_null(code)

@@ -40,12 +40,13 @@ def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
     return stays.with_columns(split=_named(place < settings.test, place < settings.test + settings.validation))
 
 
-def read_splits(path: Path) -> pl.DataFrame:
+def read_splits(path: Path, others: bool = False) -> pl.DataFrame:
+    """With `others`, a split may have any name, and its patients are then in none."""
     table = Table(Source(path), {"patient_id": ["patient_id", "subject_id"], "split": ["split"]})
     table.require(["patient_id", "split"])
     cells = table.read()
     names = cells.words("split").str.to_lowercase().replace_strict(SPELLINGS, default=None, return_dtype=pl.String)
-    cells.refuse("split", names.is_null(), "it is not train, validation or test")
+    cells.refuse("split", names.is_null() & (not others), "it is not train, validation or test")
     splits = pl.DataFrame([same_id(cells.ids("patient_id")), names])
     cells.refuse(
         "patient_id",

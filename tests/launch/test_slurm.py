@@ -33,7 +33,7 @@ def test_a_two_node_job_that_is_signalled_and_requeued_ends_with_the_same_weight
     chartfuse.train("mimic3-mortality", stays, LONG, out=tmp_path / "whole")
     run = tmp_path / AWKWARD
     settings = as_words(stays | LONG | {"out": run, "cache": tmp_path / "cache", "train.zero_stage": 3})
-    flags = "--nodes", 2, "--gpus-per-node", 0, "--setup", "echo set up on $SLURMD_NODENAME"
+    flags = "--nodes", 2, "--gpus-per-node", 0, "--setup", "srun echo set up on $SLURMD_NODENAME"
     _, job = re.findall(
         r"job (\d+)", cluster.run("chartfuse", "submit", *flags, "train", "mimic3-mortality", *settings)
     )
