@@ -104,7 +104,7 @@ class ExportMapping(Settings):
     events: Several[EventsMapping] = []  # noqa: RUF012
     notes: Several[NotesMapping] = []  # noqa: RUF012
     encoding: Encoding | None = None
-    """Of the text files. By default UTF-8, UTF-16 or GB18030. Naming it also lets a large file stream."""
+    """Of the text files. By default UTF-8 or, in a file of under 256 MB, UTF-16 or GB18030."""
     date_order: Literal["day-first", "month-first"] | None = None
     """For dates such as 01/02/2024, where no other date shows the order."""
     decimal: Literal[".", ","] | None = None
