@@ -3,6 +3,7 @@
 import gzip
 import re
 from dataclasses import replace
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import openpyxl
 import polars as pl
@@ -64,15 +65,21 @@ def test_too_many_categories_or_steps_are_refused(tmp_path, lower):
 def test_files_that_unpack_to_too_much_are_refused(tmp_path, lower):
     book = openpyxl.Workbook()
     book.active["A1"] = "id"
-    book.save(tmp_path / "large.xlsx")
     book.active["XFD1000000"] = "stray"
     book.save(tmp_path / "stray.xlsx")
+    with ZipFile(tmp_path / "stray.xlsx") as stated, ZipFile(tmp_path / "unstated.xlsx", "w") as unstated:
+        for name in stated.namelist():
+            unstated.writestr(name, re.sub(rb"<dimension.*?>", b"", stated.read(name)))
     (tmp_path / "row.csv.gz").write_bytes(gzip.compress(b"id\n" + b"1" * (40 << 20), 1))
     (tmp_path / "wide.csv").write_text("id" + ",x" * 20_000)
     pl.DataFrame({"id": range(99)}).write_ndjson(tmp_path / "t.jsonl")
+    with ZipFile(tmp_path / "large.xlsx", "w", ZIP_DEFLATED) as large:
+        large.writestr("xl/sharedStrings.xml", " " * 100_000)
     lower("JSON_BYTES", 99)
+    lower("WORKBOOK_BYTES", 99_999)
     for name, message in {
         "stray.xlsx": "cells in a sheet",
+        "unstated.xlsx": "cells in a sheet",
         "row.csv.gz": "row 2, is over 16 MB",
         "wide.csv": "20,000 columns",
         "t.jsonl": "bytes of JSON Lines",
@@ -80,7 +87,6 @@ def test_files_that_unpack_to_too_much_are_refused(tmp_path, lower):
     }.items():
         with pytest.raises(InputError, match=f"{name}.*{message}"):
             Table(Source(tmp_path / name), {"id": ["id"]}).read()
-        lower("WORKBOOK_BYTES", 99)
 
 
 def test_the_manual_states_every_limit():
