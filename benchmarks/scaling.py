@@ -18,7 +18,7 @@ from chartfuse.launch.training import course, zero
 idle = psutil.Process().memory_info().rss
 def initialise(self, resumed):
     self.loaded = self.engine.peak_memory()
-def finish(self, best, state):
+def finish(self, best):
     peaks = self.engine.gather([idle, self.loaded, self.engine.peak_memory()])
     return {"peaks": peaks}
 train.Training.initialise, train.Training.finish = initialise, finish

@@ -98,5 +98,5 @@ class FusedModel(nn.Module):
             losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
             return ((losses.mean(dim=0) + filling_losses) * batch.weights_S).sum()
         mean = torch.stack(outputs).mean(dim=0)
-        mean = mean if self.plain is None else mean.lerp(self.plain(batch), self.share)
+        mean = mean.lerp(self.plain(batch), self.share) if self.plain is not None and self.plain.is_fitted else mean
         return torch.cat([mean, *vectors * embed], dim=1)

@@ -27,6 +27,10 @@ class PlainModel(nn.Module):
         for name, dtype in STATE.items():  # empty until fitted or loaded
             self.register_buffer(name, torch.zeros(0, dtype=dtype))
 
+    @property
+    def is_fitted(self) -> bool:
+        return bool(len(self.get_buffer("trees")))
+
     def forward(self, batch: Batch) -> Tensor:
         return batch.weights_S.new_tensor(self.outputs(batch))
 

@@ -22,7 +22,6 @@ from chartfuse.fusion.text.next_token import NextTokenModel
 from chartfuse.launch.adapter_files import save_adapter
 from chartfuse.launch.assembly import build_next_token_model
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
 from chartfuse.launch.training.loop import Job
@@ -62,7 +61,7 @@ class Adaptation(Course):
         if self.lm.layout == "packed":
             raise InputError("text.model: `adapt` needs a causal LM, and this one reads in both directions.")
 
-    def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
+    def finish(self, best: Weights) -> dict[str, Any]:
         self.engine.assign(best)
         metrics: dict[str, Any] = {}
         for split in SPLITS[1:]:

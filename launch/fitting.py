@@ -1,6 +1,6 @@
 """The parts of a model that are fitted outside the loop: before its first step, or after its last."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.features.fitting import PROFILED_PATIENTS
 from chartfuse.data.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.ragged import Array
+from chartfuse.data.settings import SPLITS
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.comparators.views import Mogonet
 from chartfuse.fusion.losses import sample_losses
@@ -29,9 +30,17 @@ def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) 
     chance = np.random.default_rng(seed)
     if isinstance(model.encoder, NoteEncoder):
         _standardise(model.encoder, features, engine, chance)
-    for name, buffer in engine.from_first_rank(lambda: _fit_on_tables(model, features, chance)).items():
-        owner, _, own = name.rpartition(".")
-        setattr(model.get_submodule(owner), own, buffer.to(engine.device))
+    if any(isinstance(part, Mogonet) for part in model.modules()):
+        _on_first_rank(lambda: _fit_prototypes(model, features, chance), model, engine)
+
+
+def fit_plain(model: FusedModel, features: Features, engine: Engine) -> None:
+    """It follows the last step, so the first does not wait for it, and the network alone chooses its checkpoint."""
+    if (plain := model.plain) is not None:
+        say("Fitting the linear model or the trees.")
+        rows, kind = np.concatenate([features.rows(split) for split in SPLITS[:2]]), features.spec.target.kind
+        labels = features.arrays["labels"][rows]
+        _on_first_rank(lambda: plain.fit(_batches(features, rows), labels, kind, _patients(features)), model, engine)
 
 
 def blend_share(model: FusedModel, features: Features, outputs: Array) -> float:
@@ -76,17 +85,25 @@ def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, chanc
         engine.settle()
 
 
-def _fit_on_tables(model: FusedModel, features: Features, chance: np.random.Generator) -> Weights:
-    """Returns the model's buffers, for the other ranks."""
-    training = features.rows("train")
-    patients = features.samples["patient_id"].gather(training).rank("dense").cast(pl.Int64).to_numpy() - 1
-
-    if model.plain is not None:
-        say("Fitting the linear model or the trees.")
-        rows = np.concatenate([training, features.rows("validation")])
-        model.plain.fit(_batches(features, rows), features.arrays["labels"][rows], features.spec.target.kind, patients)
+def _fit_prototypes(model: FusedModel, features: Features, chance: np.random.Generator) -> None:
+    each_once = features.rows("train")[np.unique(_patients(features), return_index=True)[1]]
     for part in model.modules():
         if isinstance(part, Mogonet):
-            each_once = training[np.unique(patients, return_index=True)[1]]
             part.fit(list(_batches(features, chance.permutation(each_once)[:PROFILED_PATIENTS])))
-    return own_buffers(model)
+
+
+def _patients(features: Features) -> Array:
+    """Each training sample's patient, by number."""
+    return (features.samples["patient_id"].gather(features.rows("train")).rank("dense").cast(pl.Int64) - 1).to_numpy()
+
+
+def _on_first_rank(fit: Callable[[], None], model: FusedModel, engine: Engine) -> None:
+    """The other ranks get the buffers that it has fitted."""
+
+    def fitted() -> Weights:
+        fit()
+        return own_buffers(model)
+
+    for name, buffer in engine.from_first_rank(fitted).items():
+        owner, _, own = name.rpartition(".")
+        setattr(model.get_submodule(owner), own, buffer.to(engine.device))

@@ -11,7 +11,6 @@ from chartfuse.data.settings import SPLITS
 from chartfuse.fusion.imputers import Filling
 from chartfuse.launch.assembly import build_filling
 from chartfuse.launch.predictions import model_outputs, sample_job
-from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
 
@@ -29,7 +28,7 @@ class Imputation(Course):
             self.model, own, self.inputs, lambda: ("negative_mae", -self._scores("validation")["mae"])
         )
 
-    def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
+    def finish(self, best: Weights) -> dict[str, Any]:
         self.engine.assign(best)
         own = self._features
         scores = {split: self._scores(split) for split in SPLITS[1:] if len(own.rows(split))}

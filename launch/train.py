@@ -17,9 +17,9 @@ from chartfuse.data.tables.writer import write_table
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
-from chartfuse.launch.assembly import build_model, make_exact
+from chartfuse.launch.assembly import build_model, make_exact, own_buffers
 from chartfuse.launch.calibration import Calibration
-from chartfuse.launch.fitting import blend_share, fit_parts
+from chartfuse.launch.fitting import blend_share, fit_parts, fit_plain
 from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.imputation import Imputation
 from chartfuse.launch.metrics import score_splits, selection_score
@@ -31,7 +31,6 @@ from chartfuse.launch.report.report import try_report
 from chartfuse.launch.report.shifts import profile, variable_values
 from chartfuse.launch.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.study import cached_study
-from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
 from chartfuse.launch.usage import Usage, measure_usage
@@ -67,15 +66,16 @@ class Training(Course):
             self._features.arrays.vectors = frozen_vectors(encoder, self.inputs, self._features, self.engine)
             self.job = replace(self.job, costs=self._features.arrays.tokens)
 
-    def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
+    def finish(self, best: Weights) -> dict[str, Any]:
         engine, own, report = self.engine, self._features, self.recipe.report
         engine.assign(best)
         own.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
+        fit_plain(self.model, own, engine)
         make_exact(self.model, engine)
         rows = {split: found for split in SPLITS[1:] if len(found := own.rows(split))}
         outputs = {"validation": self._settle_blend()} if self.recipe.model.blends else {}
         outputs |= {split: self._outputs(split) for split in rows if split not in outputs}
-        info, metrics = engine.from_first_rank(lambda: self._save(best | state.buffers, outputs))
+        info, metrics = engine.from_first_rank(lambda: self._save(best | own_buffers(self.model), outputs))
         if report.enabled:
             split = list(rows)[-1]
             usage = measure_usage(self.model, engine, own.arrays, own.spec, rows[split], report.subsample)

@@ -44,7 +44,7 @@ class Course(ABC):
         """Whatever comes between the probe and the first step."""
 
     @abstractmethod
-    def finish(self, best: Weights, state: Checkpoint) -> dict[str, Any]:
+    def finish(self, best: Weights) -> dict[str, Any]:
         """Write the run's outputs, and return its scores."""
 
     @classmethod
@@ -77,7 +77,7 @@ class Course(ABC):
                     engine.from_first_rank(watch)
 
             best = Loop(self.job, engine, self.recipe.train, self.run, state).fit(log) if trained else {}
-        metrics = self.finish(best, state)
+        metrics = self.finish(best)
         metrics["training"] = {"steps": state.progress.step, "best_step": state.progress.best_step}
         engine.from_first_rank(lambda: self.run.end(metrics))
         return metrics
