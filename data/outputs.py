@@ -1,5 +1,6 @@
 """Outputs appear by rename, whole or not at all, and other users of the machine cannot read them."""
 
+import errno
 import json
 import os
 import shutil
@@ -63,6 +64,10 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
     scratch.mkdir(PRIVATE, parents=True)
     try:
         yield scratch
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed write does not say where
+            error.filename = str(beside)
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -19,6 +19,7 @@ from chartfuse.data.store import Store
 from chartfuse.data.study.audit import Finding, audit
 from chartfuse.data.study.columns import ARRAYS, Columns
 from chartfuse.data.study.survey import Survey, survey
+from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.target import Target
 from chartfuse.fusion import baseline
 from chartfuse.fusion.baseline import Baseline, Rows
@@ -48,7 +49,7 @@ def cached_study(store: Store, features: Features, task: str) -> Study:
         with new_folder(folder, keep_existing=True) as scratch:
             fitted.save(scratch)
             np.save(scratch / "outputs.npy", fitted.outputs(as_rows(columns, found)))
-            described(samples, found).with_columns(row=rows).write_parquet(scratch / "people.parquet")
+            write_parquet(described(samples, found).with_columns(row=rows), scratch / "people.parquet")
             (scratch / "audit.json").write_text(json.dumps([*map(asdict, audit(samples, columns, found, spec.target))]))
     findings = [Finding(**one) for one in json.loads((folder / "audit.json").read_bytes())]
     people = pl.read_parquet((folder / "people.parquet").read_bytes())

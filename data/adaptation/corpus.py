@@ -17,6 +17,7 @@ from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.ragged import Array, Ragged
 from chartfuse.data.settings import SPLITS, FeatureSettings
 from chartfuse.data.store import Store
+from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.glossary import AddedTokens
@@ -56,7 +57,7 @@ class NoteCorpus:
                 raise InputError(f"The {split} split of {store.path} has no notes. Prepare more patients.{reasons}")
         spec = CorpusSpec(longest=vocabulary.longest, added=vocabulary.added, excluded=+left_out)
         (folder / "corpus.json").write_text(spec.model_dump_json(), encoding="utf-8")
-        stays.select(SPLIT_RECORD).write_parquet(folder / "stays.parquet")
+        write_parquet(stays.select(SPLIT_RECORD), folder / "stays.parquet")
 
 
 def _encoded(

@@ -9,6 +9,7 @@ import polars as pl
 from chartfuse.data import limits
 from chartfuse.data.console import progress
 from chartfuse.data.record import EVENT, NOTE, Ledger
+from chartfuse.data.tables.writer import write_parquet
 
 HELD_BYTES = 32 << 20
 FIELDS = {"events": EVENT.to_schema(), "notes": NOTE.to_schema()}
@@ -58,7 +59,7 @@ class Timelines:
         if held := self._held[kind]:
             self._files[kind].append(path := self._folder / f"{kind}-{len(self._files[kind])}.parquet")
             group = 500 if kind == "notes" else 20_000  # small groups let `stays` skip most of each file
-            pl.concat(held).sort("stay").write_parquet(path, compression="lz4", row_group_size=group)
+            write_parquet(pl.concat(held).sort("stay"), path, compression="lz4", row_group_size=group)
             held.clear()
 
 

@@ -18,6 +18,7 @@ from chartfuse.data.outputs import PRIVATE, new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import FeatureSettings
 from chartfuse.data.store import Store
+from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.tasks.training import training_cohort
 from chartfuse.data.text.augmenter import Augmenter
@@ -57,7 +58,7 @@ class Features:
         Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
         featurizer.save(folder)
         kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
-        samples.select(*SPLIT_RECORD, *kept).write_parquet(folder / "samples.parquet")
+        write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
 
 

@@ -1,6 +1,8 @@
 """Tables for users, as CSV or Parquet."""
 
+import io
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -8,12 +10,18 @@ from chartfuse.data.outputs import new_file
 
 
 def write_table(table: pl.DataFrame, path: Path, header: bool = True) -> None:
-    with new_file(path) as scratch, scratch.open("wb") as file:
+    with new_file(path) as scratch:
         if path.suffix.lower() == ".parquet":
-            table.write_parquet(file)
+            write_parquet(table, scratch)
         else:  # a spreadsheet would run a cell that starts like a formula
             text = pl.col(pl.String)
             formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
             table.with_columns(pl.when(formula).then("'" + text).otherwise(text).name.keep()).write_csv(
-                file, include_header=header
+                scratch, include_header=header
             )
+
+
+def write_parquet(table: pl.DataFrame, path: Path, **options: Any) -> None:
+    """Polars itself would report a full disk as a fault in the file's format."""
+    table.write_parquet(content := io.BytesIO(), **options)
+    path.write_bytes(content.getbuffer())

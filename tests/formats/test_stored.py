@@ -108,7 +108,7 @@ def test_a_sent_model_cannot_have_its_lms_pickle_or_code_run(old):
     assert not sprung.exists()
 
 
-def test_a_full_disk_leaves_the_earlier_store_and_predictions(neiss_raw, neiss_store, neiss_run, tmp_path):
+def test_a_full_disk_leaves_the_earlier_store_and_predictions(stays_raw, neiss_store, neiss_run, tmp_path):
     store, table = shutil.copytree(neiss_store, tmp_path / "store"), tmp_path / "p.csv"
     table.write_text("earlier")
     before, usual, model = contents(store), resource.getrlimit(resource.RLIMIT_FSIZE), chartfuse.load(neiss_run)
@@ -117,7 +117,7 @@ def test_a_full_disk_leaves_the_earlier_store_and_predictions(neiss_raw, neiss_s
         for most in (1000, size - 1):  # the features fail first, and then the table itself
             resource.setrlimit(resource.RLIMIT_FSIZE, (most, usual[1]))
             with pytest.raises(OSError, match="File too large"):
-                chartfuse.prepare("neiss", neiss_raw, store, overwrite=True)
+                chartfuse.prepare("mimic3", stays_raw, store, overwrite=True)
             with pytest.raises(OSError, match="File too large"):
                 model.predict(store, table, overwrite=True)
     finally:
