@@ -1,7 +1,9 @@
 """What a sweep leaves beside its trials: their results, a summary, a page and the best recipe."""
 
 import json
+import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,6 +13,7 @@ from chartfuse.data.tables.writer import write_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.report.comparison import candidate_table, write_comparison
 from chartfuse.launch.sweeps.folder import Outcome, SweepFolder
+from chartfuse.launch.training.run_folder import RunFolder
 
 SCORES = pl.col("^(validation|test)_.*$")
 
@@ -55,11 +58,21 @@ def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
         scores.mean().name.suffix("_mean"),
         scores.std().name.suffix("_sd"),
         pl.col("above_baseline").mean(),
-        # The half-width for a mean of independent differences.
-        (pl.col("margin").pow(2).sum().sqrt() / pl.col("margin").count()).fill_nan(None),
     )
+    margins = [_mean_margin(trials.filter(candidate=number), sweep.path) for number in summary["candidate"]]
+    summary = summary.with_columns(margin=pl.Series(margins, dtype=pl.Float64))
     values = sweep.values(outcomes)
     return Results(trials, summary, sweep.metric(outcomes), max(values, key=values.__getitem__, default=None))
+
+
+def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
+    """The half-width of the mean difference's interval. A stay that several trials score is no new evidence."""
+    errors = []
+    for name, margin in trials.drop_nulls("margin").select("trial", "margin").rows():
+        stays = pl.read_parquet(RunFolder(folder / name).split.read_bytes())
+        scored = stays.filter(split="test" if "test" in stays["split"] else "validation")
+        errors.append(scored.select("id", error=margin / pl.len().sqrt()))
+    return math.hypot(*pl.concat(errors).group_by("id").sum().sort("id")["error"]) / len(errors) if errors else None
 
 
 def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:

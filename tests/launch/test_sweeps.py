@@ -44,6 +44,14 @@ def test_a_grid_is_summarised_over_seeds_continued_and_never_run_twice(small, ne
         chartfuse.sweep(file, settings, "lora.rank=2")
 
 
+@pytest.mark.parametrize(("repeated", "narrowing"), [("seed", 1), ("split.seed", 0.74)])
+def test_the_mean_differences_interval_narrows_only_with_other_test_cases(small, tmp_path, repeated, narrowing):
+    file, tables = plan(tmp_path, grid={repeated: [0, 1]}), {"model.fusion": "tables", "report.enabled": True}
+    results = chartfuse.sweep(file, small, tables, out=tmp_path / "sweep")
+    assert results.summary["above_baseline"].item() == pytest.approx(results.trials["above_baseline"].mean())
+    assert results.summary["margin"].item() / results.trials["margin"].mean() == pytest.approx(narrowing, abs=0.04)
+
+
 def test_a_failed_trial_is_recorded_with_its_reason_and_the_others_go_on(small, tmp_path):
     results = chartfuse.sweep(plan(tmp_path, grid={"text.layers": [9, 1]}), small, out=tmp_path / "sweep")
     assert results.trials["state"].to_list() == ["failed", "finished"]
