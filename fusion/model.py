@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from chartfuse.data.batch import Batch
-from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.settings import Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.data.tasks.target import Target
@@ -62,15 +61,21 @@ class FusedModel(nn.Module):
     """Every part runs for every batch, on masks where an input is absent: ranks that skip a part fall out of step."""
 
     def __init__(
-        self, settings: ModelSettings, spec: FeatureSpec, encoder: ChunkEncoder | None, imputer: Imputer | None
+        self,
+        settings: ModelSettings,
+        needs: Needs,
+        sizes: Sizes,
+        target: Target,
+        encoder: ChunkEncoder | None,
+        imputer: Imputer | None,
     ) -> None:
         super().__init__()
-        needs, sizes, self.share = spec.needs, spec.sizes, settings.plain_share(spec.needs)
-        self._gamma, self._kind = settings.focal_gamma, spec.target.kind
+        self.share = settings.plain_share(needs)
+        self._gamma, self._kind = settings.focal_gamma, target.kind
         self._needs, self._modality_dropout = needs, settings.modality_dropout
         count = settings.members if self.share < 1 else 0
         self.encoder, self.imputer = encoder, imputer if count else None
-        self.members = nn.ModuleList(Member(settings, needs, sizes, spec.target) for _ in range(count))
+        self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(count))
         self.plain = PlainModel(settings.fusion, needs, sizes) if self.share else None
         name_sites(self)
 

@@ -47,7 +47,7 @@ def build_model(
         elif spec.needs.notes and spec.needs.encoder == "paper":
             encoder = PaperEncoder(spec.vocabulary, recipe.text, recipe.model.width)
             engine.fit_budget(encoder.activation_bytes())
-        return FusedModel(recipe.model, spec, encoder, _imputer(spec))
+        return FusedModel(recipe.model, spec.needs, spec.sizes, spec.target, encoder, _imputer(spec))
 
 
 def build_filling(recipe: Recipe, spec: FeatureSpec) -> Filling:
