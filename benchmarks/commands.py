@@ -17,9 +17,10 @@ from chartfuse.launch.display import show_table
 
 
 def commands(options, folder: Path) -> None:
-    """The time of each command and function, for --size stays and for ten times as many."""
-    found = [_commands(options, folder / str(size), size) for size in (options.size, 10 * options.size)]
-    header = [f"{way}, {size:,}" for size in (options.size, 10 * options.size) for way in ("command", "Python")]
+    """The time of each command and function, for --size stays and for --growth times as many."""
+    sizes = sorted({options.size, options.growth * options.size})
+    found = [_commands(options, folder / str(size), size) for size in sizes]
+    header = [f"{way}, {size:,}" for size in sizes for way in ("command", "Python")]
     show_table(["seconds", *header], ([name, *(x for each in found for x in each[name])] for name in found[0]))
 
 

@@ -26,6 +26,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("paths", nargs="*", type=Path)
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--size", type=int, default=400)
+    parser.add_argument("--growth", type=int, default=10)
     parser.add_argument("--copied", type=float, default=0.33)
     parser.add_argument("--note-words", type=int, default=350)
     parser.add_argument("--compile", action="store_true", help="Also time a stock loop under torch.compile.")

@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,12 @@ from support.runs import COMPARABLE
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("fuzz", deadline=None, database=None, derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("CHARTFUSE_TEST_EXAMPLES", "repeatable"))
+
+
+def pytest_collection_modifyitems(items):
+    """Files with many slow tests go first, so that both workers end together."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
 
 
 @pytest.fixture

@@ -39,6 +39,6 @@ def test_the_manuals_links_lead_somewhere():
     ],
 )
 def test_each_benchmark_runs(work, printed):
-    small = "--random", "tiny", "--steps", 1, "--size", 80, "--note-words", 20
+    small = "--random", "tiny", "--steps", 1, "--size", 80, "--growth", 1, "--note-words", 20
     done = command(sys.executable, ROOT / "benchmarks" / "run.py", work, *small)
     assert printed in done.stdout, done.stderr[-3000:]
