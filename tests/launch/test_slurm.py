@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import time
 
 import polars as pl
 import pytest
@@ -41,6 +42,7 @@ def test_a_two_node_job_that_is_signalled_and_requeued_ends_with_the_same_weight
     cluster.run("scancel", "--batch", "--signal=USR1", job)
     wait_until(lambda: cluster.queue().get(job) in ("PENDING", None), pause=0.5)
     assert f"Saved and stopped at step {(stopped := steps_logged(run))}." in job_logs(run)
+    time.sleep(3)  # SLURM would wait minutes: a node refuses a job that restarts in the second in which it ended
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     cluster.drain()
     assert all(line in job_logs(run) for line in ("set up on alpha", "ZeRO-3", f"Resuming from step {stopped}."))
