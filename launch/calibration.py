@@ -38,9 +38,13 @@ class Calibration(Settings):
         probabilities = special.expit(logits * slopes + intercepts)
         return cls(slopes=slopes, intercepts=intercepts, thresholds=list(map(_threshold, probabilities.T, labels.T)))
 
+    def linear(self, outputs: Array, target: Target) -> Array:
+        """Logits, or a regression's amounts."""
+        return np.asarray((outputs.astype(np.float64) * target.scale + target.shift) * self.slopes + self.intercepts)
+
     def values(self, outputs: Array, target: Target) -> Array:
         """Probabilities, or a regression's amounts."""
-        values: Array = (outputs.astype(np.float64) * target.scale + target.shift) * self.slopes + self.intercepts
+        values = self.linear(outputs, target)
         if target.kind != "regression":
             values = special.softmax(values, axis=1) if target.kind == "multiclass" else special.expit(values)
         return values

@@ -43,29 +43,27 @@ def fit_plain(model: FusedModel, features: Features, engine: Engine) -> None:
         _on_first_rank(lambda: plain.fit(_batches(features, rows), labels, kind, _patients(features)), model, engine)
 
 
-def blend_share(model: FusedModel, features: Features, outputs: Array) -> float:
-    """From the validation outputs: the blend's share, halved for as long as that lowers the loss beyond its noise.
+def blend_share(model: FusedModel, features: Features, outputs: Array) -> tuple[float, Array]:
+    """The blend's share, halved for as long as that lowers the validation loss beyond its noise, and the outputs then.
 
     Counted words cannot stand in for an LM, so a fixed share would dilute what it finds in the notes.
     """
     assert model.plain is not None
     target, rows = features.spec.target, features.rows("validation")
     labels, plain = features.arrays["labels"][rows], np.vstack([*map(model.plain.outputs, _batches(features, rows))])
-    network = (outputs - model.share * plain) / (1 - model.share)
 
-    def losses(share: float) -> Array:
-        mixed = network + share * (plain - network)
-        line = Calibration.fit(mixed, labels, target)
-        logits = mixed if target.kind == "regression" else (mixed + target.shift) * line.slopes + line.intercepts
+    def losses(mixed: Array) -> Array:
+        logits = mixed if target.kind == "regression" else Calibration.fit(mixed, labels, target).linear(mixed, target)
         return sample_losses(target.kind, torch.tensor(logits).float(), torch.tensor(labels), gamma=0).numpy()
 
-    share = model.share
+    share, towards_plain = model.share, (plain - outputs) / (1 - model.share)
     for _ in range(HALVINGS):
-        gains = losses(share) - losses(share / 2)
+        halved = outputs - share / 2 * towards_plain
+        gains = losses(outputs) - losses(halved)
         if gains.mean() <= gains.std() / len(gains) ** 0.5:
             break
-        share /= 2
-    return share
+        share, outputs = share / 2, halved
+    return share, outputs
 
 
 def _batches(features: Features, rows: Array) -> Iterator[Batch]:

@@ -96,12 +96,11 @@ class Training(Course):
     def _settle_blend(self) -> Array:
         """Returns the validation outputs at the share that is kept."""
         outputs = self._outputs("validation")
-        share = self.engine.from_first_rank(lambda: blend_share(self.model, self._features, outputs))
-        if share == self.model.share:
-            return outputs
-        say(f"Validation prefers the network, so the blend's share is lowered to {share:.3g}.")
+        share, outputs = self.engine.from_first_rank(partial(blend_share, self.model, self._features, outputs))
+        if share < self.model.share:
+            say(f"Validation prefers the network, so the blend's share is lowered to {share:.3g}.")
         self.model.share = share
-        return self._outputs("validation")
+        return outputs
 
     def _save(self, weights: Weights, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
         own, target, calibration = self._features, self._features.spec.target, Calibration()

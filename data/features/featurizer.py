@@ -18,6 +18,7 @@ from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
+from chartfuse.data.text.doc2vec import FILE as DOC2VEC
 from chartfuse.data.text.doc2vec import Doc2Vec
 from chartfuse.data.text.words import WordChunker
 
@@ -42,11 +43,12 @@ class Featurizer:
             (folder / DICTIONARY).write_text(self.chunker.segmenter.dictionary, encoding="utf-8")
         if self._doc2vec:
             self._doc2vec.save(folder)
-        self.spec.save(folder)
+        self.spec.save(folder, filter(Path.exists, (folder / name for name in (TOKENIZER, DICTIONARY, DOC2VEC))))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         spec = FeatureSpec.load(folder)
+        spec.verify(folder)
         if not spec.needs.notes:
             return cls(spec, None)
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))

@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from chartfuse.data.errors import InputError
-from chartfuse.data.outputs import write_text
+from chartfuse.data.outputs import PRIVATE, write_text
 from chartfuse.launch.cluster.site import Site, limit_seconds
 
 CPUS_PER_RANK = 4
@@ -25,6 +25,7 @@ class Script:
     def submit(self, after: str | None = None) -> str:
         """Save and queue the script, to start once the job `after` has ended well. Returns its job's id."""
         require_slurm()
+        self.path.parent.mkdir(PRIVATE, exist_ok=True)  # SLURM writes the logs here, whatever their permissions
         write_text(self.path, self.text)
         dependency = [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
         done = _run("sbatch", "--parsable", *dependency, str(self.path))

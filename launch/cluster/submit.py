@@ -50,7 +50,8 @@ def submit(
         scripts.insert(0, features_script(run.slurm / "featurize.sbatch", place, ["featurize", frozen]))
     if dry_run:
         return Submission(scripts, [])
-    run.path.mkdir(PRIVATE, parents=True, exist_ok=True)
+    for folder in (run.path, run.slurm):
+        folder.mkdir(PRIVATE, parents=True, exist_ok=True)
     write_text(frozen, resolved.as_yaml())
     return queue(scripts)
 
