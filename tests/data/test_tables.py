@@ -94,7 +94,7 @@ def test_a_bare_inch_mark_is_text(tmp_path):
         ("t.csv", "stay_id,text\n1,fine\n2,one, two\n", "row 3, has 3 cells"),
         ("t.csv", "stay_id,text,Text\n1,a,b\n", "two columns named"),
         ("t.csv", "stay_id,text\n1,发热\n".encode("gb18030"), "not text in utf-8"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode() * 99)[:-20], "cut short"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode() * 99, mtime=0)[:-20], "cut short"),
         ("t.xlsx", CLEAN, "not a .xlsx file"),
     ],
 )
