@@ -30,6 +30,18 @@ def test_long_and_wide_tables_in_any_format_give_one_store(tmp_path):
         assert export_store(tmp_path, mapping, stays=stays()).manifest.fingerprint == long.manifest.fingerprint
 
 
+def test_a_span_of_headers_gives_one_store_in_any_case_and_spacing(tmp_path):
+    mapping = {"events": {"variables": {"first": "Heart Rate", "last": "K"}}}
+    one, other = (
+        export_store(
+            tmp_path / rate, mapping, stays=stays(), events={"stay_id": [1], "time": [after(1)], rate: [80], k: [4]}
+        )
+        for rate, k in (("Heart Rate", "K"), ("HEART_RATE", " ｋ"))
+    )
+    assert rows(one) == [("1", after(1), "heart rate", 80), ("1", after(1), "k", 4)]
+    assert other.manifest.fingerprint == one.manifest.fingerprint
+
+
 def test_a_chinese_export_in_gb18030_equals_the_same_in_utf8(tmp_path):
     raw = chartfuse.synth("emr", 30, tmp_path / "raw", note_words=20)
     clean = chartfuse.prepare("emr", raw / "mapping.yaml", tmp_path / "clean")

@@ -1,5 +1,6 @@
 """An export's tables, opened as its mapping says."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -48,7 +49,7 @@ class Export:
         found = [places[fold(name)] for name in named]
         found = list(range(min(found), max(found) + 1)) if isinstance(span, Span) else found
         self._refuse_outcomes(table, found, "variables")
-        names = [table.header[place] for place in found] if isinstance(span, Span) else named
+        names = [_variable_name(table.header[place]) for place in found] if isinstance(span, Span) else named
         return {name: place for name, place in zip(names, found, strict=True) if name}
 
     def _refuse_outcomes(self, table: Table, places: list[int], key: str) -> None:
@@ -59,6 +60,11 @@ class Export:
                     f"The mapping lists {header} under `{key}`, but it is the outcome `{outcomes[fold(header)]}`: "
                     "as an input it would decide the label. Take it out."
                 )
+
+
+def _variable_name(header: str) -> str:
+    """One name for a header in any case or width, with spaces or with underscores."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", header).lower()).strip()
 
 
 def spelling(word: str) -> str:
