@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from chartfuse.data.settings import MIN_PATIENTS, SPLITS
+from chartfuse.data.settings import SPLITS
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.groups import SUPPRESSED, WHY_WITHHELD, Division, divisions, is_small, masks
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text
 
-SUPPRESSED = f"< {MIN_PATIENTS} patients"
-AGE_EDGES, AGE_BANDS = [18, 45, 65, 80], ["under 18", "18 to 44", "45 to 64", "65 to 79", "80 or more"]
 MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes": "notes"}
 
 
@@ -27,9 +26,7 @@ def cohort(evidence: Evidence) -> Section:
         f"{name}: {own.height:,} samples\nof {own['patient_id'].n_unique():,} patients" for name, own in splits.items()
     ]
     steps = (("reading", manifest.dropped), ("cohort", excluded), ("inputs", evidence.left_out))
-    absent = [
-        [words, *(_share(own, pl.col(name) == 0) for own in splits.values())] for name, words in MODALITIES.items()
-    ]
+    absent = [row for name, words in MODALITIES.items() for row in _shares(splits, {words: pl.col(name) == 0})]
     blocks: list[Block] = [
         Figure(
             "flow",
@@ -39,7 +36,7 @@ def cohort(evidence: Evidence) -> Section:
         ),
         Table(
             "characteristics",
-            "Characteristics of the samples.",
+            f"Characteristics of the samples. {WHY_WITHHELD}",
             ["", *splits],
             list(_characteristics(evidence, splits)),
         ),
@@ -54,34 +51,15 @@ def cohort(evidence: Evidence) -> Section:
     )
 
 
-def groups(people: pl.DataFrame) -> Iterator[tuple[str, pl.Expr]]:
-    """Each subgroup's name and test. A category that few patients have is not even named."""
-    for trait in ("sex", "race"):
-        patients = people.drop_nulls(trait).group_by(trait).agg(pl.col("patient_id").n_unique()).sort(trait)
-        common = patients.filter(pl.col("patient_id") >= MIN_PATIENTS)[trait].to_list()
-        yield from ((f"{trait}: {value}", pl.col(trait) == value) for value in common)
-        if common and not people[trait].is_in(common).fill_null(False).all():
-            yield f"{trait}: not stated, or rare", ~pl.col(trait).is_in(common).fill_null(False)
-    for name, low, high in zip(AGE_BANDS, [0, *AGE_EDGES], [*AGE_EDGES, 1000], strict=True):
-        if people["age"].is_between(low, high, closed="left").any():
-            yield f"age: {name}", pl.col("age").is_between(low, high, closed="left")
-    if (people["notes"] > 0).n_unique() > 1:
-        yield from (("with notes", pl.col("notes") > 0), ("without notes", pl.col("notes") == 0))
-
-
-def is_small(people: pl.DataFrame) -> bool:
-    return people["patient_id"].n_unique() < MIN_PATIENTS
-
-
 def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Iterator[list[object]]:
     yield ["samples", *(own.height for own in splits.values())]
     amounts = {"age": "age", "measurements": "measurements", "notes": "notes"}
     for name, words in (amounts | ({"label": "label"} if evidence.target.kind == "regression" else {})).items():
         if evidence.people[name].count() and (evidence.people[name] != 0).any():
             yield [f"{words}, median (quartiles)", *(_quartiles(own.drop_nulls(name), name) for own in splits.values())]
-    outcome = [("with the outcome", pl.col("label") == 1)] if evidence.target.kind == "binary" else []
-    for name, test in (*outcome, *groups(evidence.people)):
-        yield [name, *(_share(own, test) for own in splits.values())]
+    outcome = [{"with the outcome": pl.col("label") == 1}] if evidence.target.kind == "binary" else []
+    for division in (*outcome, *divisions(evidence.people)):
+        yield from _shares(splits, division)
 
 
 def _quartiles(people: pl.DataFrame, name: str) -> str:
@@ -92,9 +70,15 @@ def _quartiles(people: pl.DataFrame, name: str) -> str:
     )
 
 
+def _shares(splits: dict[str, pl.DataFrame], division: Division) -> Iterator[list[object]]:
+    columns = [(people, masks(people, division)) for people in splits.values()]
+    for name, test in division.items():
+        yield [name, *(masked.get(name) or _share(people, test) for people, masked in columns)]
+
+
 def _share(people: pl.DataFrame, test: pl.Expr) -> str:
-    own = people.filter(test)
-    return SUPPRESSED if own.height and is_small(own) else f"{own.height:,} ({own.height / people.height:.1%})"
+    count = people.filter(test).height
+    return f"{count:,} ({count / people.height:.1%})"
 
 
 def _losses(counts: dict[str, int]) -> list[str]:

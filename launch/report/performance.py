@@ -11,8 +11,8 @@ from chartfuse.data.features.featurizer import holds
 from chartfuse.data.settings import MIN_PATIENTS
 from chartfuse.launch.metrics import NAMES, score
 from chartfuse.launch.report import curves, figures
-from chartfuse.launch.report.cohort import SUPPRESSED, groups, is_small
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.groups import SUPPRESSED, Division, divisions, is_small, masks
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
 from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
 
@@ -27,11 +27,11 @@ def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
     if kind != "regression":
         blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
     if "by_time" in evidence.metrics:
-        parts = {at: evidence.all_times.filter(at=at) for at in evidence.recipe.task.at}
-        blocks.append(_scores_table("by-time", "Scores by prediction time.", evidence, parts))
-    if parts := {name: scored.filter(test) for name, test in groups(evidence.people)}:
+        rows = [_scores(evidence, at, evidence.all_times.filter(at=at)) for at in evidence.recipe.task.at]
+        blocks.append(_scores_table("by-time", "Scores by prediction time.", evidence, rows))
+    if rows := [row for division in divisions(evidence.people) for row in _subgroups(evidence, division)]:
         caption = f"Scores by subgroup. Groups of under {MIN_PATIENTS} patients are suppressed."
-        blocks.append(_scores_table("subgroups", caption, evidence, parts))
+        blocks.append(_scores_table("subgroups", caption, evidence, rows))
     if weighted := found.get("survey_weighted"):
         rows = [
             [NAMES[name], with_interval(value, weighted["intervals"][name])]
@@ -55,15 +55,24 @@ def survey_weighted(evidence: Evidence) -> dict[str, Any]:
     return {"survey_weighted": {evidence.split: own, "intervals": {name: interval(resampled[name]) for name in own}}}
 
 
-def _scores_table(name: str, caption: str, evidence: Evidence, parts: dict[str, pl.DataFrame]) -> Table:
-    shown, rows = list(evidence.metrics[evidence.split])[1:3], list[list[Any]]()
-    for group, own in parts.items():
-        if is_small(own):
-            rows.append([group, SUPPRESSED, None, None])
-            continue
-        scores, resampled = score(own, evidence.target), bootstrap(own, evidence.target)
-        rows.append([group, own.height, *(with_interval(scores[key], interval(resampled[key])) for key in shown)])
-    return Table(name, caption, ["", "samples", *(f"{NAMES[key]} (95%)" for key in shown)], rows)
+def _scores_table(name: str, caption: str, evidence: Evidence, rows: list[list[Any]]) -> Table:
+    return Table(name, caption, ["", "samples", *(f"{NAMES[key]} (95%)" for key in _shown(evidence))], rows)
+
+
+def _shown(evidence: Evidence) -> list[str]:
+    return list(evidence.metrics[evidence.split])[1:3]
+
+
+def _subgroups(evidence: Evidence, division: Division) -> list[list[Any]]:
+    masked = masks(evidence.scored, division)
+    return [_scores(evidence, name, evidence.scored.filter(test), masked.get(name)) for name, test in division.items()]
+
+
+def _scores(evidence: Evidence, group: str, own: pl.DataFrame, mask: str | None = None) -> list[Any]:
+    if is_small(own):
+        return [group, SUPPRESSED, None, None]
+    scores, resampled = score(own, evidence.target), bootstrap(own, evidence.target)
+    return [group, mask or own.height, *(with_interval(scores[k], interval(resampled[k])) for k in _shown(evidence))]
 
 
 def _classes(evidence: Evidence) -> Iterator[Block]:

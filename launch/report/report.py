@@ -13,8 +13,9 @@ from chartfuse.data.ragged import Array
 from chartfuse.fusion.losses import sample_losses
 from chartfuse.launch.metrics import NAMES, score
 from chartfuse.launch.report import figures
-from chartfuse.launch.report.cohort import cohort, is_small
+from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.groups import is_small
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, write_page
 from chartfuse.launch.report.performance import performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance

@@ -13,6 +13,7 @@ import pytest
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.store import Store
+from chartfuse.launch.report.groups import masks
 from support.runs import probabilities, weight_gap
 
 MARKER, SCRIPT, FORMULA = "Zq7Marker", "<script>document.title='run'</script>", "=SUM(A1)"
@@ -82,7 +83,26 @@ def test_the_flow_adds_up_and_small_groups_are_suppressed(run):
     assert excluded + sum(sizes) == 2 * 400
     subgroups = pl.read_csv(run / "report" / "subgroups.csv")
     assert "< 11 patients" in subgroups["samples"]
-    assert all(size == "< 11 patients" or int(size) >= 11 for size in subgroups["samples"])
+    assert all(size in ("< 11 patients", "withheld") or int(size) >= 11 for size in subgroups["samples"])
+    sexes = pl.read_csv(run / "report" / "characteristics.csv").filter(pl.first().str.starts_with("sex: "))
+    for size, cells in zip(sizes, sexes[:, 1:], strict=True):
+        assert size - cells.str.extract(r"^(\d+) \(").cast(int).sum() not in range(1, 11)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "masked"),
+    [
+        ({"a": 50, "b": 20, "c": 0}, {}),
+        ({"a": 50, "b": 20, "c": 3}, {"b": "withheld", "c": "< 11 patients"}),
+        ({"a": 50, "b": 8, "c": 7}, {"b": "< 11 patients", "c": "< 11 patients"}),
+        ({"a": 50, "b": 2, "c": 3}, {"a": "withheld", "b": "< 11 patients", "c": "< 11 patients"}),
+        ({"a": 50, "b": 20, None: 3}, {"b": "withheld"}),
+        ({"a": 4}, {"a": "< 11 patients"}),
+    ],
+)
+def test_no_small_count_follows_from_the_total(sizes, masked):
+    people = pl.DataFrame({"group": [name for name, size in sizes.items() for _ in range(size)]})
+    assert masks(people.with_row_index("patient_id"), {name: pl.col("group") == name for name in "abc"}) == masked
 
 
 def test_one_patients_text_is_in_no_shared_output(settings, tmp_path, capsys):
