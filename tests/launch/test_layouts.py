@@ -31,6 +31,7 @@ CASES = {
     "reported": ("mimic3-mortality", {"report.enabled": True, "train.max_steps": 2}, (3,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),
+    "4-bit": ("neiss-hybrid", {"text.quantize": "4bit"}, (0, 2)),
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),
 }
 PAIRS = [(name, stage) for name, (_, _, stages) in CASES.items() for stage in stages]
@@ -136,6 +137,17 @@ def test_zero_3_predicts_every_stay_once_under_the_shipped_launch_file(stays_run
     shared, alone = pl.read_parquet(tmp_path / "p.parquet"), chartfuse.predict(stays_run, stays_raw)
     assert shared["id"].equals(alone["id"])
     assert np.abs(probabilities(shared) - probabilities(alone)).max() < 1e-6
+
+
+def test_zero_3_evaluates_as_one_process_does(stays_run, tmp_path):
+    raw = chartfuse.synth("mimic3", 60, tmp_path / "raw", seed=1, note_words=10)
+    words = "-m", "chartfuse", "evaluate", stays_run, raw, "--out", tmp_path / "out"
+    done = launch("--use_deepspeed", "--zero_stage", 3, *words)
+    assert "2 ranks on cpu, DeepSpeed ZeRO-3" in done.stderr, done.stderr
+    shared, alone = json.loads((tmp_path / "out" / "metrics.json").read_text()), chartfuse.evaluate(stays_run, raw)
+    assert alone["external"]["auroc"] is not None
+    assert shared["external"] == pytest.approx(alone["external"], abs=1e-5)
+    assert (tmp_path / "out" / "report.html").is_file()
 
 
 def test_a_users_own_accelerate_and_deepspeed_files_work(small, neiss_run, tmp_path):
