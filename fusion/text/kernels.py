@@ -60,7 +60,8 @@ class _Linear(torch.autograd.Function):
         y = product(rows, weight.T if transposed else weight, bias)
         if a is not None:
             a, b = a.to(rows.dtype), b.to(rows.dtype)
-            y.addmm_(low := product(rows, a), b.T, alpha=scale)
+            # Compiled by torch 2.11, an output that was changed in place gets no gradient.
+            y = (y.addmm if torch.compiler.is_compiling() else y.addmm_)(low := product(rows, a), b.T, alpha=scale)
         ctx.save_for_backward(None if a is None else rows, weight, a, b, low)
         ctx.transposed, ctx.scale = transposed, scale
         return y
