@@ -30,4 +30,5 @@ def progress(title: str, total: int | None, unit: str, **options: Any) -> Any:
         options |= {"delay": 1, "dynamic_ncols": True}
     else:
         options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _Lines(), "ascii": True}
+        options["position"] = 0  # a bar within another would write codes that move the cursor
     return tqdm(desc=title, total=total, unit=unit, leave=False, disable=not is_first_rank(), **options)

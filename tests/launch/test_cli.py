@@ -92,6 +92,12 @@ def test_with_no_network_a_local_lm_works_quietly_and_a_hub_name_gets_the_remedy
     assert all(remedy in line for remedy in ("hf auth login", "give its folder"))
 
 
+def test_a_bar_within_another_is_a_plain_line_in_a_log(capsys):
+    with progress("training", 2, "step"), progress("scoring", 2, " batches") as inner:
+        inner.refresh()
+    assert [line[:8] for line in capsys.readouterr().err.splitlines()] == ["scoring:"]
+
+
 @pytest.mark.slow
 def test_the_demo_learns_with_a_pretrained_lm(tmp_path):
     done = command("chartfuse", "demo", "--out", tmp_path)
