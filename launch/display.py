@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from chartfuse.launch.sweeps.results import Results
 
 
+LOG_WIDTH = 160
+
+
 def show(text: str) -> None:
     if is_first_rank():
         print(text)
@@ -30,7 +34,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*map(_cell, row))
     if is_first_rank():
-        Console(markup=False, highlight=False, emoji=False).print(table, "")
+        width = None if sys.stdout.isatty() else LOG_WIDTH
+        Console(markup=False, highlight=False, emoji=False, width=width).print(table, "")
 
 
 def show_scores(metrics: Mapping[str, Any]) -> None:
