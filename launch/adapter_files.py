@@ -1,5 +1,6 @@
 """Writes an adapter in PEFT's format, and merges one into a plain Transformers folder."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,9 @@ def merge(
         tokenizer.add_tokens(adapter.info.added.tokens)
         base.resize_token_embeddings(max(len(tokenizer), base.config.vocab_size), mean_resizing=False)
     import_bitsandbytes()
-    merged = PeftModel.from_pretrained(base, adapter.folder).merge_and_unload()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
+        merged = PeftModel.from_pretrained(base, adapter.folder).merge_and_unload()
     with new_folder(out) as scratch:
         merged.save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)
