@@ -142,7 +142,8 @@ class Cells:
     def _tidied(self, name: str, missing: list[str]) -> pl.Series:
         raw = self.raw(name)
         distinct = raw.unique().drop_nulls()
-        tidy = distinct.str.normalize("NFKC").str.strip_chars("\x00").str.strip_chars()
+        tidy = distinct.str.normalize("NFKC") if distinct.str.contains(r"[^\x00-\x7f]").any() else distinct
+        tidy = tidy.str.strip_chars("\x00").str.strip_chars()
         tidy = tidy.set(tidy.str.to_lowercase().is_in(missing), None)
         return raw if tidy.equals(distinct) else raw.replace(distinct, tidy)
 

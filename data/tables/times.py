@@ -7,6 +7,7 @@ from dateutil import parser
 
 TIME = pl.Datetime("us")
 DAY_AND_MONTH = r"^(\d{1,2})-(\d{1,2})-(?:\d{4}|\d{2})\b"
+TIDY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9]{2}(?::[0-9]{2})?)?$"
 ZONE = r":\d\d(?:\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p")
 EXCEL_EPOCH = datetime(1899, 12, 30)
@@ -14,6 +15,8 @@ EXCEL_EPOCH = datetime(1899, 12, 30)
 
 def tidy_times(text: pl.Series) -> pl.Series:
     """Bring Chinese, slashed, dotted and packed dates to one form, with dashes and colons."""
+    if text.str.contains(TIDY).all():
+        return text
     for pattern, replacement in (
         (r"^'", ""),
         (r"^(\d{1,4}) ?[/.年] ?(\d{1,2}) ?[/.月] ?(\d{1,4}) ?[日号,]?\s*", "$1-$2-$3 "),
