@@ -37,6 +37,7 @@ REQUIRED = ("id", "date", "age", "sex", "race", "location", "fire", "body_part",
 PRODUCTS = ("product", "product_2", "product_3")
 # Fields with few values come first, so that more cases share the start of their text.
 INPUTS = ("sex", "age", "race", "hispanic", "location", "fire", "alcohol", "drug", "body_part", *PRODUCTS)
+CASES_AT_ONCE = 20_000
 ENCODINGS = ("ascii", "utf_8", "utf_16", "cp1252", "latin_1")
 
 
@@ -58,7 +59,7 @@ def read_neiss(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
     if cases["id"].is_duplicated().any():
         cases = ledger.keep(cases, pl.struct(pl.all()).is_first_distinct(), "repeats of a case")
         cases = ledger.keep(cases, pl.col("id").is_first_distinct(), "other versions of a case (the first is kept)")
-    yield _stays(cases)
+    yield from map(_stays, cases.iter_slices(CASES_AT_ONCE))
 
 
 def _tables(paths: Sequence[Path]) -> Iterator[Table]:
