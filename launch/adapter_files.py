@@ -1,6 +1,5 @@
 """Writes an adapter in PEFT's format, and merges one into a plain Transformers folder."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.text.backbone import ADDED_KEY
-from chartfuse.fusion.text.loading import import_bitsandbytes
+from chartfuse.fusion.text.loading import using_peft
 from chartfuse.launch.adapters import WEIGHTS, Adapter, AdapterInfo, layer_of
 from chartfuse.launch.inputs import Inputs
 
@@ -116,9 +115,7 @@ def merge(
     if adapter.info and adapter.info.added:
         tokenizer.add_tokens(adapter.info.added.tokens)
         base.resize_token_embeddings(max(len(tokenizer), base.config.vocab_size), mean_resizing=False)
-    import_bitsandbytes()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
+    with using_peft():
         merged = PeftModel.from_pretrained(base, adapter.folder).merge_and_unload()
     with new_folder(out) as scratch:
         merged.save_pretrained(scratch)

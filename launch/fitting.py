@@ -57,12 +57,13 @@ def blend_share(model: FusedModel, features: Features, outputs: Array) -> tuple[
         return sample_losses(target.kind, torch.tensor(logits).float(), torch.tensor(labels), gamma=0).numpy()
 
     share, towards_plain = model.share, (plain - outputs) / (1 - model.share)
+    before = losses(outputs)
     for _ in range(HALVINGS):
         halved = outputs - share / 2 * towards_plain
-        gains = losses(outputs) - losses(halved)
+        gains = before - (after := losses(halved))
         if gains.mean() <= gains.std() / len(gains) ** 0.5:
             break
-        share, outputs = share / 2, halved
+        share, outputs, before = share / 2, halved, after
     return share, outputs
 
 

@@ -19,7 +19,7 @@ from chartfuse.data.text.packing import Layout, Pack
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text import attention, kernels
 from chartfuse.fusion.text.added_rows import AddedRows
-from chartfuse.fusion.text.loading import Placement, by_ending, import_bitsandbytes
+from chartfuse.fusion.text.loading import Placement, by_ending, using_peft
 
 ADDED_KEY = "token_adapter.trainable_tokens_delta"
 """PEFT's name for the rows of added tokens, within their embedding or head."""
@@ -66,9 +66,7 @@ class Backbone(nn.Module):
             chosen.update(named)
         self.adapted = sorted(chosen)
         config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=self.adapted)  # type: ignore[arg-type]
-        import_bitsandbytes()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
+        with using_peft():
             inject_adapter_in_model(config, self.model)
         for parameter in self.model.parameters():
             if parameter.requires_grad:

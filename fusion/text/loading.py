@@ -4,8 +4,8 @@ import logging
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -80,7 +80,16 @@ def by_ending(keys: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def import_bitsandbytes() -> None:
+@contextmanager
+def using_peft() -> Iterator[None]:
+    """Surrounds a call in which PEFT adds LoRA to a model."""
+    _import_bitsandbytes()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
+        yield
+
+
+def _import_bitsandbytes() -> None:
     """PEFT imports it wherever it is installed. Left alone, it would then try to fetch a kernel from the Hub."""
     if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
         return
@@ -95,7 +104,7 @@ def import_bitsandbytes() -> None:
 
 def _four_bits(placement: Placement) -> dict[str, Any]:
     require("bitsandbytes", "text.quantize=4bit")
-    import_bitsandbytes()
+    _import_bitsandbytes()
     warnings.filterwarnings("ignore", module="bitsandbytes")
     config = transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=placement.dtype
