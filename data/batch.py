@@ -6,7 +6,7 @@ M members of a group (-1 where it has fewer). A missing number is NaN.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from chartfuse.data.order import MicroBatch
 from chartfuse.data.ragged import Array, Ragged
 from chartfuse.data.text.packing import Layout, Pack, pack_chunks
 
-T = TypeVar("T")
 SERIES = ("series", "counts", "windows", "summaries")
 
 
@@ -121,7 +120,7 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout | None, slices: int, c
     return Notes(packs, vectors, slices > 1, total, documents, words, *tensors)
 
 
-def map_tensors(change: Callable[[Tensor], Tensor], item: T) -> T:
+def map_tensors[T](change: Callable[[Tensor], Tensor], item: T) -> T:
     """A copy of a batch, or of a part of one, with every tensor changed."""
     changed: Any = item
     if isinstance(item, Tensor):

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -15,8 +15,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from chartfuse.data import limits
 from chartfuse.data.errors import InputError, first_line, nearest
 
-T = TypeVar("T")
-Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+type Several[T] = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
 """A list that may be written as its one member."""
 OneOrTwo = Annotated[Several[float], Field(min_length=1, max_length=2)]
 

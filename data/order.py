@@ -74,4 +74,4 @@ def _in_step(hands: list[list[Array]], tokens: Array, budget: int) -> list[list[
     turns = max(map(len, hands))
     hands = [hand + [np.zeros(0, np.int64)] * (turns - len(hand)) for hand in hands]
     slices = [max(1, *(math.ceil(tokens[cut].sum() / budget) for cut in turn)) for turn in zip(*hands, strict=True)]
-    return [list(map(MicroBatch, hand, slices)) for hand in hands]
+    return [list(map(MicroBatch, hand, slices, strict=True)) for hand in hands]

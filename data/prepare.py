@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -26,7 +26,6 @@ from chartfuse.data.synth.neiss import synth_neiss
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
-T = TypeVar("T")
 
 READERS: dict[str, Callable[..., Iterator[pl.DataFrame]]] = {
     "neiss": read_neiss,
@@ -117,7 +116,7 @@ def as_paths(paths: Locations) -> list[Path]:
     return found
 
 
-def _choose(table: dict[str, Callable[..., T]], corpus: str, **options: Any) -> Callable[..., T]:
+def _choose[T](table: dict[str, Callable[..., T]], corpus: str, **options: Any) -> Callable[..., T]:
     if corpus not in table:
         raise InputError(f"Unknown corpus {corpus}. {nearest(corpus, table)}")
     given = {name: value for name, value in options.items() if value is not None}

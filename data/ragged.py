@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,11 @@ class Ragged:
     starts: Array
 
     @classmethod
-    def of(cls, values: Array, lengths: Array) -> "Ragged":
+    def of(cls, values: Array, lengths: Array) -> Self:
         return cls(values, lengths, np.cumsum(lengths, dtype=np.int64) - lengths)
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Array | Sequence[int]]) -> "Ragged":
+    def from_rows(cls, rows: Sequence[Array | Sequence[int]]) -> Self:
         lengths = np.array([len(row) for row in rows], np.int64)
         return cls.of(np.concatenate([np.zeros(0), *rows], dtype=np.int32, casting="unsafe"), lengths)
 
@@ -31,10 +31,10 @@ class Ragged:
     def __getitem__(self, row: int) -> Array:
         return self.values[self.starts[row] : self.starts[row] + self.lengths[row]]
 
-    def take(self, rows: Array) -> "Ragged":
+    def take(self, rows: Array) -> Self:
         lengths = np.asarray(self.lengths[rows], np.int64)
         places = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        return Ragged.of(np.asarray(self.values[places]), lengths)
+        return self.of(np.asarray(self.values[places]), lengths)
 
     def owners(self) -> Array:
         """The row of each value."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -34,7 +34,6 @@ STAY: dict[str, Any] = {
     **INPUTS,
 }
 
-Texts = TypeVar("Texts", pl.Series, pl.Expr)
 Wording = dict[str, dict[str, str]]
 """For each coded static field, the words for its codes."""
 
@@ -59,12 +58,12 @@ class Ledger:
         return kept
 
 
-def same_id(ids: Texts) -> Texts:
+def same_id[Texts: (pl.Series, pl.Expr)](ids: Texts) -> Texts:
     """Ids in the form in which tables are joined: a spreadsheet drops leading zeros from some files and not others."""
     return ids.str.replace(r"^0+(\d+)$", "$1")
 
 
-def note_text(text: Texts) -> Texts:
+def note_text[Texts: (pl.Series, pl.Expr)](text: Texts) -> Texts:
     """A note without the differences that saving it brings."""
     return text.str.replace_all(r"\r\n?", "\n").str.replace_all(r"[\xa0\x00]", " ").str.strip_chars()
 

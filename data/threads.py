@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def ahead(items: Iterable[T]) -> Iterator[T]:
+def ahead[T](items: Iterable[T]) -> Iterator[T]:
     """The items of a lazy iterable, each made in a thread while the one before is in use."""
     source = iter(items)
 

@@ -40,13 +40,13 @@ class Rows:
     values: int
     words: Any
 
-    def __getitem__(self, rows: Array) -> "Rows":
+    def __getitem__(self, rows: Array) -> Rows:
         return Rows(
             self.numbers[rows], self.categories[rows], self.values, None if self.words is None else self.words[rows]
         )
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> Self:
+    def join(cls, parts: Sequence[Rows]) -> Self:
         numbers, categories, values, words = zip(*(vars(part).values() for part in parts), strict=True)
         counts = None if words[0] is None else sparse.vstack(words, format="csr")
         return cls(np.vstack(numbers), np.vstack(categories), values[0], counts)
@@ -132,7 +132,8 @@ def _linear(matrix: Any, labels: Array, kind: Kind) -> Iterator[Array]:
     for strength in STRENGTHS:
         models = []
         for truth in [labels] if kind == "multiclass" else labels.T:
-            model = Ridge(1 / strength) if kind == "regression" else LogisticRegression(C=strength, max_iter=300)
+            logistic = LogisticRegression(alpha=1 / strength, solver="lbfgs", max_iter=300)
+            model = Ridge(alpha=1 / strength) if kind == "regression" else logistic
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 models.append(model.fit(matrix, truth) if np.ptp(truth) else Ridge().fit(matrix, 20 * truth - 10))
         weights = np.hstack([np.vstack([np.atleast_2d(one.coef_).T, np.atleast_1d(one.intercept_)]) for one in models])

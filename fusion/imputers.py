@@ -67,7 +67,7 @@ class Gain(Imputer):
         values, measured, valid = windows_SWF
         noise, hints = (uniform(noise_S, site, values.shape) for site in (1, 2))
         guesses = self.generator(torch.cat([values + (1 - measured) * 0.01 * noise * self.training, measured], dim=2))
-        filled = values + (valid - measured) * _Reversed.apply(guesses)  # type: ignore[no-untyped-call]
+        filled = values + (valid - measured) * _Reversed.apply(guesses)
         verdicts = self.discriminator(torch.cat([filled, measured.where(hints < HINTED, 0.5)], dim=2))
         detection = functional.binary_cross_entropy_with_logits(verdicts, measured, reduction="none")
         adversarial = _mean(detection, valid * (hints >= HINTED))

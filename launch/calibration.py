@@ -36,7 +36,11 @@ class Calibration(Settings):
         lines = [platt(*pair, pull=PULL, slopes=SLOPES) for pair in zip(logits.T, labels.T, strict=True)]
         slopes, intercepts = map(list, zip(*lines, strict=True))
         probabilities = special.expit(logits * slopes + intercepts)
-        return cls(slopes=slopes, intercepts=intercepts, thresholds=list(map(_threshold, probabilities.T, labels.T)))
+        return cls(
+            slopes=slopes,
+            intercepts=intercepts,
+            thresholds=list(map(_threshold, probabilities.T, labels.T, strict=True)),
+        )
 
     def linear(self, outputs: Array, target: Target) -> Array:
         """Logits, or a regression's amounts."""

@@ -80,12 +80,12 @@ def show_inspection(found: Mapping[str, Any]) -> None:
         show_table(["leakage audit", "", ""], checks)
 
 
-def show_submission(submission: "Submission") -> None:
+def show_submission(submission: Submission) -> None:
     for script, job in zip_longest(submission.scripts, submission.jobs):
         show(f"Queued job {job}: {script.path}" if job else f"# ---- {script.path}\n{script.text}")
 
 
-def show_sweep(results: "Results") -> None:
+def show_sweep(results: Results) -> None:
     if results.metric:
         summary, scores = results.summary, f"^(validation|test)_{results.metric}_(mean|sd)$"
         summary = summary.select(*summary.columns[: summary.columns.index("trials") + 1], scores)

@@ -48,7 +48,7 @@ class SavedModel:
             (scratch / "README.md").write_text(card, encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "SavedModel":
+    def load(cls, folder: Path) -> SavedModel:
         info = ModelInfo.load(folder)
         info.verify(folder)
         return cls(info, Featurizer.load(folder), load_file(folder / WEIGHTS))

@@ -35,7 +35,9 @@ def collate_text(arrays: Arrays, micro: MicroBatch, layout: Layout) -> TextBatch
     sizes = [len(pack.path_starts) for pack in packs]
     repeats = np.split(np.bincount(places, minlength=sum(sizes)), np.cumsum(sizes)[:-1])
     computed = sum(pack.tokens_RL.numel() for pack in packs)
-    return TextBatch(list(map(_predictions, packs, repeats)), micro.slices > 1, (len(windows.values), computed))
+    return TextBatch(
+        list(map(_predictions, packs, repeats, strict=True)), micro.slices > 1, (len(windows.values), computed)
+    )
 
 
 def _predictions(pack: Pack, repeats: np.ndarray) -> Predictions:

@@ -29,7 +29,7 @@ class Timelines:
         rows = rows.select(pl.col("stay").cast(pl.UInt32), *(pl.col(n).cast(t) for n, t in FIELDS[kind].items()))
         self._items += np.bincount(rows["stay"], minlength=len(self._items))
         if rows.height:
-            limits.STAY_ITEMS.check(self._items.max(), f"Stay {self._stays['id'][int(self._items.argmax())]}")
+            limits.STAY_ITEMS.check(int(self._items.max()), f"Stay {self._stays['id'][int(self._items.argmax())]}")
         if kind == "events":
             self._names = pl.concat([self._names, rows["name"].unique()]).unique()
             limits.VARIABLES.check(len(self._names), "The corpus")

@@ -25,7 +25,7 @@ class Arrays:
             raise InputError(f"The cached features in {folder} are damaged. Delete that folder.") from error
 
     @classmethod
-    def write(cls, folder: Path, parts: Iterable[dict[str, Array]]) -> "Arrays":
+    def write(cls, folder: Path, parts: Iterable[dict[str, Array]]) -> Arrays:
         """Join the parts along their first axis."""
         index: dict[str, tuple[str, tuple[int, ...]]] = {}
         for part in parts:

@@ -57,7 +57,7 @@ def fit_prototypes(profiles: Array) -> Array:
     count = max(min(PROTOTYPES, len(np.unique(known, axis=0)) // (3 * MIN_PATIENTS)), 1)
     members = KMeans(count, random_state=0).fit_predict(known) == np.arange(count)[:, None]
     patients = members.astype(float) @ ~np.isnan(profiles)
-    return np.where(patients >= MIN_PATIENTS, members @ known / np.maximum(patients, 1), np.nan)
+    return np.asarray(np.where(patients >= MIN_PATIENTS, members @ known / np.maximum(patients, 1), np.nan))
 
 
 def _last_measured(values: Array) -> Array:

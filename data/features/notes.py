@@ -25,7 +25,7 @@ def notes_to_read(
     notes = choose_notes(known(store, samples, "notes"), samples, spec.grid, spec.text, spec.needs)
     if augment and samples["copy"].max():
         owners = samples.select("id", "copy")[notes["sample"]]
-        changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"])
+        changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"], strict=True)
         notes = notes.with_columns(text=pl.Series(list(changed), dtype=pl.String))
     if spec.needs.words:
         words = spec.static.verbalise(known(store, samples, "static"), samples.height, spec.text.fields)

@@ -46,7 +46,7 @@ class Cells:
     conventions: Conventions
     semicolons: bool
 
-    def over(self, frame: pl.DataFrame) -> "Cells":
+    def over(self, frame: pl.DataFrame) -> Cells:
         return replace(self, frame=frame)
 
     def raw(self, name: str) -> pl.Series:

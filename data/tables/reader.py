@@ -88,7 +88,7 @@ class Table:
     def _semicolons(self) -> bool:
         return isinstance(self._file, DelimitedFile) and self._file.delimiter == ";"
 
-    def _open(self) -> "_File":
+    def _open(self) -> _File:
         path, kind = self.source.path, format_of(self.source.path)
         if kind == ".parquet":
             return _ParquetFile(path)

@@ -64,6 +64,6 @@ def _with_month_name(text: str) -> datetime | None:
     try:
         # dateutil fills a missing year, month or day from the default, so two defaults show whether any is missing.
         one, other = (parser.parse(text, default=datetime(2000 + n, n, n), ignoretz=True) for n in (1, 3))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return one if one == other else None

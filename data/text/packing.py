@@ -78,7 +78,7 @@ def pack_chunks(chunks: Ragged, layout: Layout, slices: int) -> tuple[list[Pack]
 def padded(chunks: Ragged) -> Pack:
     tokens = chunks.padded()
     real = tokens >= 0
-    pack = _pack(tokens.clip(0), np.indices(tokens.shape)[1], np.flatnonzero(real), chunks)
+    pack = _pack(tokens.clip(0), np.tile(np.arange(tokens.shape[1]), (len(tokens), 1)), np.flatnonzero(real), chunks)
     pack.mask_RL = torch.from_numpy(real)
     return pack
 

@@ -84,7 +84,7 @@ def _linear(layer: Any, x: Tensor) -> Any:
     lora: tuple[Any, ...] = (None, None, 0)
     if layer is not base:
         lora = layer.lora_A["default"].weight, layer.lora_B["default"].weight, layer.scaling["default"]
-    y = _Linear.apply(x.flatten(0, -2), base.weight, base.bias, isinstance(base, Conv1D), *lora)  # type: ignore[no-untyped-call]
+    y = _Linear.apply(x.flatten(0, -2), base.weight, base.bias, isinstance(base, Conv1D), *lora)
     return y.unflatten(0, x.shape[:-1])
 
 
@@ -113,7 +113,7 @@ def _rms_norm(layer: Any, x: Tensor) -> Any:
     offset = layer.weight_offset
     if x.device.type != "cpu" or torch.compiler.is_compiling():
         return functional.rms_norm(x, x.shape[-1:], (layer.weight + offset).to(x.dtype), _epsilon(layer))
-    return _RMSNorm.apply(x, layer.weight.float() + offset, _epsilon(layer))  # type: ignore[no-untyped-call]
+    return _RMSNorm.apply(x, layer.weight.float() + offset, _epsilon(layer))
 
 
 def _rms_offset(layer: nn.Module) -> int | None:
@@ -127,7 +127,7 @@ def _rms_offset(layer: nn.Module) -> int | None:
     vars(stand_in)["weight"] = weight
     try:
         theirs = stand_in.forward(x)
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         return None
     ours = {offset: functional.rms_norm(x, shape, weight + offset, _epsilon(layer)) for offset in (0, 1)}
     return next((offset for offset, one in ours.items() if torch.allclose(one, theirs, atol=1e-6)), None)

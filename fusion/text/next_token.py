@@ -35,7 +35,7 @@ class Head(nn.Module):
             added = None if rows is None else rows.to(self.weight.dtype)
             split = (whole.split(size) for whole in (states_PD, part.targets_P, part.weights_P))
             block = partial(self._block, rows=added, first=first, learning=learning)
-            losses, by_states, by_rows = zip(*map(block, *split), strict=True)
+            losses, by_states, by_rows = zip(*map(block, *split, strict=True), strict=True)
             loss = torch.stack(losses).sum()
         if learning:  # a term whose value is zero, and whose gradient is the loss's
             slope = (states_PD * torch.cat(by_states)).sum(dtype=torch.float32)

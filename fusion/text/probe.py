@@ -35,8 +35,8 @@ def choose_layout(
         try:
             lm.use(layout)
             found = token_states(lm, chunks, device) + token_states(lm, short, device)
-            fits = max(map(_error, found, expected + expected[1:])) < TOLERANCE[lm.dtype]
-        except (NotImplementedError, TypeError, ValueError, RuntimeError):  # however a model says that it cannot
+            fits = max(map(_error, found, expected + expected[1:], strict=True)) < TOLERANCE[lm.dtype]
+        except NotImplementedError, TypeError, ValueError, RuntimeError:  # however a model says that it cannot
             fits = False
         settle()
         if on_all_ranks(fits):

@@ -99,7 +99,7 @@ class Plan(Settings):
         )
 
     @property
-    def trials(self) -> list["Trial"]:
+    def trials(self) -> list[Trial]:
         repeats = _combinations({key: self.grid[key] for key in REPEATED if key in self.grid})
         pairs = product(range(self.candidates if self.search else len(self.cells)), repeats)
         return [

@@ -44,7 +44,7 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
     except PrunedError as error:
         engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
         say(f"Pruned: {error}.")
-    except (StoppedError, OSError, DistError):
+    except StoppedError, OSError, DistError:
         raise
     except Exception as error:
         if re.search(r"gloo|NCCL", str(error)):  # another rank has died, which is no fault of these settings

@@ -54,7 +54,7 @@ class Checkpoint:
             shutil.rmtree(stale, ignore_errors=True)
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
+    def load(cls, path: Path) -> Checkpoint:
         return cls(Progress.load(path), *(load_file(path / f"{part}.safetensors") for part in PARTS))
 
 
@@ -67,7 +67,7 @@ def newest_whole(folder: Path) -> Path | None:
             return path
         except NewerFormatError:
             raise
-        except (InputError, OSError):
+        except InputError, OSError:
             say(f"The checkpoint {path} is damaged; falling back to the one before.")
     if saved:
         raise InputError(f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start.")

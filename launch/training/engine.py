@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import torch
@@ -27,7 +27,6 @@ from chartfuse.launch.training.settings import TrainSettings
 if TYPE_CHECKING:
     from chartfuse.launch.training.zero import Zero
 
-T = TypeVar("T")
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Weights = dict[str, Tensor]
 CPU_TOKENS, GPU_TOKENS = 4096, 32768
@@ -83,7 +82,7 @@ class Engine:
         name = platform.machine() if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
         return f"{self} ({name}, {torch.get_num_threads()} threads a rank)"
 
-    def from_first_rank(self, work: Callable[[], T]) -> T:
+    def from_first_rank[T](self, work: Callable[[], T]) -> T:
         """Run `work` on the first rank, and give every rank its result or its complaint."""
         if self.ranks == 1:
             return work()
@@ -98,7 +97,7 @@ class Engine:
             raise outcome[0]
         return outcome[0]  # type: ignore[no-any-return]
 
-    def gather(self, item: T) -> list[T]:
+    def gather[T](self, item: T) -> list[T]:
         items = [item] * self.ranks
         if self.ranks > 1:
             distributed.all_gather_object(items, item, group=_patient_group())
@@ -112,14 +111,14 @@ class Engine:
             distributed.all_reduce(values)
         return values.tolist()
 
-    def pinned(self, batch: T) -> T:
+    def pinned[T](self, batch: T) -> T:
         """Done while the step before runs, it lets the copy to a GPU overlap with work."""
         if self.device.type == "cpu":
             return batch
         with torch.cuda.device(self.device):  # a new thread would otherwise start CUDA on the first GPU
             return map_tensors(Tensor.pin_memory, batch)
 
-    def to_device(self, batch: T) -> T:
+    def to_device[T](self, batch: T) -> T:
         if self.device.type == "cpu":
             return batch
         return map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True), batch)
@@ -241,7 +240,7 @@ class Engine:
         return 0 * torch.stack([parameter.sum() for parameter in self._trained.values()]).sum()
 
 
-def _load_zero(config: dict[str, Any], on_cpu: bool) -> "Zero":
+def _load_zero(config: dict[str, Any], on_cpu: bool) -> Zero:
     if on_cpu:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
     from chartfuse.launch.training.zero import Zero  # importing DeepSpeed takes seconds

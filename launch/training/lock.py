@@ -124,5 +124,5 @@ def _has_ended(pid: int) -> bool:
 def _read(path: Path) -> dict[str, Any] | None:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

@@ -88,7 +88,7 @@ class RunFolder:
         write_json(self.inputs, inputs)
         write_text(self.config, recipe.as_yaml())
 
-    def save(self, checkpoint: "Checkpoint") -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         self._claim.check()
         checkpoint.save(self.checkpoints)
 
