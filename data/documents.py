@@ -77,11 +77,17 @@ class Versioned(Settings):
     VERSION: ClassVar[int]
 
     checksums: dict[str, int] = Field(default={}, exclude=True)
+    loaded_format: int | None = Field(default=None, exclude=True)
+
+    @property
+    def format(self) -> int:
+        """The format of the file that this was loaded from. It is saved again in the same."""
+        return self.loaded_format or self.VERSION
 
     def save(self, folder: Path, parts: Iterable[Path] = ()) -> None:
         """`parts` are the folder's files that `verify` will check."""
         checksums = {path.name: _checksum(path) for path in sorted(parts)}
-        content = {"format": self.VERSION, **self.model_dump(mode="json"), "checksums": checksums}
+        content = {"format": self.format, **self.model_dump(mode="json"), "checksums": checksums}
         (folder / self.FILE).write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
 
     @classmethod
@@ -96,7 +102,7 @@ class Versioned(Settings):
             raise InputError(f"{path} is damaged ({first_line(error)}). Copy the {cls.KIND} again.") from error
         if newer:
             raise NewerFormatError(f"{folder} has format {version}, newer than this release reads. Upgrade chartfuse.")
-        return cls.parse(content, path)
+        return cls.parse(content | {"loaded_format": version}, path)
 
     def verify(self, folder: Path) -> None:
         for name, checksum in self.checksums.items():

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chartfuse.data.errors import InputError
@@ -22,6 +22,98 @@ def check_free(path: Path, overwrite: bool, marker: str | None = None) -> None:
         raise InputError(f"{path} exists and is not an earlier output of this command. Choose another --out.")
     if not overwrite:
         raise InputError(f"{path} exists. Choose another --out, or pass --overwrite to replace it.")
+
+
+class Output:
+    """A path that a user has asked a command to write. Make it before the work, and write through it afterwards.
+
+    It replaces only what was there at the start, so of two commands that overlap, the later one to finish is refused.
+    That rests on rename and link, which are atomic on NFS too, and on no lock that a killed job could leave behind.
+    """
+
+    def __init__(self, path: Path, overwrite: bool, marker: str | None = None) -> None:
+        self.path = path
+        self._earlier = _identity(path.resolve())
+        check_free(path, overwrite, marker)
+
+    @contextmanager
+    def file(self) -> Iterator[Path]:
+        """Yield a scratch path that becomes the output when the block ends well."""
+        with self._published() as new:
+            yield new
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """Yield an empty scratch folder that becomes the output when the block ends well."""
+        with self._published("new") as new:
+            new.mkdir()
+            yield new
+
+    @contextmanager
+    def _published(self, name: str | None = None) -> Iterator[Path]:
+        path = self.path.resolve()
+        with scratch_folder(path) as scratch:
+            new = scratch / (name or self.path.name)
+            old = scratch / f"{new.name}.old"
+            yield new
+            for entry in (*new.rglob("*"), new):
+                _seal(entry)
+            try:
+                self._set_aside(path, old)
+                _move_if_free(new, path)
+            except BaseException as error:
+                if old.exists():
+                    with suppress(FileExistsError):
+                        _move_if_free(old, path)
+                if isinstance(error, FileExistsError):
+                    raise InputError(
+                        f"Another command wrote {self.path} while this one ran, and its output is kept. "
+                        "Choose another --out."
+                    ) from None
+                raise
+
+    def _set_aside(self, path: Path, old: Path) -> None:
+        if _identity(path) != self._earlier:
+            raise FileExistsError(path)
+        if self._earlier is None:
+            return
+        try:
+            path.rename(old)
+        except FileNotFoundError:
+            raise FileExistsError(path) from None
+        if _identity(old) != self._earlier:  # the other command came between the look and the rename
+            raise FileExistsError(path)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """What tells one output at `path` from the next. None if there is none, or only an empty folder."""
+    try:
+        if path.is_dir() and not any(path.iterdir()):
+            return None
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_mtime_ns
+
+
+def _move_if_free(source: Path, path: Path) -> None:
+    """Raises `FileExistsError` if `path` is taken."""
+    if source.is_dir():
+        try:
+            source.rename(path)
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
+                raise FileExistsError(path) from None
+            raise
+        return
+    try:
+        path.hardlink_to(source)
+    except FileExistsError:
+        if not path.samefile(source):  # NFS may repeat a request that had succeeded
+            raise
+    except OSError:  # a disk without hard links, such as exFAT
+        path.touch(exist_ok=False)
+        source.replace(path)
 
 
 @contextmanager

@@ -10,10 +10,13 @@ import polars as pl
 
 from chartfuse.data.tables.times import TIME
 
-# Every `time` is when the item became available. A static value without one is known from the start.
+# A static value's `time` is when it became known. Without one, it is known from the start.
 STATIC = pl.Struct({"name": pl.String, "number": pl.Float64, "category": pl.String, "time": TIME})
-EVENT = pl.Struct({"time": TIME, "name": pl.String, "value": pl.Float32})
-NOTE = pl.Struct({"time": TIME, "kind": pl.String, "text": pl.String})
+# An event or a note has two times. `time`, when it was measured or written, places it in the series.
+# `known`, when it became known, is what the cut-off tests. It is `time` unless the reader gives a later one.
+EVENT = pl.Struct({"time": TIME, "name": pl.String, "value": pl.Float32, "known": TIME})
+NOTE = pl.Struct({"time": TIME, "kind": pl.String, "text": pl.String, "known": TIME})
+TIMED = {"events": EVENT, "notes": NOTE}
 
 INPUTS: dict[str, pl.DataType] = {"static": pl.List(STATIC), "events": pl.List(EVENT), "notes": pl.List(NOTE)}
 STAY: dict[str, Any] = {
@@ -49,6 +52,16 @@ class Ledger:
     """Things that were kept, and that a user should know of."""
     wording: Wording = field(default_factory=dict)
     generated: bool = False
+    timezone: str | None = None
+    """The zone of the store's clock, if the files or their mapping state one."""
+    zoned: bool = False
+    """The times came with offsets from UTC, and no zone was named. The clock is then UTC, and local time is unknown."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each variable or static field that states one, as its values are stored."""
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """Words for a variable or a static field whose name is a code."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The reader's settings, so that new data can be read in the same way."""
 
     def keep(self, rows: pl.DataFrame, wanted: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
         """The `wanted` rows; the others are counted under `reason`."""
@@ -81,10 +94,35 @@ def static_column(values: Sequence[pl.Expr]) -> pl.Expr:
     return pl.concat_list(values).list.filter(known) if values else pl.lit(None)
 
 
+def both_times(time: pl.Expr, known: pl.Expr) -> dict[str, pl.Expr]:
+    """Either time stands in for the other, and nothing is known before it is measured."""
+    return {"time": pl.coalesce(time, known), "known": pl.max_horizontal(time, known)}
+
+
+def with_both_times(items: pl.Series) -> pl.Series:
+    """Lists of events or notes, completed by `both_times`."""
+    times = both_times(pl.field("time"), pl.field("known"))
+    return items.list.eval(pl.element().struct.with_fields(**times))
+
+
 def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
     """Complete a reader's columns to the record form."""
     columns = []
     for name, dtype in STAY.items():
-        column = (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype)
-        columns.append((column.fill_null([]) if isinstance(dtype, pl.List) else column).alias(name))
-    return frame.select(columns)
+        column = frame[name] if name in frame.columns else pl.repeat(None, frame.height, eager=True)
+        column = _with_fields(column, TIMED[name]) if name in TIMED else column
+        column = column.cast(dtype).alias(name)
+        if isinstance(dtype, pl.List):
+            column = column.fill_null([])
+        columns.append(with_both_times(column) if name in TIMED else column)
+    return pl.DataFrame(columns)
+
+
+def _with_fields(items: pl.Series, form: pl.Struct) -> pl.Series:
+    """Lists of items, with null for the fields that they lack."""
+    given = getattr(items.dtype, "inner", None)
+    if not isinstance(given, pl.Struct) or given == form:
+        return items
+    fields = (pl.element().struct[name] if name in given.to_schema() else pl.lit(None) for name in form.to_schema())
+    typed = (value.cast(of.dtype).alias(of.name) for value, of in zip(fields, form.fields, strict=True))
+    return items.list.eval(pl.struct(typed))

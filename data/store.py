@@ -14,7 +14,7 @@ import polars as pl
 from chartfuse.data import limits
 from chartfuse.data.documents import Versioned, fingerprint
 from chartfuse.data.errors import InputError
-from chartfuse.data.record import INPUTS, Ledger, Wording, as_stays
+from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
 
 SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
 
@@ -22,7 +22,7 @@ SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
 class Manifest(Versioned):
     FILE: ClassVar[str] = "manifest.json"
     KIND: ClassVar[str] = "store made by `chartfuse prepare`"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     corpus: str
     fingerprint: str
@@ -33,6 +33,12 @@ class Manifest(Versioned):
     noted: dict[str, int]
     wording: Wording
     generated: bool
+    # These are as in `Ledger`. Format 1 has none of them.
+    timezone: str | None = None
+    zoned: bool = False
+    units: dict[str, str] = {}  # noqa: RUF012
+    descriptions: dict[str, str] = {}  # noqa: RUF012
+    reading: dict[str, Any] | None = None
 
 
 class Store:
@@ -55,7 +61,10 @@ class Store:
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""
         first, last = rows.sort().gather([0, -1])
-        return pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(rows - first)
+        items = pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(rows - first)
+        if column in TIMED and self.manifest.format == 1:  # its one time is both
+            return items.list.eval(pl.element().struct.with_fields(known=pl.field("time")))
+        return items
 
 
 def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> Manifest:
@@ -78,9 +87,15 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
     if not kept["stays"]:
         reasons = "".join(f" Dropped {count:,}: {reason}." for reason, count in ledger.dropped.items())
         raise InputError(f"No usable rows in {', '.join(ledger.sources)}.{reasons}")
+    meanings: dict[str, Any] = {
+        "timezone": "UTC" if ledger.zoned else ledger.timezone,
+        "zoned": ledger.zoned,
+        "units": dict(sorted(ledger.units.items())),
+        "descriptions": dict(sorted(ledger.descriptions.items())),
+    }
     manifest = Manifest(
         corpus=corpus,
-        fingerprint=fingerprint(content.hexdigest(), ledger.wording),
+        fingerprint=fingerprint(content.hexdigest(), ledger.wording, meanings),
         sources=ledger.sources,
         kept=kept,
         unscorable=dict(sorted(unscorable.items())),
@@ -88,6 +103,8 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
         noted=ledger.noted,
         wording=ledger.wording,
         generated=ledger.generated,
+        reading=ledger.reading,
+        **meanings,
     )
     _datasets().DatasetInfo(features=_datasets().Features.from_arrow_schema(table.schema)).write_to_directory(
         str(folder)

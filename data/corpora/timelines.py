@@ -8,11 +8,11 @@ import polars as pl
 
 from chartfuse.data import limits
 from chartfuse.data.console import progress
-from chartfuse.data.record import EVENT, NOTE, Ledger
+from chartfuse.data.record import TIMED, Ledger, both_times
 from chartfuse.data.tables.writer import write_parquet
 
 HELD_BYTES = 32 << 20
-FIELDS = {"events": EVENT.to_schema(), "notes": NOTE.to_schema()}
+FIELDS = {kind: form.to_schema() for kind, form in TIMED.items()}
 
 
 class Timelines:
@@ -26,6 +26,9 @@ class Timelines:
         self._items, self._names = np.zeros(stays.height, np.int64), pl.Series(dtype=pl.String)
 
     def add(self, kind: str, rows: pl.DataFrame) -> None:
+        """`rows` have the fields of an event or a note, of which `known` may be left out."""
+        known = pl.col("known" if "known" in rows.columns else "time")
+        rows = rows.with_columns(**both_times(pl.col("time"), known))
         rows = rows.select(pl.col("stay").cast(pl.UInt32), *(pl.col(n).cast(t) for n, t in FIELDS[kind].items()))
         self._items += np.bincount(rows["stay"], minlength=len(self._items))
         if rows.height:
@@ -33,7 +36,7 @@ class Timelines:
         if kind == "events":
             self._names = pl.concat([self._names, rows["name"].unique()]).unique()
             limits.VARIABLES.check(len(self._names), "The corpus")
-        sizes = 48 + (rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height))
+        sizes = 56 + (rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height))
         self._bytes += np.bincount(rows["stay"], sizes, len(self._bytes))
         self._held[kind].append(rows)
         if sum(held.estimated_size() for held in self._held[kind]) > HELD_BYTES // 2 or len(self._held[kind]) > 8:
@@ -52,7 +55,7 @@ class Timelines:
                         rows = pl.scan_parquet(files, glob=False).filter(within).collect().sort(pl.all())
                         lists = rows.group_by("stay", maintain_order=True).agg(pl.struct(*FIELDS[kind]).alias(kind))
                         part = part.join(lists, on="stay", how="left", maintain_order="left")
-                yield part
+                yield part.drop("stay", "part")
                 bar.update(part.height)
 
     def _spill(self, kind: str) -> None:

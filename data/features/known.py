@@ -17,12 +17,22 @@ def known(store: Store, samples: pl.DataFrame, column: str) -> pl.DataFrame:
     `sample` is the sample's place in `samples`.
     """
     numbered = samples.select("patient_id", "cutoff", "born").with_row_index("sample")
-    items = numbered.with_columns(item=store.inputs(column, samples["row"])).explode("item").unnest("item")
-    items = items.filter((pl.col("time") <= pl.col("cutoff")) | pl.col("time").is_null())
+    items = numbered.with_columns(item=store.inputs(column, samples["row"])).explode("item").drop_nulls("item")
+    items = items.unnest("item")
+    items = items.filter(_static_is_known() if column == "static" else _is_known())
     if column == "static" and samples["born"].count():
         ages = numbered.with_columns(name=pl.lit("age"), number=age_at_cutoff()).filter(pl.col("number") >= 0)
         items = pl.concat([items, ages], how="diagonal")
     return items.drop("cutoff", "born")
+
+
+def _static_is_known() -> pl.Expr:
+    return (pl.col("time") <= pl.col("cutoff")) | pl.col("time").is_null()
+
+
+def _is_known() -> pl.Expr:
+    """An event or a note without a time may be from any time, so only a sample without a cut-off reads it."""
+    return (pl.col("known") <= pl.col("cutoff")) | (pl.col("known").is_null() & pl.col("cutoff").is_null())
 
 
 def parts(store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0) -> Iterator[pl.DataFrame]:

@@ -9,6 +9,7 @@ import polars as pl
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import same_id
 from chartfuse.data.settings import DISCHARGE, Kind, TaskSettings, seconds
+from chartfuse.data.store import Manifest
 from chartfuse.data.tasks.labels import read_labels
 
 YEAR = timedelta(days=365.25)
@@ -41,8 +42,9 @@ class Cohort:
         return "".join(f" Left out {count:,}: {reason}." for reason, count in self.excluded.most_common(3))
 
 
-def draw_samples(stays: pl.DataFrame, task: TaskSettings, corpus: str) -> Cohort:
+def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest | str) -> Cohort:
     """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
+    corpus = manifest if isinstance(manifest, str) else manifest.corpus
     cohort = Cohort(stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted"))
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
