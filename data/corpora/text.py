@@ -10,7 +10,7 @@ from chartfuse.data.console import progress
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import Ledger, note_text, same_id
 from chartfuse.data.tables.cells import ROW
-from chartfuse.data.tables.delimited import read_text
+from chartfuse.data.tables.decoding import read_text
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
 
 FILES_AT_ONCE = 2000

@@ -5,19 +5,16 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from chartfuse.data import limits
 from chartfuse.data.errors import InputError
+from chartfuse.data.tables.decoding import open_text
 
 BLOCK_BYTES = 16 << 20
-WHOLE_BYTES = 256 << 20
 HEAD_BYTES = 1 << 20
 HEAD_ROWS = 50
 QUOTE, NEWLINE = b'"\n'
@@ -28,7 +25,8 @@ class DelimitedFile:
 
     def __init__(self, path: Path, encodings: Sequence[str], rate: Callable[[Sequence[str]], int]) -> None:
         self.path = path
-        self._stream = _as_utf8(path, encodings)
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * BLOCK_BYTES + HEAD_BYTES))  # or a long note is an error
+        self._stream = open_text(path, encodings)
         lines = self._stream.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
         if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty.")
@@ -36,7 +34,7 @@ class DelimitedFile:
             (number, delimiter, cells)
             for number, line in enumerate(lines[:HEAD_ROWS])
             for delimiter in ",\t;|"
-            for cells in csv.reader([codecs.utf_8_decode(line[: csv.field_size_limit()])[0]], delimiter=delimiter)
+            for cells in csv.reader([codecs.utf_8_decode(line)[0]], delimiter=delimiter)
         ]
         number, self.delimiter, self.header = max(candidates, key=lambda candidate: rate(candidate[2]))
         self.first_row = number + 2
@@ -50,7 +48,8 @@ class DelimitedFile:
             end, regular = self._whole_rows(data, ended)
             block, self._rest = data[:end], data[end:]
             if not ended and not block:
-                raise InputError(f"{self.path}, row {row}, is over {BLOCK_BYTES >> 20} MB long. Is a quote left open?")
+                remedy = "Is a quote left open?" if QUOTE in data else "Cut it into its notes."
+                raise InputError(f"{self.path}, row {row}, is over {BLOCK_BYTES >> 20} MB long. {remedy}")
             frame = self._parse(block, columns, row)
             if not regular and frame.height < len(block.splitlines()):
                 self._refuse_open_quote(block, row)
@@ -117,26 +116,3 @@ class DelimitedFile:
                 row += 1
         except csv.Error as error:
             raise InputError(f"{self.path}, row {row}, has an unclosed quote. Close or remove it.") from error
-
-
-def read_text(path: Path, encodings: Sequence[str]) -> str:
-    try:
-        content: bytes = _as_utf8(path, encodings).read(limits.NOTE_BYTES.most + 1)
-        limits.NOTE_BYTES.check(len(content), path)
-        return content.decode("utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not text in {' or '.join(encodings)}. Save it as UTF-8.") from error
-
-
-def _as_utf8(path: Path, encodings: Sequence[str]) -> Any:
-    """The first of the encodings that fits. That needs the whole file, so a large one must name its own or be UTF-8."""
-    named = len(encodings) == 1
-    if named or len(content := pa.input_stream(path).read(WHOLE_BYTES)) == WHOLE_BYTES:
-        return pa.transcoding_input_stream(pa.input_stream(path), encodings[0] if named else "utf-8", "utf-8")
-    readings = charset_normalizer.from_bytes(
-        content, cp_isolation=[*encodings], threshold=10, preemptive_behaviour=False
-    )
-    if not readings:
-        raise UnicodeError
-    # Its own favourite may be GB18030 for a UTF-8 file with accents.
-    return pa.BufferReader(str(min(readings, key=lambda one: encodings.index(one.encoding))).encode())

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,9 @@ import pyarrow.parquet
 from chartfuse.data import limits
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.tables.cells import ROW, Cells, Conventions
+from chartfuse.data.tables.decoding import not_text
 from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
+from chartfuse.data.tables.quoting import header_names, is_header
 from chartfuse.data.tables.workbook import open_workbook, read_sheet
 from chartfuse.data.threads import ahead
 
@@ -47,6 +49,7 @@ class Table:
     def __init__(self, source: Source, columns: Columns) -> None:
         self.source = source
         self._columns = columns
+        self._sheets: dict[str, _Grid] = {}
         if not source.path.is_file():
             problem = "is a folder, where a file is needed" if source.path.is_dir() else "does not exist"
             raise InputError(f"{source.path} {problem}.")
@@ -57,11 +60,22 @@ class Table:
         self.found = self._match(self.header)
 
     def require(self, names: Sequence[str], remedy: str = "") -> None:
+        """Refuse a table that lacks one of these columns, and a workbook in which several sheets have them."""
         if missing := [self._columns[name][0] for name in names if name not in self.found]:
-            raise InputError(
-                f"{self.source} has no column {', '.join(missing)}. "
-                f"Its header reads: {', '.join(self.header)[:300]}. {remedy}".strip()
-            )
+            if is_header(self.header) or len(self.found) == len(self.header):
+                seen = f"Its header reads: {header_names(self.header)}."
+            else:
+                seen = "It needs a first row that names its columns."
+            raise InputError(f"{self.source} has no column {', '.join(missing)}. {seen} {remedy}".strip())
+        needed = set(names if len(names) > 1 else self.found)
+        sheets = [
+            name
+            for name, grid in self._sheets.items()
+            if grid.frame.height and needed <= self._match(grid.header).keys()
+        ]
+        if len(sheets) > 1:
+            remedy = self.source.conventions.remedy("`sheet`, with a table for each", "put their rows on one sheet")
+            raise InputError(f"{self.source} has the table's columns on the sheets {', '.join(sheets)}. {remedy}.")
 
     def blocks(self, others: Mapping[str, int] | None = None) -> Iterator[Cells]:
         """The found columns, and `others` by their places, a block of rows at a time. Blank rows are left out."""
@@ -94,20 +108,28 @@ class Table:
             return _ParquetFile(path)
         if kind in (".jsonl", ".ndjson"):
             limits.JSON_BYTES.check(len(content := pa.input_stream(path).read(limits.JSON_BYTES.most + 1)), path)
-            frame = pl.read_ndjson(content.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
+            try:
+                frame = pl.read_ndjson(content.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
+            except pl.exceptions.PolarsError:  # its message would quote the line
+                raise InputError(f"{path} is not JSON Lines in UTF-8, with one whole object on each line.") from None
             return _Grid(frame.columns, frame, first_row=1)
         if kind not in WORKBOOKS:
             return DelimitedFile(path, self.source.encodings, self._rate)
         book = open_workbook(path)
         if self.source.sheet not in (None, *book.sheet_names):
             raise InputError(f"{path} has no sheet {self.source.sheet}. Its sheets: {', '.join(book.sheet_names)}.")
-        sheets = [read_sheet(book, name) for name in ([self.source.sheet] if self.source.sheet else book.sheet_names)]
-        grids = [
-            _Grid([cell or "" for cell in cells], sheet[number + 1 :], first_row=number + 2)
-            for sheet in sheets
-            for number, cells in enumerate(sheet.head(HEAD_ROWS).iter_rows())
-        ]
-        return max(grids, key=lambda grid: self._rate(grid.header), default=_Grid([], pl.DataFrame(), 1))
+        for name in [self.source.sheet] if self.source.sheet else book.sheet_names:
+            sheet = read_sheet(book, name)
+            grids = (
+                _Grid([cell or "" for cell in cells], sheet[number + 1 :], first_row=number + 2)
+                for number, cells in enumerate(sheet.head(HEAD_ROWS).iter_rows())
+            )
+            self._sheets[name] = self._likeliest(grids)
+        return self._likeliest(self._sheets.values())
+
+    def _likeliest(self, grids: Iterable[_Grid]) -> _Grid:
+        empty = _Grid([], pl.DataFrame(), first_row=1)
+        return max(grids, key=lambda grid: (self._rate(grid.header), grid.frame.height > 0), default=empty)
 
     def _rate(self, cells: Sequence[str]) -> int:
         """How much a row looks like the header: by the columns that it names, and failing that by its width."""
@@ -182,6 +204,8 @@ class _ParquetFile:
 def _as_text(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.List):
         return column.cast(pl.List(pl.String)).list.join(";")
+    if isinstance(column.dtype, pl.Struct):
+        return column.struct.json_encode()
     return column.cast(pl.String)
 
 
@@ -189,11 +213,9 @@ def _as_text(column: pl.Series) -> pl.Series:
 def _explained(source: Source) -> Iterator[None]:
     try:
         yield
-    except UnicodeError as error:
-        raise InputError(
-            f"{source} is not text in {' or '.join(source.encodings)}. "
-            "Save it as UTF-8, or name its `encoding` in the mapping."
-        ) from error
+    except UnicodeError:
+        remedy = source.conventions.remedy("its `encoding`, such as cp1252,", "save it in the encoding UTF-8")
+        raise InputError(f"{not_text(source, source.encodings)}. {remedy}.") from None
     except (OSError, zlib.error, pa.ArrowException, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         raise InputError(
             f"{source} cannot be read: {first_line(error)}. Is it cut short, or not a {format_of(source.path)} file?"

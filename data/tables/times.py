@@ -1,69 +1,95 @@
-"""The spellings of a date and time."""
+"""The spellings of a time: a day, a time of day and a zone."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 import polars as pl
-from dateutil import parser
 
 TIME = pl.Datetime("us")
-DAY_AND_MONTH = r"^(\d{1,2})-(\d{1,2})-(?:\d{4}|\d{2})\b"
-TIDY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9]{2}(?::[0-9]{2})?)?$"
-ZONE = r":\d\d(?:\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
-CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p")
 EXCEL_EPOCH = datetime(1899, 12, 30)
 
+# What databases and spreadsheets write for "no date" or "not yet". De-identified dates run to about 2210.
+REAL_YEARS = (1901, 2299)
+PLACEHOLDER_DAYS = (
+    date(1901, 1, 1),
+    date(1904, 1, 1),
+    date(1960, 1, 1),
+    date(1969, 12, 31),
+    date(1970, 1, 1),
+    date(2079, 6, 6),
+    date(2099, 1, 1),
+    date(2099, 12, 31),
+    date(2262, 4, 11),
+)
 
-def tidy_times(text: pl.Series) -> pl.Series:
-    """Bring Chinese, slashed, dotted and packed dates to one form, with dashes and colons."""
-    if text.str.contains(TIDY).all():
-        return text
-    for pattern, replacement in (
-        (r"^'", ""),
-        (r"^(\d{1,4}) ?[/.年] ?(\d{1,2}) ?[/.月] ?(\d{1,4}) ?[日号,]?\s*", "$1-$2-$3 "),
-        (r"^((?:1[89]|2[0-2])\d\d)(\d\d)(\d\d)(?:[ T]?(\d\d)(\d\d)(\d\d)?)?$", "$1-$2-$3 $4:$5:$6"),
-        (r"(\d)(?:T|\s+)(\d)", "$1 $2"),
-        (r"(\d+)[时点](\d+)分?(?:(\d+)秒)?", "$1:$2:$3"),
-        (r"(\d+)[时点]", "$1:00"),
-        (r"[ :]+$", ""),
-        (r"上午 ?(.*)", "$1 AM"),
-        (r"下午 ?(.*)", "$1 PM"),
-    ):
-        text = text.str.replace(pattern, replacement)
-    return text
-
-
-def parse_times(text: pl.Series, day_first: bool, timezone: str | None) -> pl.Series:
-    """Parse tidied text; null where it is no date. A time with a zone moves to `timezone`, or to UTC."""
-    zone = text.str.extract(ZONE)
-    local = text.str.strip_suffix(zone.fill_null("")).str.strip_chars()
-    day_and_month = "%d-%m" if day_first else "%m-%d"
-    times = pl.repeat(None, len(text), dtype=TIME, eager=True)
-    for shape, date in (
-        (r"^\d{4}-", "%Y-%m-%d"),
-        (r"^\d\d?-\d\d?-\d{4}", f"{day_and_month}-%Y"),
-        (r"^\d\d?-\d\d?-\d\d\b", f"{day_and_month}-%y"),
-    ):
-        shaped = local.set(~local.str.contains(shape), None)
-        for clock in CLOCKS:
-            if (times.is_null() & shaped.is_not_null()).any():
-                times = times.fill_null(shaped.str.to_datetime(date + clock, time_unit="us", strict=False))
-    if times.has_nulls():
-        serial = local.str.extract(r"^(\d{5}(?:[.,]\d+)?)$").str.replace(",", ".").cast(pl.Float64)
-        times = times.fill_null(((serial * 86400).round() * 1e6).cast(pl.Duration("us")) + EXCEL_EPOCH)
-        named = (times.is_null() & local.str.contains("[A-Za-z]{3}")).arg_true()
-        times = times.scatter(named, pl.Series([_with_month_name(value) for value in local[named]], dtype=TIME))
-    if zone.null_count() == len(zone):
-        return times
-    hours, minutes = (zone.str.extract(part).cast(pl.Int64).fill_null(0) for part in (r"(\d\d)", r"\d\d:?(\d\d)"))
-    offset = (hours * 60 + minutes) * (1 - 2 * zone.str.starts_with("-").cast(pl.Int64))
-    utc = (times - (offset * 60_000_000).cast(pl.Duration("us"))).dt.replace_time_zone("UTC")
-    return utc.dt.convert_time_zone(timezone or "UTC").dt.replace_time_zone(None).zip_with(zone.is_not_null(), times)
+_ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?)?$"
+_REWRITES = (
+    (r"^(1[7-9]\d\d|2\d{3}|9999|000[01])(\d\d)(\d\d)(?:[ T]?(\d\d)(\d\d)(\d\d)?)?(\D.*)?$", "$1-$2-$3 $4:$5:$6 $7"),
+    (r" ::|: |:$", " "),
+    (r"(\d+)[时点](\d+)分(\d+)秒", " $1:$2:$3"),
+    (r"(\d+)[时点h](\d+)分?", " $1:$2"),
+    (r"(\d+)[时点]", " $1:00"),
+    (r"(\d{4}\S*,?|[./-]\d\d) (\d\d?)\.(\d\d)$", "$1 $2:$3"),
+    (r"(\d{4}\S*,?|[./-]\d\d) (\d\d?)\.(\d\d)\.(\d\d)$", "$1 $2:$3:$4"),
+    (r"(?i) (\d\d?) ?([ap]\.?m\b)", " $1:00 $2"),
+    (r"上午 *([\d:]+)", " $1 AM"),
+    (r"下午 *([\d:]+)", " $1 PM"),
+    (r"([日号])(\d)", "$1 $2"),
+    (r" at | \([A-Za-z ]+\)$|\s+", " "),
+)
+_PARTS = (
+    r"^(?P<day>.+?)[ T,:]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-5]?[0-9])(?::(?P<second>[0-5]?[0-9](?:[.,][0-9]+)?))?"
+    r" ?(?:(?P<half>[AaPp])\.?[Mm]\b\.?)? ?(?P<zone>[A-Za-z+\-\[].*?)??(?P<year> [0-9]{4})?$"
+)
 
 
-def _with_month_name(text: str) -> datetime | None:
-    try:
-        # dateutil fills a missing year, month or day from the default, so two defaults show whether any is missing.
-        one, other = (parser.parse(text, default=datetime(2000 + n, n, n), ignoretz=True) for n in (1, 3))
-    except ValueError, OverflowError:
+def iso_times(text: pl.Series) -> pl.Series | None:
+    """The quick way, for a column in which every time is written like `2024-01-31 13:05`. Otherwise None."""
+    if not text.str.contains(_ISO).all():
         return None
-    return one if one == other else None
+    times = pl.repeat(None, len(text), dtype=TIME, eager=True)
+    for form in _ISO_FORMATS:
+        times = times.fill_null(text.str.to_datetime(form, time_unit="us", strict=False, cache=False))
+        if not times.has_nulls():
+            return times
+    return None
+
+
+def split_times(text: pl.Series) -> pl.DataFrame:
+    """Each time's `day` and `zone` as they are written, and its `clock`, which is null if no clock can show it."""
+    text = _without_excel_serials(text)
+    for pattern, replacement in _REWRITES:
+        text = text.str.replace_all(pattern, replacement)
+    text = text.str.strip_chars()
+    parts = text.str.extract_groups(_PARTS).struct.unnest()
+
+    written_hour = pl.col("hour").cast(pl.Int64).fill_null(0)
+    half = pl.col("half").str.to_lowercase()
+    hour = (
+        pl.when(half.is_null() | (written_hour > 12))
+        .then(written_hour)
+        .otherwise(written_hour % 12 + 12 * (half == "p").cast(pl.Int64))
+    )
+    minute = pl.col("minute").cast(pl.Int64).fill_null(0)
+    second = pl.col("second").str.replace(",", ".").cast(pl.Float64).fill_null(0)
+    seconds = hour * 3600 + minute * 60 + second
+    return parts.select(
+        "zone",
+        day=(pl.col("day") + pl.col("year").fill_null("")).fill_null(text),
+        clock=pl.when(seconds <= 24 * 3600).then((seconds * 1e6).round().cast(pl.Duration("us"))),
+    )
+
+
+def is_placeholder(times: pl.Series) -> pl.Series:
+    return ~times.dt.year().is_between(*REAL_YEARS) | times.dt.date().is_in(PLACEHOLDER_DAYS)
+
+
+def is_midnight(times: pl.Series) -> pl.Series:
+    return (times == times.dt.truncate("1d")).fill_null(False)
+
+
+def _without_excel_serials(text: pl.Series) -> pl.Series:
+    """A cell that has lost its format shows the days since 1899, such as 45352.5."""
+    days = text.str.extract(r"^([0-9]{5}(?:[.,][0-9]+)?|2958465)$").str.replace(",", ".").cast(pl.Float64)
+    times = ((days * 86400).round() * 1e6).cast(pl.Duration("us")) + EXCEL_EPOCH
+    return times.dt.to_string("%Y-%m-%d %H:%M:%S").fill_null(text)

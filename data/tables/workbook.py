@@ -1,9 +1,9 @@
 """Excel and OpenDocument workbooks, whose sheets are read whole."""
 
-import re
+import struct
 import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
 from typing import IO
 
@@ -12,16 +12,23 @@ import polars as pl
 
 from chartfuse.data import limits
 
-_LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
-_ROW, _FAR_COLUMN = re.compile(rb'row r="(\d+)"'), re.compile(rb' r="([A-Z]{2,3})\d')
+BLOCK_BYTES = 8 << 20
+_ROW_START = r"<(?:\w+:)?row[\s/>]"
+_CELL_START = r"<(?:\w+:)?c[\s/>]"
+_PLACE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]+"""
 
 
 def open_workbook(path: Path) -> fastexcel.ExcelReader:
+    """One stray cell far away makes all the cells before it take memory, so each sheet is measured first."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # an .xls file is not packed
         limits.WORKBOOK_BYTES.check(sum(part.file_size for part in archive.infolist()), path)
-        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
-            with archive.open(name) as sheet:
-                limits.SHEET_CELLS.check(_cells(sheet), path)
+        for part in archive.infolist():
+            name = part.filename.lower()
+            with archive.open(part) as sheet:
+                if not name.endswith(".bin"):
+                    limits.SHEET_CELLS.check(_xml_range(sheet), path)
+                elif "worksheets/sheet" in name:
+                    limits.SHEET_CELLS.check(_binary_range(sheet.read()), path)
     return fastexcel.read_excel(path)
 
 
@@ -29,13 +36,61 @@ def read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
 
 
-def _cells(sheet: IO[bytes]) -> int:
-    """One stray cell far away makes all the cells before it take memory. Some writers do not state the range."""
-    rows, columns = 0, {b"Z"}
-    while block := sheet.read(1 << 20):
-        if stated := _LAST_CELL.search(block[:4096]):
-            rows, columns = int(stated[2]), {stated[1]}
+def _xml_range(sheet: IO[bytes]) -> int:
+    """By the rows and cells themselves: the range that a sheet states may be absent or wrong."""
+    last_row = last_column = rows = cells_in_row = 0
+    for block in _whole_tags(sheet):
+        text = pl.Series([block.decode("latin-1")])
+        pieces = text.str.replace_all(_ROW_START, "\0 ").str.split("\0").explode()
+        rows += len(pieces) - 1
+        cells = pieces.str.count_matches(_CELL_START).to_list()
+        cells[0] += cells_in_row  # the row that the last block left open
+        cells_in_row = cells[-1]
+        places = pl.DataFrame({"place": pieces.str.extract_all(_PLACE).explode().drop_nulls()})
+        place = pl.col("place").str.strip_chars_start(" \t\r\nr=").str.slice(1)
+        numbers = place.str.strip_chars_start("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+        last_row = max(last_row, int(places.select(numbers.cast(pl.Float64).max()).item() or 0))
+        letters = places.select(place.str.strip_chars_end("0123456789").unique()).to_series()
+        last_column = max(last_column, *cells, *map(_column_number, letters))
+    return max(last_row, rows) * last_column
+
+
+def _whole_tags(sheet: IO[bytes]) -> Iterator[bytes]:
+    rest = b""
+    while block := sheet.read(BLOCK_BYTES):
+        whole, mark, rest = (rest + block).rpartition(b"<")
+        rest = mark + rest if mark else b""
+        yield whole.replace(b"\0", b"")
+    yield rest.replace(b"\0", b"")
+
+
+def _column_number(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number
+
+
+def _binary_range(sheet: bytes) -> int:
+    """An .xlsb sheet is records, each with a kind and a size. Kind 0 starts a row, and 1 to 11 are cells."""
+    position = last_row = last_column = 0
+    with suppress(IndexError, struct.error):
+        while position < len(sheet):
+            kind, position = _varint(sheet, position)
+            size, position = _varint(sheet, position)
+            if kind == 0:
+                last_row = max(last_row, struct.unpack_from("<I", sheet, position)[0] + 1)
+            elif kind <= 11:
+                last_column = max(last_column, struct.unpack_from("<I", sheet, position)[0] + 1)
+            position += size
+    return last_row * last_column
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    """A number of up to four bytes, seven bits to each, and the position after it."""
+    number = 0
+    for length in range(4):
+        number |= (data[position + length] & 0x7F) << (7 * length)
+        if data[position + length] < 0x80:
             break
-        rows = max([rows, *map(int, _ROW.findall(block))])
-        columns.update(_FAR_COLUMN.findall(block))
-    return rows * max(reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, one, 0) for one in columns)
+    return number, position + length + 1

@@ -18,7 +18,7 @@ EXPECTED = [("7", 1.5, 'fell, then "rose"\nagain'), ("8", None, "café")]
 def read(path, content=None, **conventions):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Table(Source(path, conventions=Conventions(**conventions)), COLUMNS).read()
+    return Table(Source(path, conventions=Conventions(mapped=True, **conventions)), COLUMNS).read()
 
 
 def rows(cells):

@@ -1,0 +1,53 @@
+"""Text files as UTF-8."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pyarrow as pa
+
+from chartfuse.data import limits
+from chartfuse.data.errors import InputError
+
+WHOLE_BYTES = 256 << 20
+_HAN = re.compile(r"[\u3400-\u9fff\ue000-\uf8ff]")
+_INSIDE_A_WORD = re.compile(r"(?<=[a-z]).(?![^\x00-\x7f])")
+
+
+def open_text(path: Path, encodings: Sequence[str]) -> Any:
+    """A stream of UTF-8. Telling several `encodings` apart takes the whole file, so a large one has to be UTF-8."""
+    encoding = encodings[0] if len(encodings) == 1 else "utf-8"
+    if len(encodings) > 1 and len(content := pa.input_stream(path).read(WHOLE_BYTES)) < WHOLE_BYTES:
+        # With a sample of one byte the library asks only which encodings fit, and not how likely a table's text looks.
+        reading = charset_normalizer.from_bytes(
+            content, cp_isolation=[*encodings], steps=1, chunk_size=1, threshold=10, preemptive_behaviour=False
+        ).best()
+        if reading is None or (reading.encoding == "gb18030" and _is_garbled(str(reading))):
+            raise UnicodeError
+        encoding = reading.encoding
+    return pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+
+
+def read_text(path: Path, encodings: Sequence[str]) -> str:
+    try:
+        content: bytes = open_text(path, encodings).read(limits.NOTE_BYTES.most + 1)
+        limits.NOTE_BYTES.check(len(content), path)
+        return content.decode("utf-8-sig")
+    except UnicodeError:
+        raise InputError(f"{not_text(path, encodings)}. Save it in the encoding UTF-8.") from None
+
+
+def not_text(source: object, encodings: Sequence[str]) -> str:
+    names = [name.replace("_", "-") for name in encodings if name != "ascii" or len(encodings) == 1]
+    return f"{source} is not text in {' or '.join(names)}"
+
+
+def _is_garbled(text: str) -> bool:
+    """GB18030 fits many files that are not Chinese, and makes `Fi鑦re` of them: rare characters, inside Latin words."""
+    found = list(islice(_HAN.finditer(text), 10_000))
+    rare = sum(not han[0].encode("gb2312", "ignore") for han in found)
+    inside = sum(bool(_INSIDE_A_WORD.match(text, han.start())) for han in found)
+    return max(rare, inside) > len(found) / 3
