@@ -1,16 +1,20 @@
 """A stay is a hospital admission, and ends at the earlier of death and discharge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
 from chartfuse.data.console import progress
-from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES, Variables
+from chartfuse.data.corpora.headers import Headers
+from chartfuse.data.corpora.mimic3.copies import Copies
+from chartfuse.data.corpora.mimic3.measurements import MEASURED, measurements
+from chartfuse.data.corpora.mimic3.variables import FORMAT_1_VARIABLES, SHIPPED_VARIABLES, Variables
 from chartfuse.data.corpora.timelines import Timelines, keep_whole_stays
 from chartfuse.data.documents import read_yaml
 from chartfuse.data.errors import InputError
-from chartfuse.data.record import Ledger, note_text, same_id, static_column, static_value
+from chartfuse.data.record import Ledger, both_times, note_text, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells
 from chartfuse.data.tables.reader import Source, Table, table_files
 
@@ -29,48 +33,84 @@ TABLES = {
 }
 OPTIONAL_TABLES = ("DIAGNOSES_ICD", "OUTPUTEVENTS", "PRESCRIPTIONS", "NOTEEVENTS")
 OUTCOMES = ("dischtime", "deathtime", "hospital_expire_flag")
-MEASURED = {"CHARTEVENTS": "chart", "LABEVENTS": "lab", "OUTPUTEVENTS": "output"}
 OLDEST = 90  # ages over 89 are shifted to about 300
 LEAD = "-24h"
 
 
 def read_mimic3(
-    paths: Sequence[Path], ledger: Ledger, variables: Path | str = SHIPPED_VARIABLES
+    paths: Sequence[Path],
+    ledger: Ledger,
+    variables: Path | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    format_1: bool = False,
 ) -> Iterator[pl.DataFrame]:
-    known = Variables.parse(read_yaml(Path(variables)), variables)
-    tables = _open(paths, ledger)
+    wanted = _variables(variables or (FORMAT_1_VARIABLES if format_1 else None), ledger)
+    tables = _open(paths, columns, ledger)
     stays = _stays(tables, ledger)
     places = stays.select("patient_id", "admitted", "discharged", hadm_id=same_id(pl.col("id"))).with_row_index("stay")
     timelines = Timelines(stays, ledger)
+    copies = Copies(wanted, ledger)
     for name in [name for name in (*MEASURED, "PRESCRIPTIONS", "NOTEEVENTS") if name in tables]:
         with progress(name, None, " rows", unit_scale=True) as bar:
             for cells in tables[name].blocks():
                 if name in MEASURED:
-                    rows = _measurements(cells, known, name, ledger)
+                    rows = measurements(cells, wanted, name, ledger, format_1)
+                elif name == "NOTEEVENTS":
+                    rows = _notes(cells, wanted.delays.of("report"), ledger)
                 else:
-                    rows = _notes(cells, ledger) if name == "NOTEEVENTS" else _prescriptions(cells, known, ledger)
+                    rows = _prescriptions(cells, wanted, ledger)
+                rows = rows.with_columns(**both_times(pl.col("time"), pl.col("known")))
                 rows = ledger.keep(rows, pl.col("time").is_not_null(), f"{name} rows without a time")
                 rows = ledger.keep(_placed(rows, places), pl.col("stay").is_not_null(), f"{name} rows of no known stay")
+                if format_1:  # which had one time, and kept every copy
+                    rows = rows.with_columns(time="known")
+                elif name in MEASURED:
+                    rows = copies.hold(rows, from_lab=name == "LABEVENTS")
+                elif name == "NOTEEVENTS":
+                    rows = _summaries_after_discharge(rows, places)
                 timelines.add("notes" if name == "NOTEEVENTS" else "events", rows)
                 bar.update(cells.frame.height)
+    for rows in copies.originals(stays.height):
+        timelines.add("events", rows)
     yield from timelines.stays()
 
 
-def _open(paths: Sequence[Path], ledger: Ledger) -> dict[str, Table]:
+def _variables(path: Path | str | None, ledger: Ledger) -> Variables:
+    """The table that is named, or else the one that a model's own store was read by, or else the shipped one."""
+    if path is None and "variables" in ledger.reading:
+        variables = Variables.parse(ledger.reading["variables"], "The model's table of variables")
+    else:
+        path = Path(path or SHIPPED_VARIABLES).expanduser()
+        variables = Variables.parse(read_yaml(path), path)
+    ledger.reading["variables"] = variables.model_dump(mode="json")
+    ledger.units |= {name: variable.unit for name, variable in variables.variables.items() if variable.unit}
+    return variables
+
+
+def _open(paths: Sequence[Path], given: Mapping[str, str] | None, ledger: Ledger) -> dict[str, Table]:
     """Open every table first, so that a missing one is reported before any long work."""
     files = [file for path in paths for file in (table_files(path) if path.is_dir() else [path])]
     by_name = {file.name.partition(".")[0].upper(): file for file in reversed(files)}
+    headers = Headers({f"{name}.{column}": [column] for name in TABLES for column in TABLES[name]}, given)
     tables = {}
-    for name, columns in TABLES.items():
+    for name in TABLES:
         if name in by_name:
-            tables[name] = Table(Source(by_name[name]), {column: [column] for column in columns})
-            tables[name].require([column for column in columns if column not in OUTCOMES])
+            tables[name] = _open_table(name, by_name[name], headers)
             ledger.sources.append(str(by_name[name]))
         elif name in OPTIONAL_TABLES:
             ledger.noted[f"table {name} is absent"] = 1
         else:
             raise InputError(f"{paths[0]} has no {name}.csv or {name}.csv.gz. Give the folder with MIMIC-III's tables.")
+    headers.check_found()
     return tables
+
+
+def _open_table(name: str, path: Path, headers: Headers) -> Table:
+    candidates = {column: headers.candidates(f"{name}.{column}") for column in TABLES[name]}
+    table = Table(Source(path), {column: found for column, found in candidates.items() if found})
+    headers.saw(table.header)
+    headers.require(table, [column for column in TABLES[name] if column not in (*OUTCOMES, *table.found)], f"{name}.")
+    return table
 
 
 def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
@@ -118,55 +158,42 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
         *(static_value(name, category=pl.col(name)) for name in CATEGORIES),
         static_value("unit", category=pl.col("unit").str.to_lowercase(), time=pl.col("icu_entered")),
     ]
-    return stays.with_columns(age=age, static=static_column(static)).sort("hadm_id")
+    stays = stays.with_columns(age=age, static=static_column(static)).sort("hadm_id")
+    return stays.drop("hadm_id", "sex", "dob", *CATEGORIES)
 
 
-def _measurements(cells: Cells, known: Variables, table: str, ledger: Ledger) -> pl.DataFrame:
-    items = known.items(MEASURED[table])
-    rows = cells.frame.with_columns(cells.ids("itemid"))
-    cells = cells.over(
-        ledger.keep(rows, pl.col("itemid").is_in(items["itemid"].implode()), f"{table} rows of other items")
-    )
-    number = cells.numbers("valuenum")
-    worded = cells.over(cells.frame.select(pl.when(number.is_null()).then("value"), pl.exclude("value")))
-    rows = pl.DataFrame([cells.raw("itemid"), same_id(cells.ids("hadm_id"))]).with_columns(
-        patient_id=same_id(cells.ids("subject_id")),
-        time=pl.max_horizontal(cells.times("charttime"), cells.times("storetime")),
-        withdrawn=cells.flags("error" if table == "CHARTEVENTS" else "iserror"),
-        text=worded.words("value"),
-        value=number.fill_null(worded.numbers("value", strict=False)),
-    )
-    rows = ledger.keep(
-        rows.join(items, "itemid"), pl.col("withdrawn").ne_missing(True), f"{table} rows marked as errors"
-    )
-    value = pl.col("value")
-    rows = rows.with_columns(
-        value.fill_null(known.worded(pl.col("name"), pl.col("text"))) * pl.col("factor") + pl.col("offset")
-    )
-    rows = rows.with_columns(pl.when(value > pl.col("percent_above")).then(value / 100).otherwise(value))
-    rows = ledger.keep(rows, value.is_not_null(), f"{table} rows without a number")
-    return ledger.keep(rows, value.is_between("low", "high"), f"{table} rows outside the plausible range")
-
-
-def _prescriptions(cells: Cells, known: Variables, ledger: Ledger) -> pl.DataFrame:
+def _prescriptions(cells: Cells, variables: Variables, ledger: Ledger) -> pl.DataFrame:
     drugs = cells.words("drug")
-    classes = [(drug, name) for drug in drugs.unique().drop_nulls() for name in known.classes(drug)]
+    classes = [(drug, name) for drug in drugs.unique().drop_nulls() for name in variables.classes(drug)]
     rows = pl.DataFrame(
         [same_id(cells.ids("hadm_id")), drugs, cells.available("startdate", dates_only=True).alias("time")]
     )
     rows = rows.join(pl.DataFrame(classes, dict.fromkeys(("drug", "name"), pl.String), orient="row"), "drug", "left")
-    return ledger.keep(rows, pl.col("name").is_not_null(), "PRESCRIPTIONS rows of other drugs").with_columns(value=1)
+    rows = ledger.keep(rows, pl.col("name").is_not_null(), "PRESCRIPTIONS rows of other drugs")
+    return rows.with_columns(value=1, known="time")
 
 
-def _notes(cells: Cells, ledger: Ledger) -> pl.DataFrame:
-    charted = cells.times("charttime").fill_null(cells.available("chartdate", dates_only=True))
+def _notes(cells: Cells, report_delay: timedelta, ledger: Ledger) -> pl.DataFrame:
+    charted = cells.times("charttime")
     rows = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.flags("iserror")]).with_columns(
-        time=pl.max_horizontal(charted, cells.times("storetime")),
+        time=charted.fill_null(cells.available("chartdate", dates_only=True)),
+        known=cells.times("storetime"),
         kind=cells.words("category"),
         text=note_text(cells.raw("text")).str.replace_all(r"\[\*\*.*?\*\*\]", "___"),
     )
+    # A radiology report has the time of its exam, and no storetime.
+    written_later = (pl.col("kind").str.to_lowercase() == "radiology") | charted.is_not_null()
+    rows = rows.with_columns(pl.col("known").fill_null(pl.when(written_later).then(pl.col("time") + report_delay)))
     rows = ledger.keep(rows, pl.col("iserror").ne_missing(True), "NOTEEVENTS rows marked as errors")
     return ledger.keep(rows, pl.col("text").fill_null("") != "", "NOTEEVENTS rows without text")
+
+
+def _summaries_after_discharge(notes: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
+    """A discharge summary tells how the stay ended, whatever date it bears."""
+    is_summary = pl.col("kind").str.to_lowercase() == "discharge summary"
+    after_discharge = pl.when(is_summary).then(pl.col("discharged") + timedelta(seconds=1))
+    notes = notes.join(places.select("stay", "discharged"), "stay")
+    return notes.with_columns(known=pl.max_horizontal("known", after_discharge))
 
 
 def _placed(rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:

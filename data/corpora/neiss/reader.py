@@ -1,60 +1,47 @@
 """Reads NEISS cases in any of CPSC's layouts. Outcome columns other than the diagnosis are never read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 
+from chartfuse.data.corpora.headers import Headers
 from chartfuse.data.corpora.neiss.codes import FORMAT_COLUMNS, Codebook
+from chartfuse.data.corpora.neiss.files import COLUMNS, open_tables, read_cases
 from chartfuse.data.corpora.neiss.narrative import cut_narratives, join_parts
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import Ledger, same_id, static_column, static_value
-from chartfuse.data.tables.cells import Cells, Conventions
-from chartfuse.data.tables.reader import Source, Table, sheet_names, table_files
+from chartfuse.data.tables.cells import Cells
 
-COLUMNS = {
-    "id": ["CPSC_Case_Number", "CPSC Case #", "case_num"],
-    "date": ["Treatment_Date", "trmt_date"],
-    "age": ["Age"],
-    "sex": ["Sex", "Gender"],
-    "race": ["Race"],
-    "hispanic": ["Hispanic"],
-    "location": ["Location"],
-    "fire": ["Fire_Involvement", "fmv"],
-    "alcohol": ["Alcohol"],
-    "drug": ["Drug"],
-    "body_part": ["Body_Part"],
-    "product": ["Product_1", "prod1"],
-    "product_2": ["Product_2", "prod2"],
-    "product_3": ["Product_3", "prod3"],
-    "diagnosis": ["Diagnosis", "diag"],
-    "narrative": ["Narrative", "Narrative_1", "narr1"],
-    "narrative_2": ["Narrative_2", "narr2"],
-    "site": ["PSU"],
-    "weight": ["Weight"],
-}
-REQUIRED = ("id", "date", "age", "sex", "race", "location", "fire", "body_part", "product", "narrative")
 PRODUCTS = ("product", "product_2", "product_3")
 # Fields with few values come first, so that more cases share the start of their text.
 INPUTS = ("sex", "age", "race", "hispanic", "location", "fire", "alcohol", "drug", "body_part", *PRODUCTS)
 CASES_AT_ONCE = 20_000
-ENCODINGS = ("ascii", "utf_8", "utf_16", "cp1252", "latin_1")
+MOST_UNREADABLE = 0.1
+"""An input with a greater share of unreadable cells is not slips of the pen, but another way of coding."""
+SAS_TO_EXCEL_DAYS = 21_916
+SAS_DAYS = (7_000, 28_000)
+"""1979 to 2036 for SAS. For Excel they would end in 1976, before NEISS's first file."""
 
 
-def read_neiss(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
-    codebook, tables = Codebook(), []
-    for table in _tables(paths):
+def read_neiss(
+    paths: Sequence[Path], ledger: Ledger, columns: Mapping[str, str] | None = None, format_1: bool = False
+) -> Iterator[pl.DataFrame]:
+    headers = Headers(COLUMNS, columns)
+    codebook = Codebook()
+    tables = []
+    for table in open_tables(paths, headers):
         ledger.sources.append(str(table.source))
         if "format" in table.found:
             table.require(list(FORMAT_COLUMNS))
             codebook.learn(table.read())
         else:
-            table.require(REQUIRED, "Is it a NEISS download?")
-            tables.append(table.read())
+            tables.append(read_cases(table, headers))
     if not tables:
         raise InputError(f"No NEISS cases in {', '.join(map(str, paths))}. Name the TSV, CSV or Excel files.")
+    headers.check_found()
     ledger.wording = {**codebook.wording, **dict.fromkeys(PRODUCTS, codebook.wording["product"])}
-    cases = pl.concat(_cases(cells, codebook) for cells in tables)
+    cases = pl.concat(_cases(cells, codebook, ledger, format_1) for cells in tables)
     cases = ledger.keep(cases, pl.col("id").is_not_null(), "rows without a case number")
     if cases["id"].is_duplicated().any():
         cases = ledger.keep(cases, pl.struct(pl.all()).is_first_distinct(), "repeats of a case")
@@ -62,40 +49,64 @@ def read_neiss(paths: Sequence[Path], ledger: Ledger) -> Iterator[pl.DataFrame]:
     yield from map(_stays, cases.iter_slices(CASES_AT_ONCE))
 
 
-def _tables(paths: Sequence[Path]) -> Iterator[Table]:
-    """Every table of cases or codes. A file in a folder, or a sheet beside others, may also be neither."""
-    for path in paths:
-        tables = [
-            Table(Source(file, sheet, ENCODINGS, Conventions(usual_date_order="month-first")), COLUMNS | FORMAT_COLUMNS)
-            for file in (table_files(path) if path.is_dir() else [path])
-            for sheet in sheet_names(file)
-        ]
-        yield from [table for table in tables if len(table.found) > 2] or tables
-
-
-def _cases(cells: Cells, codebook: Codebook) -> pl.DataFrame:
+def _cases(cells: Cells, codebook: Codebook, ledger: Ledger, format_1: bool) -> pl.DataFrame:
     ids = cells.ids("id")
     cells.refuse("id", ~ids.str.contains(r"\d"), "it is not a case number. Delete that row if it is not a case")
     narrative = pl.select(join_parts(pl.lit(cells.raw("narrative")), pl.lit(cells.raw("narrative_2")))).to_series()
     coded = [name for name in (*INPUTS, "diagnosis") if name != "age"]
-    return cut_narratives(narrative).with_columns(
-        *(codebook.decode(cells, name, "product" if name in PRODUCTS else name) for name in coded),
+    return cut_narratives(narrative, beyond_markers=not format_1).with_columns(
+        *(_codes(cells, name, codebook, ledger) for name in coded),
         id=same_id(ids),
-        admitted=cells.times("date"),
-        age=_years(cells),
+        admitted=_dates(cells),
+        age=_years(cells, ledger),
         site=cells.ids("site"),
         weight=cells.numbers("weight"),
     )
 
 
-def _years(cells: Cells) -> pl.Series:
+def _codes(cells: Cells, name: str, codebook: Codebook, ledger: Ledger) -> pl.Series:
+    words = cells.words(name)
+    words = words.set(words.str.to_lowercase().eq_missing("na before 2019"), None)
+    codes = codebook.decode(words, "product" if name in PRODUCTS else name)
+    unknown = codes.is_null() & words.is_not_null()
+    problem = "it is not a NEISS code or a known label. Give the codes, or add the NEISS_FMT table to the paths"
+    if name == "diagnosis":
+        cells.refuse(name, unknown, problem)
+    else:
+        _count_unreadable(cells, name, unknown, problem, ledger)
+    return codes
+
+
+def _years(cells: Cells, ledger: Ledger) -> pl.Series:
     """Age 0 is unknown, and 201 to 223 are 1 to 23 months."""
     words = cells.words("age").str.to_uppercase().replace(["UNK", "UNKNOWN"], "0")
     words = words.str.replace(r"^(\d) MONTHS?$", "20$1").str.replace(r"^(\d\d) MONTHS$", "2$1")
-    code = cells.over(cells.frame.with_columns(words)).numbers("age")
-    valid = code.is_between(0, 125) | code.is_between(200, 224)
-    cells.refuse("age", ~valid, "it is not an age in years, nor 201 to 223 for months. Mend or empty that cell")
+    code = cells.over(cells.frame.with_columns(words)).numbers("age", strict=False)
+    valid = (code.is_between(0, 125) | code.is_between(200, 224)).fill_null(False)
+    problem = "it is not an age in years, nor 201 to 223 for months. Mend or empty that cell"
+    _count_unreadable(cells, "age", ~valid & words.is_not_null(), problem, ledger)
+    code = code.set(~valid, None)
     return ((code - 200) / 12).zip_with((code >= 200).fill_null(False), code.replace(0, None))
+
+
+def _count_unreadable(cells: Cells, name: str, unreadable: pl.Series, problem: str, ledger: Ledger) -> None:
+    """A few odd cells of an input are missing values. Many refuse the file."""
+    count = int(unreadable.sum())
+    if count > MOST_UNREADABLE * len(unreadable):
+        cells.refuse(name, unreadable, problem)
+    if count:
+        ledger.noted[f"cells of {cells.headers[name]} that are no NEISS code or label, and count as missing"] += count
+
+
+def _dates(cells: Cells) -> pl.Series:
+    """A date that has lost its format is a count of days, which SAS starts in 1960 and Excel in 1900."""
+    words = cells.words("date")
+    days = words.cast(pl.Float64, strict=False)
+    from_sas = days.is_between(*SAS_DAYS).fill_null(False)
+    if from_sas.any():
+        words = (days + SAS_TO_EXCEL_DAYS).cast(pl.String).zip_with(from_sas, words)
+        cells = cells.over(cells.frame.with_columns(words))
+    return cells.times("date")
 
 
 def _stays(cases: pl.DataFrame) -> pl.DataFrame:
