@@ -70,8 +70,6 @@ def save_adapter(
         trainable_token_indices=dict.fromkeys(tables, ids) if ids and len(tables) > 1 else ids,
         inference_mode=True,
     )
-    tokenizer, _ = inputs.vocabulary.pretrained()
-    tokenizer.add_tokens(added.tokens if added else [])
     remarks = "The notes were in lower case. " * recipe.text.lowercase + "The base was in 4 bits." * bool(
         recipe.text.quantize
     )
@@ -82,7 +80,7 @@ def save_adapter(
     facts = {"base": base.name, "corpus": corpus, "added": len(ids or []), "remarks": remarks, "scores": scores}
     with new_folder(folder) as scratch:
         config.save_pretrained(str(scratch))
-        tokenizer.save_pretrained(scratch)
+        inputs.vocabulary.save(scratch, added)
         (scratch / WEIGHTS).write_bytes(save(weights, {"format": "pt"}))
         AdapterInfo(corpus=corpus, base=base, added=added).save(scratch, [scratch / WEIGHTS])
         card = CARD.format(sensitive=SENSITIVE, **recipe.lora.model_dump(), **facts)
@@ -113,7 +111,7 @@ def merge(
     )
     tokenizer, _ = VocabularySource(folder, trust_remote_code).pretrained()
     if adapter.info and adapter.info.added:
-        tokenizer.add_tokens(adapter.info.added.tokens)
+        adapter.info.added.add_to(tokenizer.backend_tokenizer)
         base.resize_token_embeddings(max(len(tokenizer), base.config.vocab_size), mean_resizing=False)
     with using_peft():
         merged = PeftModel.from_pretrained(base, adapter.folder).merge_and_unload()

@@ -29,7 +29,7 @@ OTHER_KINDS = (
 class AdapterInfo(Versioned):
     FILE: ClassVar[str] = "chartfuse.json"
     KIND: ClassVar[str] = "adapter"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     corpus: str
     base: BaseLM

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from chartfuse.data.adaptation.terms import Proposal, propose_terms
 from chartfuse.data.errors import InputError
-from chartfuse.data.outputs import check_free, write_text
+from chartfuse.data.outputs import Output
 from chartfuse.data.prepare import Location
 from chartfuse.data.store import Store
 from chartfuse.data.text.lm_files import lm_folder
@@ -21,14 +21,14 @@ def glossary(
     **settings: object,
 ) -> Proposal:
     """Up to `size` terms that would save the most tokens, written to the file `out` for `text.glossary`."""
-    resolved, path = load_recipe(recipe, [*overrides, settings]), Path(out).expanduser() if out else None
+    resolved = load_recipe(recipe, [*overrides, settings])
     if size < 1:
         raise InputError("--size must be at least 1.")
-    if path:
-        check_free(path, overwrite)
+    output = Output(Path(out).expanduser(), overwrite) if out else None
     store, text = Store(resolved.store_folder), resolved.text
     source = VocabularySource(lm_folder(text.model, text.trust_remote_code), text.trust_remote_code, adapted=True)
     proposal = propose_terms(store, resolved.split, source.load(text).base, text.lowercase, size)
-    if path:
-        write_text(path, "".join(f"{term}\n" for term in proposal.terms))
+    if output:
+        with output.file() as scratch:
+            scratch.write_text("".join(f"{term}\n" for term in proposal.terms), encoding="utf-8")
     return proposal

@@ -24,12 +24,14 @@ from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.vocabulary import Vocabulary
 
 ROLES = (*SPLITS, "augmented", "base validation", "base test")
-"""A training note's augmented copies follow it. The base roles are held-out notes without the added tokens."""
+"""A training note's augmented copies follow it. The base roles are held-out notes in the base LM's tokens."""
 
 
 class CorpusSpec(Settings):
     longest: int
     added: AddedTokens | None
+    own_tokens: bool
+    """Whether the notes are read with other tokens than the base LM's."""
     excluded: dict[str, int]
 
 
@@ -40,7 +42,7 @@ class NoteCorpus:
         self.stays = pl.read_parquet((folder / "stays.parquet").read_bytes())
 
     def rows(self, role: str) -> Array:
-        role = role if self.spec.added else role.removeprefix("base ")
+        role = role if self.spec.own_tokens else role.removeprefix("base ")
         return np.flatnonzero(self.arrays["roles"] == ROLES.index(role))
 
     @staticmethod
@@ -55,7 +57,8 @@ class NoteCorpus:
             if "roles" not in arrays or ROLES.index(split) not in arrays["roles"]:
                 reasons = "".join(f" Left out {count:,}: {why}." for why, count in (+left_out).items())
                 raise InputError(f"The {split} split of {store.path} has no notes. Prepare more patients.{reasons}")
-        spec = CorpusSpec(longest=vocabulary.longest, added=vocabulary.added, excluded=+left_out)
+        own_tokens = bool(vocabulary.added or vocabulary.own)
+        spec = CorpusSpec(longest=vocabulary.longest, added=vocabulary.added, own_tokens=own_tokens, excluded=+left_out)
         (folder / "corpus.json").write_text(spec.model_dump_json(), encoding="utf-8")
         write_parquet(stays.select(SPLIT_RECORD), folder / "stays.parquet")
 
@@ -75,10 +78,13 @@ def _encoded(
                 versions = [augment(text, "", copy) for text in texts for copy in range(copies + 1)]
                 versions = [text.lower() for text in versions] if settings.text.lowercase else versions
                 jobs = [(extended, versions, [split, *["augmented"] * copies])]
-            elif vocabulary.added:
+            elif extended is not vocabulary.base:
                 jobs.append((vocabulary.base, texts, [f"base {split}"]))
             for tokenizer, own, roles in jobs:
-                arrays = _windows(tokenizer, own, vocabulary.start, vocabulary.longest)
+                start = vocabulary.start
+                if tokenizer is vocabulary.own and vocabulary.own_start is not None:
+                    start = vocabulary.own_start
+                arrays = _windows(tokenizer, own, start, vocabulary.longest)
                 arrays["note_chunks"] += windows_before
                 windows_before += len(arrays["chunk_lengths"])
                 yield arrays | {"roles": np.tile(np.array([ROLES.index(role) for role in roles], np.int8), len(texts))}

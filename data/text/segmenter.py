@@ -6,9 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.text.term_lists import CHINESE, read_entries
 
-CHINESE = re.compile(r"[\u4e00-\u9fff]")
+__all__ = ["CHINESE", "Segmenter", "read_dictionary"]
+
+_TIDY = "# chartfuse dictionary\n"
+"""Opens a dictionary that `read_dictionary` wrote. A format-1 model has the user's own file, which only jieba reads."""
+_PLAIN = re.compile(r"[A-Za-z0-9\u4e00-\u9fd5]+")
+_FREQUENCY = re.compile(r" \d+$")
 
 
 class Segmenter:
@@ -19,7 +24,34 @@ class Segmenter:
 
     def words(self, text: str) -> list[str]:
         """The words, which join to give `text` back."""
-        return list(self._jieba.cut(text, HMM=False))
+        return [
+            word
+            for part, is_word in self.parts(text)
+            for word in ([part] if is_word else self._jieba.cut(part, HMM=False))
+        ]
+
+    def terms(self, text: str) -> list[str]:
+        """The words, without spaces and punctuation."""
+        return [word for word in self.words(text) if word.isalnum() or word in self._compounds]
+
+    def parts(self, text: str) -> list[tuple[str, bool]]:
+        """The text, cut around the dictionary's compounds, with whether each part is one."""
+        if not self._compounds:
+            return [(text, False)]
+        return [(part, place % 2 == 1) for place, part in enumerate(self._compound.split(text)) if part]
+
+    @cached_property
+    def _compounds(self) -> set[str]:
+        """The Chinese words that jieba would cut at a sign or a Greek letter, as `β-受体阻滞剂`."""
+        if not self.dictionary.startswith(_TIDY):
+            return set()
+        words = (_FREQUENCY.sub("", line) for line in self.dictionary.splitlines() if not line.endswith(" 0"))
+        return {word for word in words if CHINESE.search(word) and not _PLAIN.fullmatch(word)}
+
+    @cached_property
+    def _compound(self) -> re.Pattern[str]:
+        longest_first = sorted(self._compounds, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
     @cached_property
     def _jieba(self) -> Any:
@@ -29,12 +61,17 @@ class Segmenter:
         # jieba would otherwise load its word list from a cache that any user of the machine can write.
         segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
         segmenter.initialized = True
-        segmenter.load_userdict(io.StringIO(self.dictionary))
+        segmenter.load_userdict(io.StringIO(self.dictionary.removeprefix(_TIDY)))
         return segmenter
 
 
 def read_dictionary(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text, as jieba's dictionaries are. Save it as UTF-8.") from error
+    """A user's dictionary in jieba's own format. Each word is there in lower case too, as most models read notes."""
+    frequencies = {
+        spelling: entry.frequency
+        for entry in read_entries(path, "text.dictionary", commas_always_part=True)
+        for term in entry.terms
+        for spelling in (term, term.lower())
+    }
+    lines = (word if frequency is None else f"{word} {frequency}" for word, frequency in frequencies.items())
+    return _TIDY + "".join(f"{line}\n" for line in lines)

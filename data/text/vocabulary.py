@@ -1,5 +1,6 @@
 """An LM's tokenizer, with a glossary's or an adapter's tokens."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,11 @@ from tokenizers import Tokenizer
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.settings import ChunkSettings
 from chartfuse.data.text.glossary import AddedTokens, read_glossary
+from chartfuse.data.text.lm_files import SMALL_FILES
+
+TOKENIZER_FILES = (
+    "tokenizer*", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", "*.model",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -19,9 +25,13 @@ class Vocabulary:
     """The most tokens that the LM is given at once."""
     start: int | None
     """The token from which a text's first is predicted."""
+    own: Tokenizer | None = None
+    """An adapter's own tokenizer, where it differs from the base LM's."""
+    own_start: int | None = None
 
     def extended(self) -> Tokenizer:
-        return self.added.extend(self.base) if self.added else self.base
+        """The tokenizer that notes are read with."""
+        return self.added.extend(self.base) if self.added else self.own or self.base
 
 
 @dataclass(frozen=True)
@@ -31,30 +41,88 @@ class VocabularySource:
     adapted: bool = False
     """An adapter brings its own tokens, and a glossary then adds none."""
     added: AddedTokens | None = None
+    adapter: Path | None = None
+    """An adapter's folder, which may hold a tokenizer or a chat template."""
+
+    def files(self) -> list[Path]:
+        """Those that decide the tokens."""
+        return [path for pattern in SMALL_FILES for path in self.lm.glob(pattern)] + self._adapter_files()
 
     def load(self, text: ChunkSettings) -> Vocabulary:
         tokenizer, config = self.pretrained()
-        base, added = tokenizer.backend_tokenizer, self.added
-        base.no_truncation()
-        base.no_padding()
+        base, added = _backend(tokenizer), self.added
         if text.glossary and text.add_tokens and not self.adapted:
             terms = (term for entry in read_glossary(text.glossary) for term in entry)
             added = AddedTokens.plan(base, terms, text.lowercase)
         positions = getattr(config, "max_position_embeddings", None) or 0
         longest = min(text.chunk_tokens, positions - 2) if positions > 0 else text.chunk_tokens  # RoBERTa reserves two
-        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        return Vocabulary(base, added, longest, start)
+        own = None if added else self.adapter_tokenizer()
+        if own is None or (_backend(own).to_str(), _start(own)) == (base.to_str(), _start(tokenizer)):
+            return Vocabulary(base, added, longest, _start(tokenizer))
+        return Vocabulary(base, None, longest, _start(tokenizer), _backend(own), _start(own))
 
     def pretrained(self) -> tuple[Any, Any]:
-        """Transformers' own tokenizer and configuration."""
-        from transformers import AutoConfig, AutoTokenizer  # seconds to import, and predicting needs only `tokenizers`
+        """Transformers' own tokenizer and configuration, of the base LM."""
+        from transformers import AutoConfig  # seconds to import, and predicting needs only `tokenizers`
 
         try:
-            config = AutoConfig.from_pretrained(self.lm, trust_remote_code=self.trust_remote_code).get_text_config()
-            tokenizer = AutoTokenizer.from_pretrained(self.lm, trust_remote_code=self.trust_remote_code)
-            backend = tokenizer.backend_tokenizer
-            if not backend.encode("the patient fell", add_special_tokens=False).ids or backend.get_vocab_size() < 16:
-                raise ValueError("its tokenizer files are missing")
+            config = AutoConfig.from_pretrained(self.lm, trust_remote_code=self.trust_remote_code)
+            return self._tokenizer(self.lm), config.get_text_config()
         except (OSError, ValueError, AttributeError) as error:
             raise InputError(f"text.model: cannot load {self.lm} with a fast tokenizer: {first_line(error)}") from error
-        return tokenizer, config
+
+    def adapter_tokenizer(self) -> Any:
+        """Transformers' tokenizer that was saved with the adapter, or None."""
+        if self.adapter is None or not self._adapter_files():
+            return None
+        try:
+            return self._tokenizer(self.adapter)
+        except Exception as error:  # `tokenizers` raises plain Exceptions
+            raise InputError(
+                f"The tokenizer beside the adapter {self.adapter} cannot be loaded ({first_line(error)}). "
+                "Save it there again, with all of its files."
+            ) from error
+
+    def save(self, folder: Path, added: AddedTokens | None) -> None:
+        """Write the adapted LM's tokenizer, with the adapter's chat template or else the base LM's."""
+        base, _ = self.pretrained()
+        own = self.adapter_tokenizer()
+        tokenizer = base if added or own is None else own
+        beside = self.adapter / "chat_template.jinja" if self.adapter else None
+        if own is not None and own.chat_template:
+            tokenizer.chat_template = own.chat_template
+        elif beside and beside.is_file():
+            tokenizer.chat_template = beside.read_text(encoding="utf-8")
+        else:
+            tokenizer.chat_template = base.chat_template
+        if added:
+            added.add_to(tokenizer.backend_tokenizer)
+        tokenizer.save_pretrained(folder)
+        if added and added.whole_words:  # a model's own class would build its steps anew, without ours
+            path = folder / "tokenizer_config.json"
+            settings = json.loads(path.read_bytes()) | {"tokenizer_class": "TokenizersBackend"}
+            path.write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
+
+    def _adapter_files(self) -> list[Path]:
+        return [path for pattern in TOKENIZER_FILES for path in self.adapter.glob(pattern)] if self.adapter else []
+
+    def _tokenizer(self, folder: Path) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=self.trust_remote_code)
+        backend = tokenizer.backend_tokenizer
+        if not backend.encode("the patient fell", add_special_tokens=False).ids or backend.get_vocab_size() < 16:
+            raise ValueError("its tokenizer files are missing")
+        return tokenizer
+
+
+def _backend(tokenizer: Any) -> Tokenizer:
+    backend: Tokenizer = tokenizer.backend_tokenizer
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
+
+
+def _start(tokenizer: Any) -> int | None:
+    start: int | None = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    return start

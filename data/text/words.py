@@ -23,7 +23,7 @@ class WordChunker:
 
     def __call__(self, notes: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
         numbers = {note: number for number, note in enumerate(dict.fromkeys(notes))}
-        chunks = [[self._ids.get(word, 0) for word in _words(note, self.segmenter)] for note in numbers]
+        chunks = [[self._ids.get(word, 0) for word in words_of(note, self.segmenter)] for note in numbers]
         return chunks, [[number] if chunks[number] else [] for number in map(numbers.__getitem__, notes)]
 
 
@@ -32,7 +32,7 @@ def fit_words(parts: Iterable[pl.DataFrame], dictionary: str) -> Tokenizer:
     segmenter, uses, patients = Segmenter(dictionary), Counter[str](), dict[str, set[str]]()
     for notes in parts:
         for text, patient in notes.select("text", "patient_id").iter_rows():
-            uses.update(words := set(_words(text, segmenter)))
+            uses.update(words := set(words_of(text, segmenter)))
             for word in words:
                 if len(own := patients.setdefault(word, set())) < MIN_PATIENTS:
                     own.add(patient)
@@ -40,6 +40,8 @@ def fit_words(parts: Iterable[pl.DataFrame], dictionary: str) -> Tokenizer:
     return Tokenizer(models.WordLevel({word: n for n, word in enumerate([UNKNOWN, *shared[:MOST_WORDS]])}, UNKNOWN))
 
 
-def _words(text: str, segmenter: Segmenter) -> list[str]:
-    found = _WORD.findall(text.lower())
-    return [word for run in found for word in (segmenter.words(run) if CHINESE.search(run) else [run])]
+def words_of(text: str, segmenter: Segmenter) -> list[str]:
+    runs = [
+        run for part, is_word in segmenter.parts(text.lower()) for run in ([part] if is_word else _WORD.findall(part))
+    ]
+    return [word for run in runs for word in (segmenter.words(run) if CHINESE.search(run) else [run])]
