@@ -39,6 +39,9 @@ class Headers:
         wanted = dict.fromkeys(map(fold, self.candidates(name)))
         return [present[key] for key in wanted if key in present and key not in taken]
 
+    def is_given(self, name: str) -> bool:
+        return name in self._given
+
     def require(self, table: Table, missing: Sequence[str], prefix: str = "") -> None:
         """Stop if any required columns are `missing` from a table. Their names here start with `prefix`."""
         for name in missing:

@@ -36,6 +36,7 @@ ITEMS = {
     "creatinine": (50912, 50912),
     "sodium": (50983, 50983),
 }
+CALCULATED_CELSIUS = 677  # the twin that CareVue stores beside each temperature
 UNREAD_ITEMS = {212: "Normal Sinus", 128: "Full Code", 742: "1", 1125: "MICU"}
 KINDS = {"admission": "Physician ", "progress": "Nursing", "discharge": "Discharge summary"}
 _CAREVUE = pl.col("id") % 2 == 1
@@ -108,9 +109,13 @@ def _timed_tables(part: Part) -> dict[str, pl.DataFrame]:
         chart.with_columns(ITEMID=pl.lit(item, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
         for item, text in UNREAD_ITEMS.items()
     ]
+    celsius = ((pl.col("VALUENUM") - 32) / 1.8).round(4)
+    twins = chart.filter(ITEMID=ITEMS["temperature"][1]).with_columns(
+        ITEMID=pl.lit(CALCULATED_CELSIUS, pl.Int64), VALUE=celsius.cast(pl.String), VALUENUM=celsius
+    )
     timed = pl.when(pl.col("kind") != "discharge").then(time)
     return {
-        "CHARTEVENTS": pl.concat([chart, *unread]).sort("id", "time", maintain_order=True),
+        "CHARTEVENTS": pl.concat([chart, twins, *unread]).sort("id", "time", maintain_order=True),
         "LABEVENTS": events.filter(name.is_in(LABS)),
         "OUTPUTEVENTS": events.filter(name="temperature").with_columns(
             ITEMID=pl.when(_CAREVUE).then(40055).otherwise(226559),

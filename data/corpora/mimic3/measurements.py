@@ -43,7 +43,7 @@ def _numbers(cells: Cells, worded_bounds: bool) -> pl.Series:
     lacking = number.is_null()
     unread = cells.over(cells.frame.filter(lacking))
     if worded_bounds:
-        text = unread.words("value")
+        text = unread.filled("value")
         bound = text.str.replace(_BOUND, "$1$2").str.replace_all(",", "")
         text = bound.zip_with(text.str.contains(_BOUND).fill_null(False), text)
         unread = unread.over(unread.frame.with_columns(text))

@@ -115,7 +115,7 @@ def _open_table(name: str, path: Path, headers: Headers) -> Table:
 
 def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
     admissions, patients, icu = (tables[name].read() for name in ("ADMISSIONS", "PATIENTS", "ICUSTAYS"))
-    stays = pl.DataFrame([admissions.words(name).str.to_lowercase() for name in CATEGORIES]).with_columns(
+    stays = pl.DataFrame([admissions.filled(name).str.to_lowercase() for name in CATEGORIES]).with_columns(
         id=admissions.ids("hadm_id"),
         hadm_id=same_id(admissions.ids("hadm_id")),
         patient_id=same_id(admissions.ids("subject_id")),
@@ -131,13 +131,13 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
 
     people = {
         "patient_id": same_id(patients.ids("subject_id")),
-        "sex": patients.words("gender"),
-        "dob": patients.times("dob"),
+        "sex": patients.filled("gender"),
+        "dob": patients.times("dob", placeholders=False),
     }
     entries = {
         "hadm_id": same_id(icu.ids("hadm_id")),
         "icu_entered": icu.times("intime"),
-        "unit": icu.words("first_careunit"),
+        "unit": icu.filled("first_careunit"),
     }
     first_entries = (
         pl.DataFrame(entries).drop_nulls("icu_entered").sort("icu_entered", "unit").unique("hadm_id", keep="first")
@@ -147,7 +147,7 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
     )
     if "DIAGNOSES_ICD" in tables:
         cells = tables["DIAGNOSES_ICD"].read()
-        codes = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.numbers("seq_num"), cells.words("icd9_code")])
+        codes = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.numbers("seq_num"), cells.filled("icd9_code")])
         lists = codes.drop_nulls("icd9_code").sort("seq_num").group_by("hadm_id").agg(diagnoses="icd9_code")
         stays = stays.join(lists, "hadm_id", "left")
 
@@ -178,7 +178,7 @@ def _notes(cells: Cells, report_delay: timedelta, ledger: Ledger) -> pl.DataFram
     rows = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.flags("iserror")]).with_columns(
         time=charted.fill_null(cells.available("chartdate", dates_only=True)),
         known=cells.times("storetime"),
-        kind=cells.words("category"),
+        kind=cells.filled("category"),
         text=note_text(cells.raw("text")).str.replace_all(r"\[\*\*.*?\*\*\]", "___"),
     )
     # A radiology report has the time of its exam, and no storetime.

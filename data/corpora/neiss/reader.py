@@ -65,7 +65,7 @@ def _cases(cells: Cells, codebook: Codebook, ledger: Ledger, format_1: bool) -> 
 
 
 def _codes(cells: Cells, name: str, codebook: Codebook, ledger: Ledger) -> pl.Series:
-    words = cells.words(name)
+    words = cells.filled(name)
     words = words.set(words.str.to_lowercase().eq_missing("na before 2019"), None)
     codes = codebook.decode(words, "product" if name in PRODUCTS else name)
     unknown = codes.is_null() & words.is_not_null()
@@ -79,7 +79,7 @@ def _codes(cells: Cells, name: str, codebook: Codebook, ledger: Ledger) -> pl.Se
 
 def _years(cells: Cells, ledger: Ledger) -> pl.Series:
     """Age 0 is unknown, and 201 to 223 are 1 to 23 months."""
-    words = cells.words("age").str.to_uppercase().replace(["UNK", "UNKNOWN"], "0")
+    words = cells.filled("age").str.to_uppercase().replace(["UNK", "UNKNOWN"], "0")
     words = words.str.replace(r"^(\d) MONTHS?$", "20$1").str.replace(r"^(\d\d) MONTHS$", "2$1")
     code = cells.over(cells.frame.with_columns(words)).numbers("age", strict=False)
     valid = (code.is_between(0, 125) | code.is_between(200, 224)).fill_null(False)
@@ -100,7 +100,7 @@ def _count_unreadable(cells: Cells, name: str, unreadable: pl.Series, problem: s
 
 def _dates(cells: Cells) -> pl.Series:
     """A date that has lost its format is a count of days, which SAS starts in 1960 and Excel in 1900."""
-    words = cells.words("date")
+    words = cells.filled("date")
     days = words.cast(pl.Float64, strict=False)
     from_sas = days.is_between(*SAS_DAYS).fill_null(False)
     if from_sas.any():
