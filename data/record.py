@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.tables.times import TIME
 
 # A static value's `time` is when it became known. Without one, it is known from the start.
@@ -17,8 +18,9 @@ STATIC = pl.Struct({"name": pl.String, "number": pl.Float64, "category": pl.Stri
 EVENT = pl.Struct({"time": TIME, "name": pl.String, "value": pl.Float32, "known": TIME})
 NOTE = pl.Struct({"time": TIME, "kind": pl.String, "text": pl.String, "known": TIME})
 TIMED = {"events": EVENT, "notes": NOTE}
+ITEMS = {"static": STATIC, **TIMED}
 
-INPUTS: dict[str, pl.DataType] = {"static": pl.List(STATIC), "events": pl.List(EVENT), "notes": pl.List(NOTE)}
+INPUTS: dict[str, pl.DataType] = {name: pl.List(form) for name, form in ITEMS.items()}
 STAY: dict[str, Any] = {
     "id": pl.String,
     "patient_id": pl.String,
@@ -99,22 +101,17 @@ def both_times(time: pl.Expr, known: pl.Expr) -> dict[str, pl.Expr]:
     return {"time": pl.coalesce(time, known), "known": pl.max_horizontal(time, known)}
 
 
-def with_both_times(items: pl.Series) -> pl.Series:
-    """Lists of events or notes, completed by `both_times`."""
-    times = both_times(pl.field("time"), pl.field("known"))
-    return items.list.eval(pl.element().struct.with_fields(**times))
-
-
 def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
     """Complete a reader's columns to the record form."""
     columns = []
     for name, dtype in STAY.items():
-        column = frame[name] if name in frame.columns else pl.repeat(None, frame.height, eager=True)
-        column = _with_fields(column, TIMED[name]) if name in TIMED else column
-        column = column.cast(dtype).alias(name)
+        column = frame[name] if name in frame.columns else pl.repeat(None, frame.height, eager=True).alias(name)
+        if name in ITEMS:
+            column = _with_fields(column, ITEMS[name])
+        column = column.cast(dtype)
         if isinstance(dtype, pl.List):
             column = column.fill_null([])
-        columns.append(with_both_times(column) if name in TIMED else column)
+        columns.append(_timeline(column) if name in TIMED else column)
     return pl.DataFrame(columns)
 
 
@@ -123,6 +120,19 @@ def _with_fields(items: pl.Series, form: pl.Struct) -> pl.Series:
     given = getattr(items.dtype, "inner", None)
     if not isinstance(given, pl.Struct) or given == form:
         return items
-    fields = (pl.element().struct[name] if name in given.to_schema() else pl.lit(None) for name in form.to_schema())
-    typed = (value.cast(of.dtype).alias(of.name) for value, of in zip(fields, form.fields, strict=True))
-    return items.list.eval(pl.struct(typed))
+    present, wanted = given.to_schema(), form.to_schema()
+    if stray := next((name for name in present if name not in wanted), None):
+        raise InputError(f"The reader gives its {items.name} an unknown field {stray}. {nearest(stray, wanted)}")
+    fields = {name: pl.element().struct[name] if name in present else pl.lit(None) for name in wanted}
+    return items.list.eval(pl.struct(value.cast(wanted[name]).alias(name) for name, value in fields.items()))
+
+
+def _timeline(items: pl.Series) -> pl.Series:
+    """Lists of events or notes, with both times, and in the order of the first."""
+    times = both_times(pl.field("time"), pl.field("known"))
+    items = items.list.eval(pl.element().struct.with_fields(**times))
+    time = pl.element().struct["time"]
+    rows = items.list.eval(time).to_frame("time").with_row_index("stay").explode("time")
+    if rows.select(((pl.col("time") < pl.col("time").shift()) & (pl.col("stay").diff() == 0)).any()).item():
+        return items.list.eval(pl.element().sort_by(time, maintain_order=True))
+    return items

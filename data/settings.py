@@ -14,6 +14,8 @@ SPLITS = ("train", "validation", "test")
 MIN_PATIENTS = 11
 """A saved model names no class, category or variable that fewer patients share."""
 DISCHARGE = "discharge"
+FORMAT = 2
+"""Of the features. Format 1 tells spellings apart by case, and counts a class's patients in all splits."""
 _UNITS = {"m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -57,7 +59,7 @@ class TaskSettings(Settings):
     columns: Several[str] | None = None
     """The label table's label column; several give a multilabel task. By default `label`, or MEDS's."""
     kind: Kind | None = None
-    """The labels' kind. Needed only for whole numbers, which may be classes or amounts."""
+    """The labels' kind. Needed only for whole numbers and for codes such as 250.00, which may be classes or amounts."""
     cohort: Literal["ami", "stroke"] | None = None
     """The T-MAG paper's cohorts, by ICD-10 and ICD-9 codes."""
     icd: Several[str] | None = None
@@ -107,7 +109,7 @@ class SplitSettings(Settings):
     test: float = Field(default=0.1, ge=0, lt=1)
     """The share of patients that is scored once, at the end."""
     test_from: date | None = None
-    """By date: the test period's first day. By default, it holds the last `test` share of patients."""
+    """By date: the test period's first day, on the store's clock. By default, the last `test` share of patients."""
     test_hospitals: Several[str] | None = None
     """By hospital: the hospitals that make the test split."""
     file: Place | None = None
@@ -141,7 +143,8 @@ class SeriesSettings(Settings):
     window: Duration = "6h"
     """A whole number of steps, which one LSTM pass reads."""
     windows: int | None = Field(default=None, ge=1)
-    """How many windows there are. By default, enough for the latest `task.at`."""
+    """How many windows there are. By default, enough for the latest `task.at`, after ever wider ones for a longer
+    history before a label table's prediction times."""
     fill: Literal["mean", "carry", "interpolate", "contextual", "msda", "gain"] = "carry"
     """How a step without a measurement gets its value. The model is always told that it was not measured.
     `msda` and `gain` are networks, which train beside it."""
@@ -226,3 +229,5 @@ class FeatureSettings(Settings):
     augment: AugmentSettings
     seed: int
     """Of the augmentation, if there is any."""
+    format: int = FORMAT
+    """A run that was begun in an earlier format keeps its cohort and features, which its checkpoints fit."""

@@ -1,6 +1,5 @@
 """A store is a corpus's stays as Hugging Face `datasets` shards, with a manifest."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from chartfuse.data import limits
+from chartfuse.data.digest import TableDigest
 from chartfuse.data.documents import Versioned, fingerprint
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
@@ -71,7 +71,7 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
     """Stream a reader's stays into shards. `save_to_disk` needs them all at once, so its files are made here."""
     kept: Counter[str] = Counter()
     unscorable: Counter[str] = Counter()
-    content, written, shards = hashlib.sha256(), 0, []
+    content, written, shards = TableDigest(), 0, []
     for number, members in groupby(map(as_stays, frames), key=lambda _: written // SHARD_BYTES):
         shards.append({"filename": f"data-{number:05}.arrow"})
         with (folder / shards[-1]["filename"]).open("wb") as file:
@@ -80,7 +80,7 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
                 _check_notes(frame)
                 writer.write_table(table := frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
                 written += table.nbytes
-                content.update(frame.hash_rows().to_numpy().tobytes())
+                content.update(table)
                 kept.update(stays=frame.height, **{name: int(frame[name].list.len().sum()) for name in INPUTS})
                 unscorable.update(dict(frame["unscorable"].drop_nulls().value_counts().iter_rows()))
             writer.finalize(close_stream=False)

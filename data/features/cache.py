@@ -9,14 +9,16 @@ from pathlib import Path
 import polars as pl
 
 from chartfuse.data.adaptation.corpus import NoteCorpus
+from chartfuse.data.cached import new_cached_folder
 from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features, fit_featurizer
-from chartfuse.data.outputs import PRIVATE, new_folder
+from chartfuse.data.features.unused import unused_inputs
+from chartfuse.data.outputs import PRIVATE
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import FeatureSettings
+from chartfuse.data.settings import FORMAT, FeatureSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.splits import SPLIT_RECORD
@@ -27,9 +29,14 @@ from chartfuse.data.text.lm_files import SMALL_FILES
 from chartfuse.data.text.segmenter import read_dictionary
 from chartfuse.data.text.vocabulary import Vocabulary, VocabularySource
 
+FEATURES_FORMAT = "features format"
+
 
 class Features:
-    """A training sample's augmented copies follow it, in no split. `excluded` counts samples, and `left_out` inputs."""
+    """A training sample's augmented copies follow it, in no split.
+
+    `excluded` counts samples, and `left_out` inputs. `cautions` name the inputs that give the model nothing.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -39,6 +46,7 @@ class Features:
         self.samples = pl.read_parquet((folder / "samples.parquet").read_bytes())
         counts: list[dict[str, int]] = json.loads((folder / "excluded.json").read_bytes())
         self.excluded, self.left_out = counts
+        self.cautions: list[str] = json.loads((folder / "cautions.json").read_bytes())
 
     def rows(self, split: str) -> Array:
         return (self.samples["split"] == split).arg_true().cast(pl.Int64).to_numpy()
@@ -47,7 +55,7 @@ class Features:
     def write(
         folder: Path, store: Store, settings: FeatureSettings, vocabulary: Vocabulary | None, augment: Augmenter
     ) -> None:
-        cohort, target = training_cohort(store, settings.task, settings.split)
+        cohort, target = training_cohort(store, settings.task, settings.split, settings.format)
         spec = fit_features(store, cohort.samples, target, settings)
         dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
         featurizer = fit_featurizer(store, cohort.samples, spec, vocabulary, dictionary)
@@ -55,11 +63,13 @@ class Features:
         samples = cohort.samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
         samples = samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
         left_out: Counter[str] = Counter()
-        Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
+        arrays = Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
         featurizer.save(folder)
         kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
+        cautions = unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
+        (folder / "cautions.json").write_text(json.dumps(cautions))
 
 
 def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:
@@ -67,7 +77,10 @@ def features_folder(store: Store, cache: Path, settings: FeatureSettings, source
     code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
     tokens = source and source.added, bool(source and source.adapted and settings.text.glossary)
     contents = side_files(settings), digest(tokenizer_files), digest(code)
-    return cache / fingerprint(store.manifest.fingerprint, settings, *tokens, *contents)
+    places = {"task": {"labels"}, "split": {"file"}, "text": {"dictionary", "glossary"}}  # only their contents count
+    return cache / fingerprint(
+        store.manifest.fingerprint, settings.model_dump(mode="json", exclude=places), *tokens, *contents
+    )
 
 
 def build_features(folder: Path, store: Store, settings: FeatureSettings, source: VocabularySource | None) -> None:
@@ -78,11 +91,26 @@ def build_features(folder: Path, store: Store, settings: FeatureSettings, source
         folder.parent.mkdir(PRIVATE, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot keep features in {folder.parent} ({first_line(error)}). Set cache=FOLDER.") from error
-    with new_folder(folder, keep_existing=True) as scratch:
+    with new_cached_folder(folder) as scratch:
         if vocabulary and settings.task.name == "next-token":
             NoteCorpus.write(scratch, store, settings, vocabulary, augment)
         else:
             Features.write(scratch, store, settings, vocabulary, augment)
+
+
+def data_fingerprints(store: Store, settings: FeatureSettings) -> dict[str, str]:
+    """What a run records of its data, in order to resume only on the same."""
+    stated_format = {FEATURES_FORMAT: str(settings.format)} if settings.format > 1 else {}
+    return {"store": store.manifest.fingerprint, **side_files(settings), **stated_format}
+
+
+def features_format(run: Path | None) -> int:
+    """The format in which the run in this folder was begun, if it has saved anything, and otherwise the present one."""
+    if run is None or not (recorded := run / "inputs.json").is_file():
+        return FORMAT
+    if not any(run.glob("checkpoints/step-*")) and not any((run / name).exists() for name in ("model", "metrics.json")):
+        return FORMAT
+    return int(json.loads(recorded.read_bytes()).get(FEATURES_FORMAT, 1))
 
 
 def side_files(settings: FeatureSettings) -> dict[str, str]:

@@ -27,8 +27,9 @@ DOC2VEC_PATIENTS = 20_000
 
 def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> FeatureSpec:
     training, needs = samples.filter(split="train"), settings.needs
-    grid = Grid.plan(settings.series, settings.task)
-    static = StaticSpec.fit(known(store, training, "static"), settings.static.ranges, store.manifest.wording)
+    grid = Grid.plan(training, settings)
+    values = known(store, training, "static")
+    static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
     series = _fit_series(store, training, grid, settings) if needs.temporal_table else None
     needs = replace(needs, static_table=needs.static_table and bool(static.fields), temporal_table=bool(series))
     if not (needs.static_table or needs.temporal_table or needs.notes):
@@ -38,7 +39,9 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
         )
     if needs.notes and settings.text.static_kinds:
         _check_kinds(store, training, settings.text.static_kinds)
-    return FeatureSpec(target=target, needs=needs, grid=grid, text=settings.text, static=static, series=series)
+    # The two files' places would tell of the trainer's machine, and their contents travel with the features.
+    text = settings.text.model_copy(update={"dictionary": None, "glossary": None})
+    return FeatureSpec(target=target, needs=needs, grid=grid, text=text, static=static, series=series)
 
 
 def fit_featurizer(
@@ -57,9 +60,8 @@ def fit_featurizer(
     if spec.needs.encoder == "paper":
         chunker, static = WordChunker(tokenizer, dictionary), notes(_some_patients(training, DOC2VEC_PATIENTS))
         doc2vec = Doc2Vec.fit([one for own in static for one in chunker(own.filter(slot=0)["text"].to_list())[0]], size)
-    # The two files' places would tell of the trainer's machine, and their contents travel with the features.
     longest = vocabulary.longest if vocabulary else spec.text.chunk_tokens
-    text = spec.text.model_copy(update={"chunk_tokens": longest, "dictionary": None, "glossary": None})
+    text = spec.text.model_copy(update={"chunk_tokens": longest})
     learned = {"text": text, "added": vocabulary and vocabulary.added, "vocabulary": size}
     return Featurizer(spec.model_copy(update=learned), tokenizer, dictionary, doc2vec)
 
@@ -70,7 +72,8 @@ def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
 
 
 def _fit_series(store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings) -> SeriesSpec | None:
-    series = SeriesSpec.fit((known(store, part, "events") for part in parts(store, training)), settings.series)
+    events = (known(store, part, "events") for part in parts(store, training))
+    series = SeriesSpec.fit(events, settings.series, any_case=settings.format > 1)
     if not series.variables:
         return None
     profiled = _some_patients(training, PROFILED_PATIENTS)

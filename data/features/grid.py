@@ -1,7 +1,7 @@
 """Time, cut into steps and windows."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
@@ -9,9 +9,12 @@ import polars as pl
 from chartfuse.data import limits
 from chartfuse.data.documents import Settings
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import SeriesSettings, TaskSettings, seconds
+from chartfuse.data.settings import FeatureSettings, seconds
 
 RETROSPECTIVE_SPAN = "30d"
+WIDENING = 4
+COVERED_SHARE = 0.99
+MICROSECONDS = 1_000_000
 
 
 class Grid(Settings):
@@ -22,13 +25,31 @@ class Grid(Settings):
     windows: int
     slides: bool
     """Whether the steps end at the cut-off when they cannot reach it from the anchor."""
+    wide_windows: int = 0
+    """How many of the first windows hold a long history, each `WIDENING` times as long as the one after it.
+
+    With any, every sample has all the steps, and the last ends at its cut-off.
+    """
+    placed_by: Literal["time", "known"] = "known"
+    """Which of an item's times decides its step. The default is format 1's."""
 
     @classmethod
-    def plan(cls, series: SeriesSettings, task: TaskSettings) -> Self:
+    def plan(cls, training: pl.DataFrame, settings: FeatureSettings) -> Self:
+        series, task = settings.series, settings.task
         step, window = seconds(series.step), seconds(series.window)
         span = max(map(seconds, [RETROSPECTIVE_SPAN] if task.retrospective else task.at))
         windows = series.windows or max(math.ceil(span / window), 1)
-        grid = cls(step_seconds=step, window_steps=window // step, windows=windows, slides=not task.retrospective)
+        wide = 0
+        if not (series.windows or task.retrospective or settings.format == 1):
+            wide = _wide_windows(_history_seconds(training) - windows * window, window)
+        grid = cls(
+            step_seconds=step,
+            window_steps=window // step,
+            windows=windows + wide,
+            slides=not task.retrospective,
+            wide_windows=wide,
+            placed_by="known" if settings.format == 1 else "time",
+        )
         limits.STEPS.check(grid.steps, "The series")
         return grid
 
@@ -36,17 +57,49 @@ class Grid(Settings):
     def steps(self) -> int:
         return self.window_steps * self.windows
 
+    @property
+    def edges(self) -> Array:
+        """Where each step begins, and where the last one ends, in seconds after the first begins."""
+        widenings = (self.wide_windows - np.arange(self.windows)).clip(0)
+        widths = np.repeat(self.step_seconds * WIDENING**widenings, self.window_steps)
+        return np.cumulative_sum(widths, include_initial=True)
+
     def lengths(self, samples: pl.DataFrame) -> Array:
         """How many steps each sample has up to its cut-off."""
         return self._step(samples["cutoff"], self._origins(samples)) + 1
 
     def steps_of(self, items: pl.DataFrame, samples: pl.DataFrame) -> Array:
-        return self._step(items["time"], self._origins(samples).gather(items["sample"]))
+        return self._step(items[self.placed_by], self._origins(samples).gather(items["sample"]))
+
+    def in_order(self, items: pl.DataFrame) -> pl.DataFrame:
+        """Events or notes as a model of this grid knows them: with `time` as it places them, and in that order."""
+        if self.placed_by == "time" or items["time"].equals(items["known"]):
+            return items
+        others = [name for name in ("name", "value", "kind", "text") if name in items.columns]
+        return items.with_columns(time="known").sort("sample", "time", *others)
 
     def _origins(self, samples: pl.DataFrame) -> pl.Series:
-        earliest = pl.col("cutoff") - pl.duration(seconds=self.steps * self.step_seconds)
+        earliest = pl.col("cutoff") - pl.duration(seconds=int(self.edges[-1]))
+        if self.wide_windows:
+            return samples.select(earliest).to_series()
         return samples.select(pl.max_horizontal("anchor", earliest) if self.slides else "anchor").to_series()
 
     def _step(self, times: pl.Series, origins: pl.Series) -> Array:
         elapsed = (times - origins).dt.total_microseconds().fill_null(0).to_numpy()
-        return np.asarray(np.clip((elapsed - 1) // (self.step_seconds * 1_000_000), 0, self.steps - 1))
+        if self.wide_windows:
+            return np.asarray(np.searchsorted(self.edges[1:-1] * MICROSECONDS, elapsed))
+        return np.asarray(np.clip((elapsed - 1) // (self.step_seconds * MICROSECONDS), 0, self.steps - 1))
+
+
+def _history_seconds(training: pl.DataFrame) -> float:
+    """A span from the anchor to the cut-off that nearly all training samples fit in."""
+    history = (training["cutoff"] - training["anchor"]).dt.total_seconds()
+    return float(np.quantile(history.fill_null(0).to_numpy(), COVERED_SHARE))
+
+
+def _wide_windows(uncovered_seconds: float, window_seconds: int) -> int:
+    count = 0
+    while uncovered_seconds > 0:
+        count += 1
+        uncovered_seconds -= window_seconds * WIDENING**count
+    return count

@@ -37,6 +37,7 @@ def choose_notes(
     notes: pl.DataFrame, samples: pl.DataFrame, grid: Grid, text: ChunkSettings, needs: Needs
 ) -> pl.DataFrame:
     """The notes to read, each with its `slot`: 0 for a static note, and otherwise one more than its step."""
+    notes = grid.in_order(notes)
     static = pl.col("sample").is_first_distinct()
     if text.static_kinds is not None:
         static = pl.col("kind").str.to_lowercase().is_in([kind.lower() for kind in text.static_kinds])

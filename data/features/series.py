@@ -13,6 +13,7 @@ from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.scales import Scale, standardise
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import MIN_PATIENTS, SeriesSettings
+from chartfuse.data.spellings import matched, usual_spellings
 
 VALUES_PER_PART = 2000
 _VALUE, _RECENT = pl.col("scaled"), pl.col("recent")
@@ -35,19 +36,27 @@ class SeriesSpec(Settings):
     summary_centers: list[float] = []  # noqa: RUF012
     summary_spreads: list[float] = []  # noqa: RUF012
     prototypes: list[list[float | None]] = []  # noqa: RUF012
+    any_case: bool = False
+    """Whether a variable's name matches in any letter case. In format 1 it does not."""
 
     @classmethod
-    def fit(cls, parts: Iterable[pl.DataFrame], settings: SeriesSettings) -> Self:
+    def fit(cls, parts: Iterable[pl.DataFrame], settings: SeriesSettings, any_case: bool) -> Self:
         """Choose and scale the variables, from the training samples' events."""
         patients, values = [], []
         for events in parts:
             patients.append(events.select("name", "patient_id").unique())
             place, size = pl.int_range(pl.len()).over("name"), pl.len().over("name")
             values.append(events.filter(place % (size // VALUES_PER_PART + 1) == 0).select("name", "value"))
-        counts = pl.concat(patients).unique()["name"].value_counts().filter(pl.col("count") >= MIN_PATIENTS)
+        holders, some_values = pl.concat(patients).unique(), pl.concat(values)
+        if any_case:
+            usual = usual_spellings(holders["name"])
+            holders = holders.with_columns(matched(holders["name"], usual)).unique()
+            some_values = some_values.with_columns(matched(some_values["name"], usual))
+        counts = holders["name"].value_counts().filter(pl.col("count") >= MIN_PATIENTS)
         chosen = counts.sort("count", "name", descending=[True, False]).head(settings.max_variables)
-        each = pl.concat(values).join(chosen, "name", "semi").group_by("name").agg("value").sort("name")
-        return cls(settings=settings, variables={name: Scale.fit(np.array(some)) for name, some in each.iter_rows()})
+        each = some_values.join(chosen, "name", "semi").group_by("name").agg("value").sort("name")
+        variables = {name: Scale.fit(np.array(some)) for name, some in each.iter_rows()}
+        return cls(settings=settings, variables=variables, any_case=any_case)
 
     def refined(self, summaries: Array) -> Self:
         """Scale the summaries and form the prototypes, from training patients' unscaled summaries, one row each."""
@@ -88,8 +97,12 @@ class SeriesSpec(Settings):
         return self._summaries(self._scaled(events, samples, grid), samples.height)
 
     def _scaled(self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-        numbers = {name: number for number, name in enumerate(self.variables)}
-        rows = events.with_columns(variable=pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32))
+        numbers: dict[str, int | None] = {name: number for number, name in enumerate(self.variables)}
+        if self.any_case:
+            spellings = events["name"].unique()
+            numbers = dict(zip(spellings, map(numbers.get, matched(spellings, self.variables)), strict=True))
+        variable = pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32)
+        rows = grid.in_order(events).with_columns(variable=variable)
         rows = rows.drop_nulls("variable")
         center, spread = np.array([(s.center, s.spread) for s in self.variables.values()])[
             rows["variable"].to_numpy()

@@ -6,7 +6,7 @@ from chartfuse.data.documents import Versioned
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.series import STAY_SUMMARIES, WINDOW_SUMMARIES, SeriesSpec
 from chartfuse.data.features.static import StaticSpec
-from chartfuse.data.settings import ChunkSettings, Needs
+from chartfuse.data.settings import FORMAT, ChunkSettings, Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.glossary import AddedTokens
@@ -15,7 +15,7 @@ from chartfuse.data.text.glossary import AddedTokens
 class FeatureSpec(Versioned):
     FILE: ClassVar[str] = "features.json"
     KIND: ClassVar[str] = "saved model"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = FORMAT
 
     target: Target
     needs: Needs

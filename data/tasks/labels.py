@@ -7,12 +7,18 @@ import polars as pl
 
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import same_id
-from chartfuse.data.settings import Kind, TaskSettings
+from chartfuse.data.settings import FORMAT, Kind, TaskSettings
+from chartfuse.data.spellings import in_usual_spellings
+from chartfuse.data.store import Manifest
 from chartfuse.data.tables.cells import Cells, Conventions, as_flags
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
-from chartfuse.data.tasks.target import LABEL_SEPARATOR
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, per_label
 
-KEYS = {"key": ["stay_id", "hadm_id", "id", "subject_id"], "cutoff": ["prediction_time", "time"]}
+STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
+SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
+PREDICTION_TIME = "prediction_time"
+# These may hold the prediction time, or as well the time of the outcome.
+DOUBTFUL_TIMES = ["time", "prediction_date", "pred_time", "index_time", "index_date", "cutoff", "cutoff_time"]
 USUAL: dict[str, Kind | None] = {
     "label": None,
     "boolean_value": "binary",
@@ -20,6 +26,8 @@ USUAL: dict[str, Kind | None] = {
     "float_value": "regression",
     "integer_value": None,
 }
+LABEL = "label:"
+"""Keeps a label column's name apart from the keys'."""
 
 
 @dataclass(frozen=True)
@@ -27,63 +35,146 @@ class Labels:
     rows: pl.DataFrame
     """Each has a stay's `key` and a `label`, and a `cutoff` if the table gives prediction times."""
     kind: Kind
+    why_none: str | None
+    """The message for a task that needs labels, if the table has no label column. `predict` needs none."""
 
 
-def read_labels(path: Path, task: TaskSettings, corpus: str) -> Labels:
-    files = sorted(file for file in path.rglob("[!.]*") if format_of(file) in SUFFIXES) if path.is_dir() else [path]
+def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Labels:
+    """Prediction times are read on the clock of the store that `manifest` describes."""
+    files = sorted(file for file in path.rglob("[!.~]*") if format_of(file) in SUFFIXES) if path.is_dir() else [path]
     if not files:
         raise InputError(f"task.labels={path} holds no tables.")
-    wanted = {f"label:{name}": [name] for name in task.columns or USUAL}
-    keys = KEYS if corpus == "meds" else KEYS | {"key": KEYS["key"][:-1]}  # elsewhere a subject is not a stay
-    blocks = []
-    for file in files:
-        table = Table(Source(file, encodings=ANY_ENCODING, conventions=Conventions()), keys | wanted)
-        table.require(["key"], "A label table has stay_id, the label, and perhaps a prediction time.")
-        blocks.append(table.read())
+    wanted = {LABEL + name: [name] for name in task.columns or USUAL}
+    zone = None if manifest.zoned else manifest.timezone
+    conventions = Conventions(timezone=zone)
+    sources = [Source(file, encodings=ANY_ENCODING, conventions=conventions) for file in files]
+    tables = [_open(source, wanted, manifest.corpus, format) for source in sources]
+    blocks = [table.read() for table in tables]
     cells = blocks[0].over(pl.concat([block.frame for block in blocks], how="diagonal"))
-    filled = [name for name in wanted if cells.words(name).count()]
+
+    filled = [name for name in wanted if cells.names(name).count()]
     if filled and task.columns:
-        table.require(list(wanted), "Check task.columns.")
+        for table in tables:
+            table.require(list(wanted), "Check task.columns.")
     columns = list(wanted) if task.columns else filled[:1] or list(wanted)[:1]
-    kind = task.kind or ("multilabel" if len(columns) > 1 else None if task.columns else USUAL[columns[0][6:]])
-    kind = kind or _guess(cells, columns[0])
-    if len(columns) > 1 and kind != "multilabel":
-        raise InputError(f"task.columns names several columns, which makes a multilabel task, but task.kind={kind}.")
-    rows = pl.DataFrame([same_id(cells.ids("key")), _labels(cells, columns, kind).alias("label")])
-    if timed := "cutoff" in cells.frame.columns:
+    kind = _kind(cells, columns, task)
+    rows = pl.DataFrame([same_id(cells.ids("key")), _labels(cells, columns, kind, format).alias("label")])
+    keys = ["key"]
+    if "cutoff" in cells.frame.columns:
         rows = rows.with_columns(cells.times("cutoff"))
+        keys.append("cutoff")
         cells.refuse("cutoff", rows["cutoff"].is_null(), "each row needs its prediction time")
-    conflicting = rows.select(pl.col("label").n_unique().over("key", *["cutoff"] * timed) > 1).to_series()
-    cells.refuse("key", conflicting, "that stay has two labels for one prediction time")
-    return Labels(rows.unique(maintain_order=True), kind)
+        if zone is None and rows.height and format > 1:
+            _check_clock(path, bool(conventions.zoned), manifest)
+
+    label = rows["label"]
+    compared = rows.with_columns(label=per_label(label, kind, in_usual_spellings) if format > 1 else label)
+    conflicting = compared.select(pl.col("key").is_not_null() & (pl.col("label").n_unique().over(keys) > 1))
+    cells.refuse("key", conflicting.to_series(), "that stay has two labels for one prediction time")
+    why_none = None
+    if not any(name in cells.frame.columns for name in wanted):
+        why_none = (
+            f"{files[0]} has no column {columns[0].removeprefix(LABEL)}. "
+            f"Its header reads: {', '.join(tables[0].header)[:300]}. Name the label column with task.columns=NAME."
+        )
+    return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
+
+
+def _open(source: Source, labels: dict[str, list[str]], corpus: str, format: int) -> Table:
+    if format == 1:
+        keys = ["stay_id", "hadm_id", "id", "subject_id"]
+        return Table(source, labels | {"key": keys, "cutoff": [PREDICTION_TIME, "time"]})
+    keys = SUBJECT_KEYS if corpus == "meds" else STAY_KEYS
+    columns = labels | {"key": keys, "cutoff": [PREDICTION_TIME]}
+    table = Table(source, columns | {"id": ["id"], "doubtful": DOUBTFUL_TIMES})
+    found = dict(table.found)
+    doubtful = found.pop("doubtful", None)
+    if doubtful is not None and "cutoff" not in found and doubtful not in found.values():
+        raise InputError(
+            f"{source} has a column {table.header[doubtful]}, which may or may not be when the prediction is made. "
+            f"If it is, rename it {PREDICTION_TIME}. If not, give it a name such as outcome_time."
+        )
+    # `id` may only number the rows, unless no other column could name the stay.
+    if "key" not in found and "id" in found and len(set(found.values())) == sum(map(bool, table.header)):
+        return Table(source, columns | {"key": ["id"]})
+    table.require(["key"], f"A label table has {keys[0]}, the label, and perhaps {PREDICTION_TIME}.")
+    return table
+
+
+def _check_clock(path: Path, zoned: bool, manifest: Manifest) -> None:
+    """With no zone named for the store, the labels' times must be written as the store's were."""
+    if zoned and manifest.format == 1:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} with a zone, but this store is of format 1, which does not say what zone "
+            "its own times are in. Prepare the store again."
+        )
+    if zoned and not manifest.zoned:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} with a zone, but the store's times have none. Write it without, "
+            "on the clock of the other files, or set `timezone` in the export's mapping and prepare it again."
+        )
+    if manifest.zoned and not zoned:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} without a zone, but the store's times came with zones. Write it with one, "
+            "as in 2024-01-31T13:05+08:00, or set `timezone` in the export's mapping and prepare it again."
+        )
+
+
+def _kind(cells: Cells, columns: list[str], task: TaskSettings) -> Kind:
+    if len(columns) > 1:
+        if task.kind not in (None, "multilabel"):
+            raise InputError(
+                f"task.columns names several columns, which makes a multilabel task, but task.kind={task.kind}."
+            )
+        return "multilabel"
+    usual = None if task.columns else USUAL[columns[0].removeprefix(LABEL)]
+    return task.kind or usual or _guess(cells, columns[0])
 
 
 def _guess(cells: Cells, column: str) -> Kind:
-    words, numbers = cells.words(column), cells.numbers(column, strict=False)
+    words = cells.words(column)
     if as_flags(words).count() == words.count():
         return "binary"
+    numbers = cells.numbers(column, strict=False)
     if numbers.count() <= words.count() / 2:
         return "multiclass"
-    if (numbers != numbers.round()).any():
+    if numbers.count() < words.count():
+        what = "are mostly numbers, but not all"
+    elif words.str.contains(r"^0\d").any():
+        what = "are numbers, some with a leading zero"
+    elif (numbers == numbers.round()).all():
+        what = "are whole numbers"
+    else:
         return "regression"
     raise InputError(
-        f"{cells.source}: the labels are whole numbers, which may be classes or amounts. "
+        f"{cells.source}: the labels {what}, and may be classes or amounts. "
         "Set task.kind=multiclass or task.kind=regression."
     )
 
 
-def _labels(cells: Cells, columns: list[str], kind: Kind) -> pl.Series:
+def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Series:
     """A multilabel task's label names those that hold, in one text. One column lists them so already."""
     if kind == "binary":
         return cells.flags(columns[0]).cast(pl.Int8)
     if kind == "regression":
         return cells.numbers(columns[0])
     if kind == "multiclass":
-        return cells.ids(columns[0])
+        return cells.ids(columns[0]) if format == 1 else _classes(cells, columns[0])
     if len(columns) == 1:
         names = cells.words(columns[0]).fill_null("").str.extract_all(r"[^;|,\s](?:[^;|,]*[^;|,\s])?")
         return names.list.unique().list.sort().list.join(LABEL_SEPARATOR)
     flags = pl.DataFrame([cells.flags(column) for column in sorted(columns)])
-    holding = (pl.when(pl.nth(place)).then(pl.lit(name[6:])) for place, name in enumerate(flags.columns))
+    names_in_order = [name.removeprefix(LABEL) for name in flags.columns]
+    holding = (pl.when(pl.nth(place)).then(pl.lit(name)) for place, name in enumerate(names_in_order))
     label = pl.concat_str(holding, separator=LABEL_SEPARATOR, ignore_nulls=True)
     return flags.select(pl.when(pl.all_horizontal(pl.all().is_not_null())).then(label)).to_series()
+
+
+def _classes(cells: Cells, column: str) -> pl.Series:
+    """A class is its cell's text, so that `250.00` is not `250.0`, and `None` and `-` are classes."""
+    text = cells.names(column)
+    classes = cells.words(column).fill_null(text.set(~text.str.to_lowercase().is_in(["none", "-"]), None))
+    classes = classes.str.replace(r"""^'(\d.*)$|^="(.*)"$""", "$1$2")  # a spreadsheet's marks for text
+    if classes.str.contains(r"^(0|-?[1-9]\d*)\.0$").all():  # pandas writes whole numbers so, once one is missing
+        return classes.str.strip_suffix(".0")
+    return classes

@@ -8,12 +8,16 @@ import polars as pl
 
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import same_id
-from chartfuse.data.settings import DISCHARGE, Kind, TaskSettings, seconds
+from chartfuse.data.settings import DISCHARGE, FORMAT, Kind, TaskSettings, seconds
+from chartfuse.data.spellings import respelled
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.labels import read_labels
+from chartfuse.data.tasks.labels import PREDICTION_TIME, Labels, read_labels
+from chartfuse.data.tasks.target import Target, per_label
 
 YEAR = timedelta(days=365.25)
 KINDS: dict[str, Kind] = {"diagnosis": "multiclass", "imputation": "regression"}
+WITHOUT_DIAGNOSIS = "no diagnosis"
+"""How the reasons begin for which a stay is `unscorable` only where the label is its diagnosis."""
 # The paper's ICD-10 codes, and their ICD-9 counterparts.
 COHORTS = {
     "ami": ["I21", "I22", "410"],
@@ -31,6 +35,8 @@ class Cohort:
     samples: pl.DataFrame
     kind: Kind = "binary"
     excluded: Counter[str] = field(default_factory=Counter)
+    why_unlabelled: str | None = None
+    """Why no sample can have a label, which stops training and scoring but not predicting."""
 
     def keep(self, wanted: pl.Expr, reason: str | pl.Expr) -> None:
         wanted = wanted.fill_null(False)
@@ -42,13 +48,13 @@ class Cohort:
         return "".join(f" Left out {count:,}: {reason}." for reason, count in self.excluded.most_common(3))
 
 
-def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest | str) -> Cohort:
+def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Cohort:
     """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
-    corpus = manifest if isinstance(manifest, str) else manifest.corpus
+    manifest = Manifest.model_construct(corpus=manifest) if isinstance(manifest, str) else manifest
     cohort = Cohort(stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted"))
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
-    _label(cohort, task, corpus)
+    _label(cohort, task, manifest, format)
     anchor, cutoff, discharged = pl.col("anchor"), pl.col("cutoff"), pl.col("discharged")
     if task.retrospective:
         cohort.samples = cohort.samples.with_columns(at=pl.lit(DISCHARGE), cutoff=discharged)
@@ -56,18 +62,38 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest | s
         return cohort
     if "cutoff" in cohort.samples.columns:
         cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
-        cohort.keep((cutoff >= anchor).fill_null(True) | (corpus == "meds"), "the prediction time is before the stay")
+        if manifest.corpus != "meds":
+            cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
     else:
         times = pl.DataFrame({"at": task.at, "after": [timedelta(seconds=seconds(at)) for at in task.at]})
         samples = cohort.samples.join(times, how="cross", maintain_order="left_right")
         cohort.samples = samples.with_columns(cutoff=anchor + pl.col("after"))
-    cohort.keep((discharged > cutoff).fill_null(True), "the stay had ended by the prediction time")
+    ongoing = cutoff < discharged
+    if task.name == "labels" and format > 1:  # such a label may be of what follows the stay, as a readmission is
+        same_day = (discharged == discharged.dt.truncate("1d")) & (cutoff.dt.date() == discharged.dt.date())
+        ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
+    cohort.keep(ongoing.fill_null(True), "the stay had ended by the prediction time")
     return cohort
 
 
-def keep_scorable(cohort: Cohort, task: TaskSettings) -> None:
+def match_classes(cohort: Cohort, target: Target) -> None:
+    """Give the labels the model's spelling of each class."""
+    classes = target.classes
+    # A table whose labels all end in .0 is read without it, and yet they may be a model's codes.
+    codes = {name[:-2]: name for name in classes if name.endswith(".0") and name[:-2] not in classes}
+    labels = per_label(cohort.samples["label"], cohort.kind, lambda names: respelled(names, classes).replace(codes))
+    cohort.samples = cohort.samples.with_columns(label=labels)
+
+
+def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> None:
     """Narrow the samples to the task's labelled cohort. Codes are assigned after discharge, so `predict` does not."""
-    cohort.keep(pl.col("unscorable").is_null(), pl.col("unscorable"))
+    if cohort.why_unlabelled:
+        raise InputError(cohort.why_unlabelled)
+    unscorable = pl.col("unscorable")
+    scorable = unscorable.is_null()
+    if task.name == "labels" and format > 1:
+        scorable |= unscorable.str.starts_with(WITHOUT_DIAGNOSIS)
+    cohort.keep(scorable, unscorable)
     for prefixes, name in ((COHORTS.get(task.cohort or ""), f"the {task.cohort} cohort"), (task.icd, "task.icd")):
         if prefixes:
             code = pl.element().str.replace_all(r"\.", "")
@@ -90,22 +116,13 @@ def age_at_cutoff() -> pl.Expr:
     return (pl.col("cutoff") - pl.col("born")) / YEAR
 
 
-def _label(cohort: Cohort, task: TaskSettings, corpus: str) -> None:
+def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:
     if task.name == "next-token":
         raise InputError("This recipe is for `adapt`, which predicts no label.")
     if task.labels:
-        labels = read_labels(task.labels, task, corpus)
-        stays = cohort.samples.with_columns(key=same_id(pl.col("id")))
-        if unknown := labels.rows.join(stays, "key", "anti").height:
-            cohort.excluded["labels of stays that are not among these"] = unknown
-        if (timed := "cutoff" in labels.rows.columns) and task.retrospective:
-            raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
-        rows = labels.rows.sort("cutoff") if timed else labels.rows
-        cohort.samples, cohort.kind = stays.join(rows, "key", "left", maintain_order="left_right"), labels.kind
-        if timed:
-            cohort.keep(pl.col("cutoff").is_not_null(), "no prediction time in the label table")
+        _join_labels(cohort, read_labels(task.labels, task, manifest, format), task, manifest, format)
         return
-    if corpus == "meds":
+    if manifest.corpus == "meds":
         raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
     label = {
         "mortality": pl.col("died").cast(pl.Int8),
@@ -116,6 +133,23 @@ def _label(cohort: Cohort, task: TaskSettings, corpus: str) -> None:
     }[task.name]
     cohort.samples = cohort.samples.with_columns(label=label)
     cohort.kind = KINDS.get(task.name, "binary")
+
+
+def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: Manifest, format: int) -> None:
+    timed = "cutoff" in labels.rows.columns
+    if timed and task.retrospective:
+        raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
+    if manifest.corpus == "meds" and not timed and format > 1:
+        raise InputError(f"{task.labels} has no column {PREDICTION_TIME}, which MEDS data needs for each label.")
+    stays = cohort.samples.with_columns(key=same_id(pl.col("id")))
+    if unknown := labels.rows.join(stays, "key", "anti").height:
+        cohort.excluded["labels of stays that are not among these"] = unknown
+    rows = labels.rows.sort("cutoff") if timed else labels.rows
+    cohort.samples = stays.join(rows, "key", "left", maintain_order="left_right")
+    cohort.kind = labels.kind
+    cohort.why_unlabelled = labels.why_none
+    if timed:
+        cohort.keep(pl.col("cutoff").is_not_null(), "no prediction time in the label table")
 
 
 def _long_from(task: TaskSettings) -> pl.Expr:

@@ -1,7 +1,7 @@
 """Splits are by patient, and the same whatever the task."""
 
 import hashlib
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +26,10 @@ def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
     """The store's stays with their `split`, which is null for a stay that belongs in none, and a `draw` in [0, 1)."""
     stays = store.stays.with_columns(draw=_draws(store.stays["patient_id"], settings.seed))
     if settings.file:
-        return stays.drop("split").join(read_splits(settings.file), "patient_id", "left", maintain_order="left")
+        given = stays.drop("split").join(read_splits(settings.file), "patient_id", "left", maintain_order="left")
+        return _with_validation(given, settings.validation)
     if settings.way is None and stays["split"].count():
-        return stays
+        return _with_validation(stays, settings.validation)
     if settings.way == "date":
         return stays.with_columns(split=_by_date(store, settings))
     if settings.test_hospitals:
@@ -56,6 +57,14 @@ def read_splits(path: Path, others: bool = False) -> pl.DataFrame:
     return splits.unique()
 
 
+def _with_validation(stays: pl.DataFrame, share: float) -> pl.DataFrame:
+    """Given splits that have no validation patients take them from the training ones."""
+    if "validation" in stays["split"]:
+        return stays
+    drawn = (pl.col("split") == "train") & (pl.col("draw") < share)
+    return stays.with_columns(split=pl.when(drawn).then(pl.lit("validation")).otherwise("split"))
+
+
 def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     """A patient belongs to the period of the first stay. Stays in a later period are left out."""
     if store.manifest.corpus == "mimic3":
@@ -65,6 +74,8 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
         raise InputError(f"split.by=date needs admission dates that differ; those in {store.path} do not.")
     starts = [*firsts, datetime.max]
     test_from = datetime.combine(settings.test_from, time()) if settings.test_from else None
+    if test_from and store.manifest.zoned:
+        _check_day_is_clear(store, test_from)
     test_from = test_from or starts[round(len(firsts) * (1 - settings.test))]
     validation_from = starts[max(int((firsts < test_from).sum()) - round(len(firsts) * settings.validation), 0)]
     admitted = pl.col("admitted")
@@ -72,6 +83,15 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
         _named(day >= test_from, day >= validation_from) for day in (admitted, admitted.min().over("patient_id"))
     )
     return pl.when(own == first, admitted.is_not_null()).then(own)
+
+
+def _check_day_is_clear(store: Store, midnight: datetime) -> None:
+    """The store's clock is UTC, and the user's midnight may be that of any zone."""
+    if store.stays["admitted"].is_between(midnight - timedelta(hours=14), midnight + timedelta(hours=12)).any():
+        raise InputError(
+            f"split.test_from={midnight.date()} names a day, but the times in {store.path} came with offsets and no "
+            "named zone, so it is unclear when that day begins. Set `timezone` in the mapping and prepare it again."
+        )
 
 
 def _by_hospital(store: Store, hospitals: list[str], validation: float) -> pl.Expr:

@@ -5,26 +5,29 @@ import math
 import polars as pl
 
 from chartfuse.data.errors import InputError
-from chartfuse.data.settings import MIN_PATIENTS, SPLITS, SplitSettings, TaskSettings
+from chartfuse.data.settings import FORMAT, MIN_PATIENTS, SPLITS, SplitSettings, TaskSettings
+from chartfuse.data.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.splits import split_stays
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target, per_label
 
 
-def training_cohort(store: Store, task: TaskSettings, split: SplitSettings) -> tuple[Cohort, Target]:
+def training_cohort(
+    store: Store, task: TaskSettings, split: SplitSettings, format: int = FORMAT
+) -> tuple[Cohort, Target]:
     if task.name == "labels" and not task.labels:
         raise InputError("task.name=labels needs task.labels=FILE.")
-    cohort = draw_samples(split_stays(store, split), task, store.manifest.corpus)
-    keep_scorable(cohort, task)
+    cohort = draw_samples(split_stays(store, split), task, store.manifest, format)
+    keep_scorable(cohort, task, format)
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
     if task.name == "imputation":
         _check_splits(cohort, store, split)
         return cohort, Target(kind="regression", prior=[0], shift=[0])
+    if cohort.kind in ("multiclass", "multilabel") and format > 1:
+        _spell_as_in_training(cohort)
     if cohort.kind == "multiclass":
-        trained = (pl.col("split") == "train").any().over("label")
-        common = (pl.col("patient_id").n_unique().over("label") >= MIN_PATIENTS) & trained
-        cohort.keep(common, f"in a class that is too rare to split (under {MIN_PATIENTS} patients)")
+        _keep_common_classes(cohort, format)
     before = _training_counts(cohort)
     if task.cap:
         if cohort.kind not in ("binary", "multiclass"):
@@ -39,6 +42,22 @@ def training_cohort(store: Store, task: TaskSettings, split: SplitSettings) -> t
     _check_trainable(cohort, len(after), store, split)
     shift = [math.log(before[label] / count) if task.cap_splits == "train" else 0.0 for label, count in after.items()]
     return cohort, _target(cohort, after, shift)
+
+
+def _spell_as_in_training(cohort: Cohort) -> None:
+    names = cohort.samples.filter(split="train")["label"]
+    if cohort.kind == "multilabel":
+        names = names.str.split(LABEL_SEPARATOR).explode()
+    usual = usual_spellings(names)
+    labels = per_label(cohort.samples["label"], cohort.kind, lambda own: respelled(own, usual))
+    cohort.samples = cohort.samples.with_columns(label=labels)
+
+
+def _keep_common_classes(cohort: Cohort, format: int) -> None:
+    trained = pl.col("split") == "train"
+    counted = pl.col("patient_id") if format == 1 else pl.col("patient_id").filter(trained)
+    common = (counted.n_unique() >= MIN_PATIENTS) & trained.any()
+    cohort.keep(common.over("label"), f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)")
 
 
 def _target(cohort: Cohort, counts: dict[object, int], shift: list[float]) -> Target:
@@ -89,5 +108,5 @@ def _check_splits(cohort: Cohort, store: Store, split: SplitSettings) -> None:
     for name in SPLITS:
         promised = name != "test" or (split.test and not split.file and not store.stays["split"].count())
         if promised and name not in cohort.samples["split"]:
-            remedy = "Prepare more stays" + f", or raise split.{name}" * (name != "train")
+            remedy = "Prepare more stays" if name == "train" else f"Prepare more stays, or raise split.{name}"
             raise InputError(f"The {name} split is empty. {remedy}.{cohort.why_empty()}")

@@ -133,7 +133,7 @@ def label_table(store, minutes, path):
 
 
 def inputs(featurizer, store, task):
-    samples = draw_samples(store.stays, task, store.manifest.corpus).samples
+    samples = draw_samples(store.stays, task, store.manifest).samples
     (arrays,) = featurizer.encode(store, samples, Counter())
     return samples.select("id", "cutoff"), {name: array for name, array in arrays.items() if name != "labels"}
 

@@ -43,7 +43,7 @@ def test_each_class_is_split_80_10_10_and_rare_ones_are_reported(store):
         SplitSettings(),
     )
     assert (counts(cohort, "57"), counts(cohort, "59")) == ([320, 40, 40], [80, 10, 10])
-    assert cohort.excluded == {"in a class that is too rare to split (under 11 patients)": 10}
+    assert cohort.excluded == {"in a class that is too rare to learn (under 11 training patients)": 10}
     assert (target.classes, target.shift) == (["57", "59"], [0, 0])
 
 

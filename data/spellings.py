@@ -1,0 +1,32 @@
+"""Names, categories and classes are the same in any letter case."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+
+def matched(words: pl.Series, known: Iterable[str]) -> pl.Series:
+    """Each word as it is spelled among `known`, or null. An exact match comes before one in another case."""
+    exact = {word: word for word in known}
+    any_case = {word.casefold(): word for word in reversed(exact)}
+    found = {word: exact.get(word, any_case.get(word.casefold())) for word in words.drop_nulls().unique()}
+    return words.replace_strict(found, default=None, return_dtype=pl.String).cast(pl.String)
+
+
+def respelled(words: pl.Series, known: Iterable[str]) -> pl.Series:
+    """Like `matched`, but a word that is not known stays as it is."""
+    return matched(words, known).fill_null(words)
+
+
+def usual_spellings(words: pl.Series) -> list[str]:
+    """The commonest spelling of each word."""
+    counts = words.drop_nulls().alias("word").value_counts().sort("count", "word", descending=[True, False])
+    usual: dict[str, str] = {}
+    for word in counts["word"]:
+        usual.setdefault(word.casefold(), word)
+    return list(usual.values())
+
+
+def in_usual_spellings(words: pl.Series) -> pl.Series:
+    usual = usual_spellings(words)
+    return words if len(usual) == words.drop_nulls().n_unique() else matched(words, usual)
