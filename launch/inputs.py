@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from chartfuse.data.adaptation.notes import adapted_stays
+from chartfuse.data.cached import is_cached
 from chartfuse.data.errors import require
-from chartfuse.data.features.cache import build_features, features_folder, side_files
+from chartfuse.data.features.cache import build_features, data_fingerprints, features_folder, features_format
 from chartfuse.data.settings import AugmentSettings, FeatureSettings, Needs
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.splits import split_stays
@@ -29,7 +30,7 @@ class Inputs:
             self.check_cohort()
         if needs.notes and needs.encoder == "paper":
             require("gensim", "text.encoder=paper")
-        self.fingerprints = {"store": self.store.manifest.fingerprint, **side_files(self.settings)}
+        self.fingerprints = data_fingerprints(self.store, self.settings)
         self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
         self.lm = lm_folder(text.model, text.trust_remote_code) if needs.lm else None
         self.base = BaseLM.of(text.model, self.lm) if self.lm else None
@@ -48,7 +49,7 @@ class Inputs:
         if self.recipe.adapts:
             adapted_stays(self.store, self.recipe.split, Counter())
         else:
-            training_cohort(self.store, self.recipe.task, self.recipe.split)
+            training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format)
 
     def check_adapter(self) -> None:
         if self.adapter:
@@ -60,7 +61,7 @@ class Inputs:
     def features(self) -> Path:
         """Their folder, which is filled if need be."""
         self.check_adapter()
-        if not (folder := self.features_folder()).is_dir():
+        if not is_cached(folder := self.features_folder()):
             build_features(folder, self.store, self.settings, self.vocabulary)
         return folder
 
@@ -74,7 +75,10 @@ def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
     sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
     seed = recipe.seed if augment.extra else 0
-    return FeatureSettings(**sections, text=recipe.text.chunking, needs=needs, augment=augment, seed=seed)
+    format = features_format(recipe.out)
+    return FeatureSettings(
+        **sections, text=recipe.text.chunking, needs=needs, augment=augment, seed=seed, format=format
+    )
 
 
 def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:

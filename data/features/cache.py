@@ -25,7 +25,6 @@ from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.tasks.training import training_cohort
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.glossary import read_glossary
-from chartfuse.data.text.lm_files import SMALL_FILES
 from chartfuse.data.text.segmenter import read_dictionary
 from chartfuse.data.text.vocabulary import Vocabulary, VocabularySource
 
@@ -73,7 +72,7 @@ class Features:
 
 
 def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:
-    tokenizer_files = [path for pattern in SMALL_FILES for path in source.lm.glob(pattern)] if source else []
+    tokenizer_files = source.files() if source else []
     code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
     tokens = source and source.added, bool(source and source.adapted and settings.text.glossary)
     contents = side_files(settings), digest(tokenizer_files), digest(code)

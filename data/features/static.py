@@ -14,6 +14,7 @@ from chartfuse.data.ragged import Array
 from chartfuse.data.record import Wording
 from chartfuse.data.settings import MIN_PATIENTS
 from chartfuse.data.spellings import in_usual_spellings, respelled
+from chartfuse.data.tables.cells import BLANKS
 
 AGE_BANDS = {1: "infant", 12: "child", 19: "teenager", 45: "young adult", 65: "middle-aged", float("inf"): "elderly"}
 AGE_NAMES = ("age", "年龄")
@@ -32,15 +33,19 @@ class StaticSpec(Settings):
 
     @classmethod
     def fit(cls, values: pl.DataFrame, ranges: dict[str, list[float]], wording: Wording, any_case: bool) -> Self:
-        """`values` has a row per static value of the training samples. A field of mostly numbers is one."""
+        """`values` has a row per static value of the training samples. A field of mostly numbers is one.
+
+        Dashes and `None` have no say in that, since among numbers they are missing.
+        """
         if any_case:
             values = values.with_columns(in_usual_spellings(values["name"]))
             values = _per_field(values, lambda _, categories: in_usual_spellings(categories))
         patients, number = pl.col("patient_id"), pl.col("number")
+        blank = pl.col("category").str.to_lowercase().is_in(BLANKS).fill_null(False) & any_case
         fields = (
             values.with_columns(place=pl.int_range(pl.len()).over("sample"))
             .group_by("name")
-            .agg(pl.col("place").max(), number.drop_nulls(), size=pl.len(), patients=patients.n_unique())
+            .agg(pl.col("place").max(), number.drop_nulls(), size=(~blank).sum(), patients=patients.n_unique())
             .filter(pl.col("patients") >= MIN_PATIENTS)
             .sort("place", "name")
         )

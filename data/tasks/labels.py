@@ -132,7 +132,7 @@ def _kind(cells: Cells, columns: list[str], task: TaskSettings) -> Kind:
 
 
 def _guess(cells: Cells, column: str) -> Kind:
-    words = cells.words(column)
+    words = cells.filled(column)
     if as_flags(words).count() == words.count():
         return "binary"
     numbers = cells.numbers(column, strict=False)
@@ -161,7 +161,7 @@ def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Ser
     if kind == "multiclass":
         return cells.ids(columns[0]) if format == 1 else _classes(cells, columns[0])
     if len(columns) == 1:
-        names = cells.words(columns[0]).fill_null("").str.extract_all(r"[^;|,\s](?:[^;|,]*[^;|,\s])?")
+        names = cells.filled(columns[0]).fill_null("").str.extract_all(r"[^;|,\s](?:[^;|,]*[^;|,\s])?")
         return names.list.unique().list.sort().list.join(LABEL_SEPARATOR)
     flags = pl.DataFrame([cells.flags(column) for column in sorted(columns)])
     names_in_order = [name.removeprefix(LABEL) for name in flags.columns]
@@ -172,9 +172,7 @@ def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Ser
 
 def _classes(cells: Cells, column: str) -> pl.Series:
     """A class is its cell's text, so that `250.00` is not `250.0`, and `None` and `-` are classes."""
-    text = cells.names(column)
-    classes = cells.words(column).fill_null(text.set(~text.str.to_lowercase().is_in(["none", "-"]), None))
-    classes = classes.str.replace(r"""^'(\d.*)$|^="(.*)"$""", "$1$2")  # a spreadsheet's marks for text
+    classes = cells.words(column)
     if classes.str.contains(r"^(0|-?[1-9]\d*)\.0$").all():  # pandas writes whole numbers so, once one is missing
         return classes.str.strip_suffix(".0")
     return classes
