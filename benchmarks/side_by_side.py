@@ -114,7 +114,7 @@ class _Bench:
         )
 
     def _ours(self, samples: np.ndarray, step: int) -> torch.Tensor:
-        (hand,) = deal(samples, self.arrays.tokens, 1, self.engine.token_budget)
+        (hand,) = deal(samples, self.arrays.tokens, 1, self.engine.budget.training)
         batches = [collate(self.arrays, micro, self.model.layout, 0, step) for micro in hand]
         self.computed += sum(batch.tokens[1] for batch in batches)
         return self.engine.step(batches, len(samples), 0.1)
@@ -125,7 +125,7 @@ class _Bench:
 
         def loop(step: int) -> torch.Tensor:
             total = 0
-            for micro in deal(batches[step], self.tokens, 1, self.engine.token_budget)[0]:
+            for micro in deal(batches[step], self.tokens, 1, self.engine.budget.training)[0]:
                 loss = model(self.engine.to_device(stock_batch(self.arrays, micro.samples, way, step))) / len(
                     batches[step]
                 )
@@ -158,7 +158,7 @@ class _Bench:
     def _rates(self, spent: float) -> tuple[float, float]:
         matrices = [p for name, p in self.model.lm.named_parameters() if name.endswith("base_layer.weight")]
         largest = max(matrices, key=torch.Tensor.numel).detach()
-        rows = torch.randn(self.engine.token_budget, largest.shape[1]).to(largest)
+        rows = torch.randn(self.engine.budget.training, largest.shape[1]).to(largest)
         fastest = min(seconds(lambda: product(rows, largest)) for _ in range(30))
         used = 4 * sum(map(torch.Tensor.numel, matrices)) * self.computed / spent
         return used / 1e9, 2 * len(rows) * largest.numel() / fastest / 1e9

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
 from chartfuse.data.console import say
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.imputers import IMPUTERS, Filling, Imputer
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone, in_lm
@@ -23,6 +23,7 @@ from chartfuse.launch.adapters import WEIGHTS, Adapter
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.training.tensor_files import read_tensors
 
 PATHS = {
     "tree": "the prefix tree",
@@ -42,7 +43,7 @@ def build_model(
             backbone.add_lora(recipe.lora, strict=adapter is None)
             backbone.add_tokens(spec.added)
             if adapter:
-                backbone.load_adapter(load_file(adapter.folder / WEIGHTS), adapter.folder)
+                backbone.load_adapter(read_tensors(adapter.folder / WEIGHTS), adapter.folder)
             encoder = NoteEncoder(backbone, recipe.text, recipe.model.width)
         elif spec.needs.notes and spec.needs.encoder == "paper":
             encoder = PaperEncoder(spec.vocabulary, recipe.text, recipe.model.width)
@@ -63,7 +64,7 @@ def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: En
         model.lm.add_lora(recipe.lora, strict=adapter is None)
     model.add_tokens(added)
     if adapter:
-        model.lm.load_adapter(weights := load_file(adapter.folder / WEIGHTS), adapter.folder)
+        model.lm.load_adapter(weights := read_tensors(adapter.folder / WEIGHTS), adapter.folder)
         for key, parameter in model.adapter_parameters().items():
             if key.endswith(ADDED_KEY):  # the head may have rows of its own
                 parameter.data.copy_(weights[key])
@@ -71,16 +72,23 @@ def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: En
 
 
 def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:
-    """Choose the LM's layout, and the token budget."""
-    if lm is not None:
-        layout = choose_layout(lm.eval(), longest, engine.device, engine.on_all_ranks, engine.settle)
-        engine.fit_budget(lm.activation_bytes())
-        say(f"Notes take {PATHS[layout]}, {engine.token_budget:,} tokens at a time.")
+    """Choose the LM's layout, the token budgets, and whether its layers are recomputed."""
+    if lm is None:
+        return
+    choose_layout(lm.eval(), longest, engine.device, engine.on_all_ranks, engine.settle)
+    engine.fit_budget(lm.activation_bytes())
+    if engine.budget.recompute:
+        lm.checkpoint_layers()
+    say(f"Notes take {notes_path(lm, engine)}.")
+
+
+def notes_path(lm: Backbone, engine: Engine) -> str:
+    return f"{PATHS[lm.layout]}, with {lm.attention_kernel(engine.device)}; {engine.budget}"
 
 
 def make_exact(model: FusedModel, engine: Engine) -> None:
     """On CPU, predictions are computed in fp32, so that not even their rounding depends on the rest of the batch."""
-    if model.lm is not None and engine.device.type == "cpu":
+    if model.lm is not None and not is_gpu(engine.device):
         engine.in_fp32(model.lm)
         model.lm.compute_in_fp32()
 

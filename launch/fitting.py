@@ -1,4 +1,4 @@
-"""The parts of a model that are fitted outside the loop: before its first step, or after its last."""
+"""The parts of a model that are fitted outside the loop, before its first step."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,91 +7,53 @@ import polars as pl
 import torch
 
 from chartfuse.data.batch import Batch, collate
-from chartfuse.data.console import say
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.fitting import PROFILED_PATIENTS
 from chartfuse.data.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import SPLITS
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.comparators.views import Mogonet
-from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import own_buffers
-from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.training.engine import Engine, Weights
 
 STANDARDISING_TOKENS = 8192
-HALVINGS = 4
 
 
 def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) -> None:
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if isinstance(model.encoder, NoteEncoder):
-        _standardise(model.encoder, features, engine, chance)
+        _standardise(model.encoder, features, engine, rng)
     if any(isinstance(part, Mogonet) for part in model.modules()):
-        _on_first_rank(lambda: _fit_prototypes(model, features, chance), model, engine)
+        _on_first_rank(lambda: _fit_prototypes(model, features, rng), model, engine)
 
 
-def fit_plain(model: FusedModel, features: Features, engine: Engine) -> None:
-    """It follows the last step, so the first does not wait for it, and the network alone chooses its checkpoint."""
-    if (plain := model.plain) is not None:
-        say("Fitting the linear model or the trees.")
-        rows, kind = np.concatenate([features.rows(split) for split in SPLITS[:2]]), features.spec.target.kind
-        labels = features.arrays["labels"][rows]
-        _on_first_rank(lambda: plain.fit(_batches(features, rows), labels, kind, _patients(features)), model, engine)
-
-
-def blend_share(model: FusedModel, features: Features, outputs: Array) -> tuple[float, Array]:
-    """The blend's share, halved for as long as that lowers the validation loss beyond its noise, and the outputs then.
-
-    Counted words cannot stand in for an LM, so a fixed share would dilute what it finds in the notes.
-    """
-    assert model.plain is not None
-    target, rows = features.spec.target, features.rows("validation")
-    labels, plain = features.arrays["labels"][rows], np.vstack([*map(model.plain.outputs, _batches(features, rows))])
-
-    def losses(mixed: Array) -> Array:
-        logits = mixed if target.kind == "regression" else Calibration.fit(mixed, labels, target).linear(mixed, target)
-        return sample_losses(target.kind, torch.tensor(logits).float(), torch.tensor(labels), gamma=0).numpy()
-
-    share, towards_plain = model.share, (plain - outputs) / (1 - model.share)
-    before = losses(outputs)
-    for _ in range(HALVINGS):
-        halved = outputs - share / 2 * towards_plain
-        gains = before - (after := losses(halved))
-        if gains.mean() <= gains.std() / len(gains) ** 0.5:
-            break
-        share, outputs, before = share / 2, halved, after
-    return share, outputs
-
-
-def _batches(features: Features, rows: Array) -> Iterator[Batch]:
+def table_batches(features: Features, rows: Array) -> Iterator[Batch]:
     for first in range(0, len(rows), MAX_SAMPLES):
         yield collate(features.arrays, MicroBatch(rows[first : first + MAX_SAMPLES], 1), None)
 
 
-def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, chance: np.random.Generator) -> None:
+def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, rng: np.random.Generator) -> None:
     arrays = features.arrays
     notes = arrays.sample_notes.take(features.rows("train")).values
-    chunks = chance.permutation(arrays.note_chunks.take(notes).values)
+    chunks = rng.permutation(arrays.note_chunks.take(notes).values)
     fitting = np.searchsorted(np.cumsum(arrays.chunks.lengths[chunks[:STANDARDISING_TOKENS]]), STANDARDISING_TOKENS)
     sample = arrays.chunks.take(chunks[: max(fitting, 64)])
     if len(sample):
-        packs, places = pack_chunks(sample, encoder.layout, -(-len(sample.values) // engine.token_budget))
+        packs, places = pack_chunks(sample, encoder.layout, -(-len(sample.values) // engine.budget.scoring))
         encoder.standardise_on(engine.to_device(packs), torch.from_numpy(places))
         engine.settle()
 
 
-def _fit_prototypes(model: FusedModel, features: Features, chance: np.random.Generator) -> None:
-    each_once = features.rows("train")[np.unique(_patients(features), return_index=True)[1]]
+def _fit_prototypes(model: FusedModel, features: Features, rng: np.random.Generator) -> None:
+    each_once = features.rows("train")[np.unique(training_patients(features), return_index=True)[1]]
     for part in model.modules():
         if isinstance(part, Mogonet):
-            part.fit(list(_batches(features, chance.permutation(each_once)[:PROFILED_PATIENTS])))
+            part.fit(list(table_batches(features, rng.permutation(each_once)[:PROFILED_PATIENTS])))
 
 
-def _patients(features: Features) -> Array:
+def training_patients(features: Features) -> Array:
     """Each training sample's patient, by number."""
     return (features.samples["patient_id"].gather(features.rows("train")).rank("dense").cast(pl.Int64) - 1).to_numpy()
 

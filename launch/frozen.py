@@ -1,74 +1,67 @@
 """A frozen LM gives a chunk the same vector every time, so it reads each once, for all epochs and trials."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from chartfuse.data.console import progress
 from chartfuse.data.documents import fingerprint
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features, digest
-from chartfuse.data.order import deal_in_order
-from chartfuse.data.outputs import new_folder
+from chartfuse.data.order import MicroBatch
 from chartfuse.data.ragged import Array, Ragged
-from chartfuse.data.text.packing import pack_chunks
+from chartfuse.data.text.packing import Pack, pack_chunks
 from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.training.passes import Keeping, Pass, Values
+from chartfuse.launch.training.signals import StopWish
 
-FILE = "vectors.npy"
+
+@dataclass
+class _Packed:
+    packs: list[Pack]
+    places: Array
 
 
-def frozen_vectors(
-    encoder: NoteEncoder, inputs: Inputs, features: Features, engine: Engine
-) -> Callable[[Array], Array]:
-    """Looks up the vectors of any of the features' chunks, in a file beside them."""
+def frozen_vectors(encoder: NoteEncoder, inputs: Inputs, features: Features, engine: Engine, stop: StopWish) -> Values:
+    """The vectors of all the features' chunks, from a folder beside them that is filled if need be."""
     text = inputs.recipe.text.model_dump(include={"layers", "pooling", "quantize"})
     code = digest(Path(__file__).resolve().parents[1].glob("fusion/text/*.py"))
     key = fingerprint(inputs.fingerprints["text.model"], text, engine.precision, code)
     folder = features.folder.with_name(f"{features.folder.name}-vectors-{key}")
-    if not engine.from_first_rank(folder.is_dir):
-        with ExitStack() as stack:
-            if engine.rank == 0:
-                path = stack.enter_context(new_folder(folder, keep_existing=True)) / FILE
-                shape = len(features.arrays.chunks), encoder.width
-                vectors = np.lib.format.open_memmap(path, "w+", np.float32, shape)
-                stack.callback(vectors.flush)
-            for shares in map(engine.gather, _pooled(encoder, features.arrays.chunks, engine)):
-                for rows, own in shares if engine.rank == 0 else ():
-                    vectors[rows] = own
-        engine.settle()
-        engine.gather(None)  # the file is in place
-    return np.asarray(np.load(folder / FILE, mmap_mode="r")).__getitem__
+    chunks = features.arrays.chunks
+    return pooled_vectors(encoder, chunks, np.arange(len(chunks)), engine, Keeping(folder, stop))
 
 
 @contextmanager
-def reusing_vectors(encoder: ChunkEncoder | None, arrays: Arrays, samples: Array, engine: Engine) -> Iterator[None]:
+def reusing_vectors(
+    encoder: ChunkEncoder | None, arrays: Arrays, samples: Array, engine: Engine, keeping: Keeping | None = None
+) -> Iterator[None]:
     """Read these samples' notes once. Batches that are made meanwhile hold the vectors, and need no LM."""
     if encoder is not None:
         chunks = np.unique(arrays.note_chunks.take(arrays.sample_notes.take(samples).values).values)
-        vectors = np.zeros((len(chunks), encoder.width), np.float32)
-        for shares in map(engine.gather, _pooled(encoder, arrays.chunks.take(chunks), engine)):
-            for rows, own in shares:
-                vectors[rows] = own
-        engine.settle()
-        arrays.vectors = lambda wanted: vectors[np.searchsorted(chunks, wanted)]
+        arrays.vectors = pooled_vectors(encoder, arrays.chunks, chunks, engine, keeping)
     try:
         yield
     finally:
         arrays.vectors = None
 
 
-def _pooled(encoder: ChunkEncoder, chunks: Ragged, engine: Engine) -> Iterator[tuple[Array, Array]]:
-    order = np.array(sorted(range(len(chunks)), key=lambda row: chunks[row][:32].tobytes()), np.int64)
-    hand = deal_in_order(order, chunks.lengths, engine.ranks, engine.token_budget)[engine.rank]
-    with progress("reading notes once", len(hand), " batches") as bar:
-        for micro in hand:
-            packs, places = pack_chunks(chunks.take(micro.samples), encoder.layout, micro.slices)
-            with torch.no_grad():
-                pooled = torch.cat([encoder.pool(pack) for pack in engine.to_device(packs)])
-            yield micro.samples, pooled.cpu().numpy()[places]
-            bar.update()
+def pooled_vectors(
+    encoder: ChunkEncoder, chunks: Ragged, rows: Array, engine: Engine, keeping: Keeping | None
+) -> Values:
+    def collate(micro: MicroBatch) -> _Packed:
+        return _Packed(*pack_chunks(chunks.take(micro.samples), encoder.layout, micro.slices))
+
+    def pool(batch: _Packed) -> torch.Tensor:
+        with engine.scoring():
+            return torch.cat([encoder.pool(pack) for pack in engine.to_device(batch.packs)]).cpu()[batch.places]
+
+    by_opening = np.array(sorted(rows, key=lambda row: chunks[row][:32].tobytes()), np.int64)
+    vectors = Pass("reading the notes", chunks.lengths, collate, pool).over(by_opening, engine, keeping)
+    engine.settle()
+    return vectors

@@ -5,24 +5,23 @@ from itertools import compress
 
 import numpy as np
 import polars as pl
-import torch
 
 from chartfuse.data.batch import collate
-from chartfuse.data.console import progress, say
+from chartfuse.data.console import say
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import TrainingOrder, deal_in_order
+from chartfuse.data.order import TrainingOrder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import SPLITS
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
-from chartfuse.data.threads import ahead
 from chartfuse.fusion.imputers import Filling
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.calibration import Calibration
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.loop import Job
+from chartfuse.launch.training.passes import Keeping, Pass
 
 
 def sample_job(
@@ -35,26 +34,38 @@ def sample_job(
     recipe, arrays = inputs.recipe, features.arrays
     order = TrainingOrder(features.rows("train"), recipe.train.batch_size, recipe.seed, inputs.settings.augment.extra)
     return Job(
-        order, arrays.tokens, lambda micro, step: collate(arrays, micro, model.layout, recipe.seed, step), validate
+        order=order,
+        costs=arrays.tokens,
+        rows=features.rows,
+        collate=lambda micro, step: collate(arrays, micro, model.layout, recipe.seed, step),
+        validate=validate,
     )
 
 
+def held_out_rows(features: Features) -> dict[str, Array]:
+    """The validation samples and, if there are any, the test samples."""
+    return {split: rows for split in SPLITS[1:] if len(rows := features.rows(split))}
+
+
 def model_outputs(
-    model: FusedModel | Filling, engine: Engine, arrays: Arrays, samples: Array, embed: bool = False
+    model: FusedModel | Filling,
+    engine: Engine,
+    arrays: Arrays,
+    samples: Array,
+    embed: bool = False,
+    keeping: Keeping | None = None,
 ) -> Array:
     """The logits of `samples`, in their order. Ranks share the work, and all get the whole result."""
-    hand = deal_in_order(arrays.by_opening(samples), arrays.tokens, engine.ranks, engine.token_budget)[engine.rank]
-    done = []
-    with progress("scoring", len(hand), " batches") as bar:
-        for micro, batch in ahead((micro, collate(arrays, micro, model.layout)) for micro in hand):
-            done.append(engine.predict(batch, embed=embed)[: len(micro.samples)])
-            bar.update()
-    shares = engine.gather((np.concatenate([micro.samples for micro in hand]), torch.cat(done).cpu().numpy()))
-    scored, outputs = (np.concatenate(column) for column in zip(*shares, strict=True))
+    scoring = Pass(
+        "scoring",
+        arrays.tokens,
+        collate=lambda micro: collate(arrays, micro, model.layout),
+        compute=lambda batch: engine.predict(batch, embed=embed),
+    )
+    outputs = scoring.over(arrays.by_opening(samples), engine, keeping)(samples)
     if not np.isfinite(outputs).all():
         raise InputError("The model's outputs are not finite. Train again with a lower train.lr and train.adapter_lr.")
-    order = np.argsort(scored)
-    return np.asarray(outputs[order[np.searchsorted(scored, samples, sorter=order)]])
+    return outputs
 
 
 def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target, calibration: Calibration) -> pl.DataFrame:

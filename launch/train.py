@@ -1,39 +1,27 @@
 """`train`: from a recipe to a saved model and its scores."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from chartfuse.data.console import say
-from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.features.cache import Features
-from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array
-from chartfuse.data.settings import SPLITS, AugmentSettings, SplitSettings
-from chartfuse.data.tables.writer import write_table
-from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact, own_buffers
 from chartfuse.launch.calibration import Calibration
-from chartfuse.launch.fitting import blend_share, fit_parts, fit_plain
+from chartfuse.launch.fitting import fit_parts
 from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.imputation import Imputation
-from chartfuse.launch.metrics import score_splits, selection_score
-from chartfuse.launch.predictions import model_outputs, prediction_table, sample_job
+from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.metrics import selection_score
+from chartfuse.launch.predictions import held_out_rows, model_outputs, prediction_table, sample_job
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.provenance import model_card
-from chartfuse.launch.report.report import try_report
-from chartfuse.launch.report.shifts import profile, variable_values
-from chartfuse.launch.saved_model import ModelInfo, SavedModel
-from chartfuse.launch.study import cached_study
+from chartfuse.launch.scored_network import NetworkInfo, ScoredNetwork
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
-from chartfuse.launch.usage import Usage, measure_usage
+from chartfuse.launch.training.run_folder import RunFolder
+from chartfuse.launch.usage import measure_usage
 
 
 def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
@@ -53,112 +41,58 @@ class Training(Course):
     model: FusedModel
 
     def build(self, features: Path) -> None:
-        self._features = own = Features(features)
-        self.model = build_model(self.recipe, own.spec, self.inputs.lm, self.engine, self.inputs.adapter)
-        self.lm, self.chunk_tokens = self.model.lm, own.spec.text.chunk_tokens
-        self.job = sample_job(self.model, own, self.inputs, self._validate)
+        self.features = Features(features)
+        spec = self.features.spec
+        self.model = build_model(self.recipe, spec, self.inputs.lm, self.engine, self.inputs.adapter)
+        self.lm = self.model.lm
+        self.chunk_tokens = spec.text.chunk_tokens
+        self.job = sample_job(self.model, self.features, self.inputs, self._validate)
 
     def initialise(self, resumed: bool) -> None:
         if not resumed:
-            fit_parts(self.model, self._features, self.engine, self.recipe.seed)
+            fit_parts(self.model, self.features, self.engine, self.recipe.seed)
+
+    @property
+    def frozen_encoder(self) -> NoteEncoder | None:
+        """The encoder, if nothing in its LM is trained."""
         encoder = self.model.encoder
-        if isinstance(encoder, NoteEncoder) and not any(one.requires_grad for one in encoder.lm.parameters()):
-            self._features.arrays.vectors = frozen_vectors(encoder, self.inputs, self._features, self.engine)
-            self.job = replace(self.job, costs=self._features.arrays.tokens)
+        if isinstance(encoder, NoteEncoder) and not any(weight.requires_grad for weight in encoder.lm.parameters()):
+            return encoder
+        return None
+
+    def read_ahead(self) -> None:
+        if encoder := self.frozen_encoder:
+            self.features.arrays.vectors = frozen_vectors(encoder, self.inputs, self.features, self.engine, self.stop)
+            self.job = replace(self.job, costs=self.features.arrays.tokens)
 
     def finish(self, best: Weights) -> dict[str, Any]:
-        engine, own, report = self.engine, self._features, self.recipe.report
+        engine, model, arrays = self.engine, self.model, self.features.arrays
         engine.assign(best)
-        own.arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
-        fit_plain(self.model, own, engine)
-        make_exact(self.model, engine)
-        rows = {split: found for split in SPLITS[1:] if len(found := own.rows(split))}
-        outputs = {"validation": self._settle_blend()} if self.recipe.model.blends else {}
-        outputs |= {split: self._outputs(split) for split in rows if split not in outputs}
-        info, metrics = engine.from_first_rank(lambda: self._save(best | own_buffers(self.model), outputs))
-        if report.enabled:
-            split = list(rows)[-1]
-            usage = measure_usage(self.model, engine, own.arrays, own.spec, rows[split], report.subsample)
-            evidence = partial(self._evidence, info, metrics, split, outputs[split], usage)
-            metrics |= engine.from_first_rank(
-                lambda: try_report(self.run.path, f"Report: {self.run.path.name}", evidence)
-            )
-        return metrics
+        arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
+        make_exact(model, engine)
+        outputs: dict[str, Array] = {}
+        usage = None
+        if model.members:
+            for split, rows in held_out_rows(self.features).items():
+                outputs[split] = model_outputs(model, engine, arrays, rows, keeping=self.keeping(split))
+            if self.recipe.report.enabled:
+                size = self.recipe.report.subsample
+                usage = measure_usage(model, engine, arrays, self.features.spec, rows, size, self.keeping("usage"))
+        adapted = self.lm.adapted if self.lm else []
+        info = NetworkInfo(hardware=engine.hardware, precision=engine.precision, adapted=adapted)
+        network = ScoredNetwork(info, best | own_buffers(model), outputs, usage)
+        engine.from_first_rank(lambda: network.save(self.run.network))
+        return {}
+
+    @staticmethod
+    def conclude(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
+        from chartfuse.launch.conclusion import conclude_training  # with its figures, seconds that other ranks save
+
+        return conclude_training(inputs, run)
 
     def _validate(self) -> tuple[str, float]:
-        own, rows = self._features, self._features.rows("validation")
-        predictions = prediction_table(own.samples[rows], self._outputs("validation"), own.spec.target, Calibration())
-        return selection_score(predictions, own.spec.target)
-
-    def _outputs(self, split: str) -> Array:
-        return model_outputs(self.model, self.engine, self._features.arrays, self._features.rows(split))
-
-    def _settle_blend(self) -> Array:
-        """Returns the validation outputs at the share that is kept."""
-        outputs = self._outputs("validation")
-        share, outputs = self.engine.from_first_rank(partial(blend_share, self.model, self._features, outputs))
-        if share < self.model.share:
-            say(f"Validation prefers the network, so the blend's share is lowered to {share:.3g}.")
-        self.model.share = share
-        return outputs
-
-    def _save(self, weights: Weights, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
-        own, target, calibration = self._features, self._features.spec.target, Calibration()
-        if self.recipe.report.calibrate:
-            calibration = Calibration.fit(outputs["validation"], own.arrays["labels"][own.rows("validation")], target)
-        predictions = {
-            split: prediction_table(own.samples[own.rows(split)], x, target, calibration)
-            for split, x in outputs.items()
-        }
-        metrics = score_splits(predictions, target, self.recipe.task) | {"excluded": own.excluded | own.left_out}
-        info = self._info(calibration)
-        SavedModel(info, own.featurizer, weights).save(self.run.model, model_card(info, own.spec, metrics))
-        write_table(own.samples.drop_nulls("split").select(SPLIT_RECORD).unique(maintain_order=True), self.run.split)
-        write_table(pl.concat(predictions.values()), self.run.predictions)
-        for split, rows in predictions.items() if info.corpus == "meds" and target.kind == "binary" else ():
-            write_table(as_meds_predictions(rows), self.run.path / f"meds-{split}.parquet")
-        return info, metrics
-
-    def _info(self, calibration: Calibration) -> ModelInfo:
-        portable = {
-            **dict.fromkeys(
-                ("store", "out", "cache", "task.labels", "text.adapter", "text.glossary", "text.dictionary")
-            ),
-            "split": SplitSettings(),
-            "augment": AugmentSettings(),
-            "train.precision": self.engine.precision,
-            "model.blend": self.model.share if self.recipe.model.blends else 0,
-            **({"lora.targets": self.lm.adapted} if self.lm and self.inputs.adapter else {}),
-        }
-        own, manifest = self._features, self.inputs.store.manifest
-        return ModelInfo(
-            corpus=manifest.corpus,
-            base=self.inputs.base,
-            recipe=load_recipe(self.recipe, [portable]),
-            store=manifest.fingerprint,
-            calibration=calibration,
-            profile=profile(variable_values(own.arrays, own.rows("train"), own.spec)),
-        )
-
-    def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array, usage: Usage) -> Evidence:
-        own, study = self._features, cached_study(self.inputs.store, self._features, self.recipe.task.name)
-        with new_folder(self.run.baseline) as scratch:  # outside model/, since it knows words of single patients
-            study.baseline.save(scratch)
-        return Evidence(
-            recipe=self.recipe,
-            info=info,
-            spec=own.spec,
-            manifest=self.inputs.store.manifest,
-            hardware=self.engine.hardware,
-            metrics=metrics,
-            people=study.people,
-            split=split,
-            outputs=outputs,
-            baseline=(study.baseline.name, study.outputs[(study.people["split"] == split).to_numpy()]),
-            excluded=own.excluded,
-            left_out=own.left_out,
-            usage=usage,
-            labels=own.arrays["labels"][usage.rows],
-            findings=study.findings,
-            log=self.run.logged(),
-        )
+        features = self.features
+        rows = features.rows("validation")
+        outputs = model_outputs(self.model, self.engine, features.arrays, rows)
+        predictions = prediction_table(features.samples[rows], outputs, features.spec.target, Calibration())
+        return selection_score(predictions, features.spec.target)

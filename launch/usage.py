@@ -1,8 +1,10 @@
 """What a model uses: its scores without each modality, and its loss with each variable exchanged between samples."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,12 +15,15 @@ from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.ragged import Array
+from chartfuse.data.text.packing import Layout
 from chartfuse.fusion import edits
 from chartfuse.fusion.modalities import without
 from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.plain import PlainModel
 from chartfuse.fusion.settings import MODALITIES
 from chartfuse.launch.frozen import reusing_vectors
 from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.training.passes import Keeping
 
 Edit = Callable[[Batch], Batch]
 
@@ -32,25 +37,62 @@ class Usage:
     without: dict[str, Array]
     exchanged: dict[str, Array]
 
+    def combined(self, other: Self, combine: Callable[[Array, Array], Array]) -> Self:
+        """The usage of a model whose outputs `combine` those of two."""
+        return replace(
+            self,
+            whole=combine(self.whole, other.whole),
+            without={name: combine(outputs, other.without[name]) for name, outputs in self.without.items()},
+            exchanged={name: combine(outputs, other.exchanged[name]) for name, outputs in self.exchanged.items()},
+        )
+
 
 def measure_usage(
-    model: FusedModel, engine: Engine, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int
+    model: FusedModel,
+    engine: Engine,
+    arrays: Arrays,
+    spec: FeatureSpec,
+    rows: Array,
+    size: int,
+    keeping: Keeping | None = None,
 ) -> Usage:
     """The LM reads the subsample's notes once. After that, all ranks do the same light work."""
-    rows = np.random.default_rng(0).permutation(rows)[:size]
-    with reusing_vectors(model.encoder, arrays, rows, engine):
-        parts = np.array_split(rows, max(-(-len(rows) // MAX_SAMPLES), 1))
-        batches = [collate(arrays, MicroBatch(part, 1), model.layout) for part in parts]
+    rows = _subsample(rows, size)
+    with reusing_vectors(model.encoder, arrays, rows, engine, keeping):
+        batches = _batches(arrays, rows, model.layout)
+    return _usage(engine.predict, batches, spec, rows)
+
+
+def classical_usage(model: PlainModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int) -> Usage:
+    """On the same subsample as a network's."""
+    rows = _subsample(rows, size)
+    return _usage(model, _batches(arrays, rows, None), spec, rows)
+
+
+def _subsample(rows: Array, size: int) -> Array:
+    return np.random.default_rng(0).permutation(rows)[:size]
+
+
+def _batches(arrays: Arrays, rows: Array, layout: Layout | None) -> list[Batch]:
+    parts = np.array_split(rows, max(math.ceil(len(rows) / MAX_SAMPLES), 1))
+    return [collate(arrays, MicroBatch(part, 1), layout) for part in parts]
+
+
+def _usage(predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array) -> Usage:
     modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if getattr(spec.needs, name)}
     variables = dict(variable_edits(spec, edits.from_a_neighbour))
     with progress("what the model uses", 1 + len(modalities) + len(variables), " passes") as bar:
 
         def outputs(edit: Edit) -> Array:
             bar.update()
-            return torch.cat([engine.predict(edit(batch)) for batch in batches]).cpu().numpy()[: len(rows)]
+            return torch.cat([predict(edit(batch)) for batch in batches]).cpu().numpy()[: len(rows)]
 
-        changed = ({name: outputs(edit) for name, edit in each.items()} for each in (modalities, variables))
-        return Usage(rows, outputs(lambda batch: batch), *changed)
+        return Usage(
+            rows,
+            whole=outputs(lambda batch: batch),
+            without={name: outputs(edit) for name, edit in modalities.items()},
+            exchanged={name: outputs(edit) for name, edit in variables.items()},
+        )
 
 
 def variable_edits(spec: FeatureSpec, change: edits.Change) -> Iterator[tuple[str, Edit]]:

@@ -13,9 +13,11 @@ from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
 from chartfuse.data.text.packing import Blocks, Pack, Visibility
+from chartfuse.fusion.devices import has_fused_attention, is_gpu
 
 NAME = "chartfuse_tree"
 PLAIN_KEYS, PLAIN_QUERIES = 1024, 128
+FUSED_HEAD_SIZES = range(8, 257, 8)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def tree_attention(
         raise NotImplementedError("this attention has sinks, or runs in the other direction")
     rules = Rules(query.shape[-1] ** -0.5 if scaling is None else scaling, sight.causal, sliding_window, softcap)
     query, key, value = (states.squeeze(0).transpose(0, 1).to(value.dtype) for states in (query, key, value))
-    fused = query.is_cuda and query.dtype == torch.bfloat16 and not softcap
+    fused = key.shape[-1] == value.shape[-1] and not _why_not_fused(query.device, query.dtype, key.shape[-1], softcap)
     if sight.blocks is not None and not fused:
         return _by_blocks(query, key, value, sight.blocks, pack.positions_RL[0], rules)[None], None
     if len(sight.keys) > len(key):
@@ -55,13 +57,41 @@ def tree_attention(
     return (_fused if fused else _by_paths)(query, key, value, sight, rules)[None], None
 
 
+def kernel_name(device: torch.device, dtype: torch.dtype, head_size: int, softcap: float | None) -> str:
+    if reason := _why_not_fused(device, dtype, head_size, softcap):
+        return f"attention by blocks and paths (the fused kernel needs {reason})"
+    return "fused variable-length attention"
+
+
+def _why_not_fused(device: torch.device, dtype: torch.dtype, head_size: int, softcap: float | None) -> str | None:
+    if not is_gpu(device):
+        return "a GPU"
+    if not has_fused_attention(device):
+        return "compute capability 8.0"
+    if dtype != torch.bfloat16:
+        return "bf16"
+    if head_size not in FUSED_HEAD_SIZES:
+        return "heads of 8, 16, ... or 256 dimensions"
+    return "an LM without soft-capping" if softcap else None
+
+
 def _fused(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rules: Rules) -> Tensor:
     """One call to the GPU's kernel, which aligns a path's queries with its last keys."""
-    key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))
-    back = rules.window - 1 if rules.window else -1
-    starts, longest = (sight.query_starts, sight.key_starts), (max(sight.query_counts), max(sight.key_counts))
-    window = (back, 0 if rules.causal else back)
-    output: Any = varlen_attn(query.contiguous(), key, value, *starts, *longest, scale=rules.scale, window_size=window)
+    # Where no prefix is shared, passing one tensor twice lets torch choose cuDNN's faster kernel.
+    key_starts = sight.query_starts if len(key) == len(query) else sight.key_starts
+    back = rules.window - 1 if rules.window and rules.window < max(sight.key_counts) else -1
+    output: Any = varlen_attn(
+        query.contiguous(),
+        key.contiguous(),
+        value.contiguous(),
+        sight.query_starts,
+        key_starts,
+        max(sight.query_counts),
+        max(sight.key_counts),
+        scale=rules.scale,
+        window_size=(back, 0 if rules.causal else back),
+        enable_gqa=query.shape[1] != key.shape[1],
+    )
     return output  # type: ignore[no-any-return]
 
 
@@ -70,7 +100,7 @@ def _by_paths(query: Tensor, key: Tensor, value: Tensor, sight: Visibility, rule
     splits = query[None].split(sight.query_counts, 1), *(kv[None].split(sight.key_counts, 1) for kv in (key, value))
     for q, k, v in zip(*splits, strict=True):
         q, k, v, mask = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None
-        plain = rules.softcap or (q.device.type == "cpu" and q.dtype == torch.bfloat16 and k.shape[2] <= PLAIN_KEYS)
+        plain = rules.softcap or (not is_gpu(q.device) and q.dtype == torch.bfloat16 and k.shape[2] <= PLAIN_KEYS)
         if plain or q.shape[2] < k.shape[2] or (rules.window and rules.window < k.shape[2]):
             depths = torch.arange(k.shape[2], device=k.device)
             behind = depths[-q.shape[2] :, None] - depths

@@ -1,7 +1,6 @@
 """A pretrained language model without its head, frozen, with LoRA. Transformers' and PEFT's quirks stay here."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +8,13 @@ from typing import Any
 import torch
 import transformers
 from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
+from peft.helpers import rescale_adapter_scale
 from torch import Tensor, nn
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.packing import Layout, Pack
+from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text import attention, kernels
 from chartfuse.fusion.text.added_rows import AddedRows
@@ -40,7 +39,7 @@ class Backbone(nn.Module):
         self.layout: Layout = "padded"
         self.adapted: list[str] = []
         self.added: AddedRows | None = None
-        self.plain = self._recomputes = False
+        self.plain = False
         self._own_attention = model.config._attn_implementation
         # RoBERTa and its kin count positions from one past the padding token.
         embeddings = getattr(model, "embeddings", None)
@@ -78,11 +77,13 @@ class Backbone(nn.Module):
         kernels.speed_up(self.model)
 
     def compile_layers(self, on: bool) -> None:
-        """One graph serves every layer and every length. Attention stays outside it."""
-        for layer in self.model.modules():
-            if isinstance(layer, GradientCheckpointingLayer):
-                layer.compile(dynamic=True)
-                layer._compiled_call_impl = layer._compiled_call_impl if on else None
+        kernels.compile_layers(self.model, on)
+
+    def as_stock(self) -> None:
+        """Go back to Transformers' and PEFT's own layers and attention, on padded rows."""
+        kernels.compile_layers(self.model, False)
+        kernels.restore_layers(self.model)
+        self.use("padded")
 
     def add_tokens(self, added: AddedTokens | None) -> None:
         self.added = AddedRows(self.model.get_input_embeddings().weight, added, self._shares) if added else None
@@ -114,16 +115,12 @@ class Backbone(nn.Module):
     @contextmanager
     def unadapted(self) -> Iterator[None]:
         """The base LM, as it was without LoRA and added tokens."""
-        scalings = {layer: layer.scaling["default"] for layer in self.model.modules() if isinstance(layer, LoraLayer)}
-        for layer in scalings:
-            layer.scaling["default"] = 0
         self.plain = True
         try:
-            yield
+            with rescale_adapter_scale(self.model, 0):
+                yield
         finally:
             self.plain = False
-            for layer, scaling in scalings.items():
-                layer.scaling["default"] = scaling
 
     def use(self, layout: Layout) -> None:
         name = self._own_attention if layout == "padded" else attention.NAME
@@ -132,21 +129,33 @@ class Backbone(nn.Module):
             raise NotImplementedError("its attention cannot be replaced")
         self.layout = layout
 
-    def checkpoint_layers(self) -> None:
-        if not self.model.supports_gradient_checkpointing:
-            raise InputError("train.gradient_checkpointing: this LM does not support it. Lower train.token_budget.")
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name is not in every 5.x
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
-        self._recomputes = True
+    @property
+    def can_checkpoint(self) -> bool:
+        return bool(self.model.supports_gradient_checkpointing)
 
-    def activation_bytes(self) -> int:
-        """About how much memory one token's activations take in training."""
-        config = self.model.config
+    def checkpoint_layers(self) -> None:
+        if not self.can_checkpoint:
+            raise InputError("train.gradient_checkpointing: this LM does not support it. Lower train.token_budget.")
+        self.model.activation_checkpointing_enable({"use_reentrant": False})
+
+    def activation_bytes(self) -> ActivationBytes:
+        config, size = self.model.config, self.dtype.itemsize
         inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-        layer = 12 * config.hidden_size + 4 * inner
-        if self._recomputes:
-            return int(self.dtype.itemsize * (2 * layer + config.num_hidden_layers * config.hidden_size))
-        return int(self.dtype.itemsize * layer * (config.num_hidden_layers + 1))
+        layer = size * (12 * config.hidden_size + 4 * inner)
+        layer_inputs = size * config.num_hidden_layers * config.hidden_size
+        return ActivationBytes(
+            scoring=2 * layer,
+            training=layer * (config.num_hidden_layers + 1) if self.adapted or self.added else 2 * layer,
+            recomputed=2 * layer + layer_inputs if self.can_checkpoint else None,
+        )
+
+    def attention_kernel(self, device: torch.device) -> str:
+        """Which code computes attention, in words."""
+        if self.layout == "padded":
+            return f"Transformers' {self._own_attention} attention"
+        config = self.model.config
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        return attention.kernel_name(device, self.dtype, head_size, getattr(config, "attn_logit_softcapping", None))
 
     def compute_in_fp32(self) -> None:
         # Transformers' own method refuses a model with 4-bit weights, which stay as they are.
@@ -161,8 +170,8 @@ class Backbone(nn.Module):
         inputs: dict[str, Any] = {"attention_mask": pack.mask_RL}
         if pack.visibility is not None:
             inputs = {"position_ids": pack.positions_RL + self._first_position, "pack": pack}
-        with torch.autocast(pack.tokens_RL.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            states: Tensor = self.model(**self._embedded(pack.tokens_RL), **inputs).last_hidden_state
+        # No autocast: CUDA's would run the norms in fp32, and keep their outputs so. The layers cast for themselves.
+        states: Tensor = self.model(**self._embedded(pack.tokens_RL), **inputs).last_hidden_state
         return states.flatten(0, 1)
 
     def _embedded(self, tokens_RL: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,7 @@
-"""The LM's frozen layers in fewer passes over memory. Each gives the results of the layer that it replaces."""
+"""The LM's frozen layers in fewer passes over memory. Each gives the results of the layer that it replaces.
+
+The calls to torch's private names are all here.
+"""
 
 import copy
 from collections.abc import Callable
@@ -8,16 +11,21 @@ from typing import Any
 import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 from torch.nn import functional
 from transformers.activations import NewGELUActivation
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
+from chartfuse.fusion.devices import is_gpu
+
+CompilerError = TorchDynamoException
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """rows @ weight.T + bias, with no gradient. In fp32, torch's default leaves AMD's AVX-512 unused."""
-    if _ONEDNN and rows.device.type == "cpu" and rows.dtype == torch.float32 and not torch.compiler.is_compiling():
+    if _ONEDNN and not is_gpu(rows.device) and rows.dtype == torch.float32 and not torch.compiler.is_compiling():
         result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return result
     return functional.linear(rows, weight, bias)
@@ -30,19 +38,35 @@ def speed_up(model: nn.Module) -> None:
         kind: Any = type(layer)
         if type(getattr(layer, "base_layer", layer)) in (nn.Linear, Conv1D) and layer not in adapted:
             layer.__class__ = _with_forward(kind, _linear)
+        elif isinstance(layer, LoraLayer) and hasattr(layer.base_layer, "quant_state"):
+            layer.__class__ = _with_forward(kind, _four_bit_linear)
         elif kind is NewGELUActivation:
             layer.__class__ = _with_forward(kind, _gelu)
         elif (offset := _rms_offset(layer)) is not None:
             layer.__class__ = _with_forward(kind, _rms_norm, offset)
 
 
+def restore_layers(model: nn.Module) -> None:
+    """Undo `speed_up`."""
+    for layer in model.modules():
+        layer.__class__ = getattr(layer, "stock_class", type(layer))
+
+
+def compile_layers(model: nn.Module, on: bool) -> None:
+    """One graph serves every layer and every length. Attention stays outside it."""
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            if on:
+                layer.compile(dynamic=True)
+            else:
+                layer._compiled_call_impl = None
+
+
 @cache
 def _with_forward(kind: type, forward: Callable[..., Tensor], offset: int = 0) -> Any:
-    return (
-        kind
-        if kind.__name__.endswith("Fused")
-        else type(f"{kind.__name__}Fused", (kind,), {"forward": forward, "weight_offset": offset})
-    )
+    if hasattr(kind, "stock_class"):
+        return kind
+    return type(f"{kind.__name__}Fused", (kind,), {"forward": forward, "weight_offset": offset, "stock_class": kind})
 
 
 def _gelu(layer: nn.Module, x: Tensor) -> Tensor:
@@ -60,7 +84,7 @@ class _Linear(torch.autograd.Function):
         y = product(rows, weight.T if transposed else weight, bias)
         if a is not None:
             a, b = a.to(rows.dtype), b.to(rows.dtype)
-            # Compiled by torch 2.11, an output that was changed in place gets no gradient.
+            # Once compiled, an output that was changed in place may get no gradient.
             y = (y.addmm if torch.compiler.is_compiling() else y.addmm_)(low := product(rows, a), b.T, alpha=scale)
         ctx.save_for_backward(None if a is None else rows, weight, a, b, low)
         ctx.transposed, ctx.scale = transposed, scale
@@ -88,6 +112,12 @@ def _linear(layer: Any, x: Tensor) -> Any:
     return y.unflatten(0, x.shape[:-1])
 
 
+def _four_bit_linear(layer: Any, x: Tensor) -> Any:
+    """PEFT's own would keep an fp32 copy of x for each layer's backward pass."""
+    low = functional.linear(x, layer.lora_A["default"].weight.to(x.dtype)) * layer.scaling["default"]
+    return layer.base_layer(x) + functional.linear(low, layer.lora_B["default"].weight.to(x.dtype))
+
+
 class _RMSNorm(torch.autograd.Function):
     """The backward pass is LayerNorm's fused one at a mean of zero, with its term for the mean put back."""
 
@@ -111,7 +141,7 @@ class _RMSNorm(torch.autograd.Function):
 
 def _rms_norm(layer: Any, x: Tensor) -> Any:
     offset = layer.weight_offset
-    if x.device.type != "cpu" or torch.compiler.is_compiling():
+    if is_gpu(x.device) or torch.compiler.is_compiling():
         return functional.rms_norm(x, x.shape[-1:], (layer.weight + offset).to(x.dtype), _epsilon(layer))
     return _RMSNorm.apply(x, layer.weight.float() + offset, _epsilon(layer))
 

@@ -59,7 +59,12 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
                 model = _text_part(kind.from_config(config, **options))
             return _fill(model, folder, placement.shares)
         options |= _four_bits(placement) if text.quantize else {}
-        model, report = kind.from_pretrained(folder, config=config, output_loading_info=True, **options)
+        # With kernels, the first training step on a GPU would fetch code from the Hub, which a job may not reach.
+        model, report = kind.from_pretrained(
+            folder, config=config, output_loading_info=True, use_kernels=False, **options
+        )
+    except torch.OutOfMemoryError, torch.AcceleratorError:
+        raise  # the device's fault, and not the files'
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"text.model: cannot load {folder}: {first_line(error)}") from error
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):

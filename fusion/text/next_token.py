@@ -10,12 +10,14 @@ from torch.utils.checkpoint import checkpoint
 from chartfuse.data.adaptation.batch import Predictions, TextBatch
 from chartfuse.data.errors import InputError
 from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.text.added_rows import AddedRows
 from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone
 from chartfuse.fusion.text.kernels import product
 from chartfuse.fusion.text.loading import Placement
 
-BLOCK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
+CPU_BLOCK_LOGITS = 1 << 23
+GPU_BLOCK_LOGITS = 1 << 27
 
 
 class Head(nn.Module):
@@ -31,7 +33,8 @@ class Head(nn.Module):
         """The weighted sum of -log p(target)."""
         learning = torch.is_grad_enabled()
         with torch.no_grad():
-            size = max(BLOCK_LOGITS[states_PD.device.type] // len(self.weight), 1)
+            block_logits = GPU_BLOCK_LOGITS if is_gpu(states_PD.device) else CPU_BLOCK_LOGITS
+            size = max(block_logits // len(self.weight), 1)
             added = None if rows is None else rows.to(self.weight.dtype)
             split = (whole.split(size) for whole in (states_PD, part.targets_P, part.weights_P))
             block = partial(self._block, rows=added, first=first, learning=learning)

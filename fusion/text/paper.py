@@ -9,6 +9,7 @@ from torch.nn import functional
 from chartfuse.data.batch import Notes
 from chartfuse.data.sizes import DOCUMENT_WIDTH
 from chartfuse.data.text.packing import Pack
+from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.encoder import ChunkEncoder
 from chartfuse.fusion.towers import feed_forward, head_count
@@ -86,9 +87,9 @@ class PaperEncoder(ChunkEncoder):
         states = self.transformer(pack.tokens_RL).flatten(0, 1)
         return functional.embedding_bag(pack.paths, states, pack.path_starts, mode="mean")
 
-    def activation_bytes(self) -> int:
-        """About how much memory one token's activations take in training."""
-        return 4 * self._layers * (24 * self.width + 6 * head_count(self.width) * self._segment)
+    def activation_bytes(self) -> ActivationBytes:
+        layer = 4 * (24 * self.width + 6 * head_count(self.width) * self._segment)
+        return ActivationBytes(scoring=2 * layer, training=self._layers * layer)
 
 
 def _sinusoids(distances: Tensor, width: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Finds the fastest layout that gives this backbone, on this device, the states of one-at-a-time encoding."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -11,9 +12,11 @@ from chartfuse.data.errors import InputError
 from chartfuse.data.ragged import Ragged
 from chartfuse.data.text.packing import Layout, pack_chunks, padded
 from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.fusion.text.kernels import CompilerError
 
 LAYOUTS: tuple[Layout, ...] = ("tree", "packed", "padded")
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+_SHAPES_DIFFER = re.compile(r"must match|is invalid for input of size|cannot be multiplied|shape mismatch")
 
 
 @torch.no_grad()
@@ -36,7 +39,11 @@ def choose_layout(
             lm.use(layout)
             found = token_states(lm, chunks, device) + token_states(lm, short, device)
             fits = max(map(_error, found, expected + expected[1:], strict=True)) < TOLERANCE[lm.dtype]
-        except NotImplementedError, TypeError, ValueError, RuntimeError:  # however a model says that it cannot
+        except NotImplementedError, TypeError, ValueError:  # the ways in which a model says that it cannot
+            fits = False
+        except RuntimeError as error:
+            if not _SHAPES_DIFFER.search(str(error)):
+                raise  # a fault of the device or of a kernel, which a slower layout would only hide
             fits = False
         settle()
         if on_all_ranks(fits):
@@ -45,7 +52,11 @@ def choose_layout(
 
 
 def try_compiling(lm: Backbone, longest: int, device: torch.device) -> bool:
-    """Compile the layers, and keep them so only if they give the states and gradients that they gave before."""
+    """Compile the layers, and keep them so only if they give the states and gradients that they gave before.
+
+    They are tried in training mode, which has graphs of its own, so that the first step meets nothing new.
+    """
+    lm.train()
     (pack, *_), _ = pack_chunks(_probe_chunks(lm.vocabulary, longest), lm.layout, slices=1)
     pack = map_tensors(lambda tensor: tensor.to(device), pack)
 
@@ -62,7 +73,7 @@ def try_compiling(lm: Backbone, longest: int, device: torch.device) -> bool:
         fits = (
             max(_error(new_states, states), float((new_slopes - slopes).norm() / slopes.norm())) < TOLERANCE[lm.dtype]
         )
-    except Exception:  # the compiler has many ways to fail, a missing C compiler among them
+    except CompilerError:  # a missing C compiler is one
         fits = False
     lm.compile_layers(fits)
     return fits

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from chartfuse.data.console import say
 from chartfuse.data.documents import NewerFormatError, Versioned
 from chartfuse.data.errors import InputError
 from chartfuse.data.outputs import new_folder
+from chartfuse.launch.training.tensor_files import read_tensors, write_tensors
 
 KEPT = 2
 PARTS = ("weights", "moments", "best", "buffers")
@@ -47,7 +47,7 @@ class Checkpoint:
             )
         with new_folder(folder / f"step-{self.progress.step:08}") as scratch:
             for part in PARTS:
-                (scratch / f"{part}.safetensors").write_bytes(save(getattr(self, part)))
+                write_tensors(scratch / f"{part}.safetensors", getattr(self, part))
             self.progress.save(scratch, scratch.iterdir())
         steps = [path for path in _saved(folder) if path.name <= f"step-{self.progress.step:08}"]
         for stale in (*steps[KEPT:], *set(_saved(folder)) - set(steps), *folder.glob(".*.partial")):
@@ -55,7 +55,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> Checkpoint:
-        return cls(Progress.load(path), *(load_file(path / f"{part}.safetensors") for part in PARTS))
+        return cls(Progress.load(path), *(read_tensors(path / f"{part}.safetensors") for part in PARTS))
 
 
 def newest_whole(folder: Path) -> Path | None:

@@ -47,8 +47,8 @@ class DeepSpeedRequest:
             self._check_batch()
             self._check_sections()
         options: dict[str, Any] = {"reduce_bucket_size": BUCKET, "allgather_bucket_size": BUCKET}
-        if stage == 3:  # by default it would fetch a billion weights ahead, and keep as many for their next use
-            options |= {"stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 5 * BUCKET}
+        if stage == 3:  # by default it would keep a billion gathered weights for their next use
+            options["stage3_max_reuse_distance"] = 0
         for part in ("optimizer", "param")[: (stage > 0) + (stage == 3)] if settings.cpu_offload else ():
             options[f"offload_{part}"] = {"device": "cpu"}
         for key, value in asked.items():

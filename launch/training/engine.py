@@ -1,18 +1,14 @@
 """One process, DDP and DeepSpeed ZeRO behind one small surface. It is the only place where ranks talk."""
 
 import atexit
-import math
+import gc
 import os
-import platform
-import resource
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-import psutil
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
@@ -21,7 +17,9 @@ from torch import Tensor, distributed, nn
 
 from chartfuse.data.batch import map_tensors
 from chartfuse.data.errors import InputError, StoppedError
+from chartfuse.fusion.devices import ActivationBytes, device_name, has_bf16, is_gpu, set_up_gpu
 from chartfuse.launch.training.launcher import resolve_launch
+from chartfuse.launch.training.memory import Budget, free_memory, peak_memory
 from chartfuse.launch.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Weights = dict[str, Tensor]
-CPU_TOKENS, GPU_TOKENS = 4096, 32768
-"""Larger micro-batches are no faster."""
 # The launcher's wishes are in the DeepSpeed configuration by now, and Accelerate must not apply them again.
 ALREADY_READ = {
     "ACCELERATE_CONFIG_DS_FIELDS": "",
@@ -43,15 +39,15 @@ class Engine:
     def __init__(self, settings: TrainSettings, trains: bool = True) -> None:
         self._settings = settings
         launch = resolve_launch(settings, trains)
-        self.zero_stage, self.precision = launch.zero_stage, launch.precision
-        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.zero_stage = launch.zero_stage
+        on_cpu = launch.device.type == "cpu"  # this chooses the libraries' backends; all else asks `is_gpu`
         AcceleratorState._reset_state(reset_partial_state=True)  # it keeps the first run's settings otherwise
-        self._zero = _load_zero(launch.deepspeed, launch.on_cpu) if self.zero_stage else None
+        self._zero = _load_zero(launch.deepspeed, on_cpu) if self.zero_stage else None
         # Without the backend's name, each CPU rank believes that it is the only one.
-        backend = "gloo" if launch.on_cpu and "LOCAL_RANK" in os.environ else None
+        backend = "gloo" if on_cpu and "LOCAL_RANK" in os.environ else None
         with patch_environment(**ALREADY_READ, ACCELERATE_USE_DEEPSPEED=str(bool(self._zero))):
             self._accelerator = Accelerator(
-                cpu=launch.on_cpu and not self._zero,
+                cpu=on_cpu and not self._zero,
                 mixed_precision="no",  # the backbone casts for itself, and the towers stay in fp32
                 deepspeed_plugin=self._zero and self._zero.plugin(),
                 kwargs_handlers=[
@@ -62,25 +58,38 @@ class Engine:
         if self._zero:
             self._zero.started()
         self.shares = self._zero if self.zero_stage == 3 else None
-        self.token_budget = settings.token_budget or CPU_TOKENS
+        self.budget = Budget.without_lm(settings)
         self.compiled = False
         """If so, scoring still runs uncompiled, as `predict` will."""
         self.rank: int = self._accelerator.process_index
         self.ranks: int = self._accelerator.num_processes
         self.device: torch.device = self._accelerator.device
+        if is_gpu(self.device):
+            set_up_gpu(self.device)
+        self.precision = launch.precision or ("bf16" if has_bf16(self.device) else "fp32")
+        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         if self.ranks != launch.ranks:
             raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {self.ranks}.")
         if self.ranks > 1:
             _patient_group()  # all ranks must make it together
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
     def __str__(self) -> str:
         kind = f"DeepSpeed ZeRO-{self.zero_stage}" if self.zero_stage else "DDP" if self.ranks > 1 else "one process"
         return f"{self.ranks} rank{'s' * (self.ranks > 1)} on {self.device.type}, {kind}, {self.precision}"
 
     @property
+    def token_budget(self) -> int:
+        return self.budget.scoring
+
+    @property
     def hardware(self) -> str:
-        name = platform.machine() if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
-        return f"{self} ({name}, {torch.get_num_threads()} threads a rank)"
+        return f"{self} ({device_name(self.device)}, {torch.get_num_threads()} threads a rank)"
 
     def from_first_rank[T](self, work: Callable[[], T]) -> T:
         """Run `work` on the first rank, and give every rank its result or its complaint."""
@@ -106,6 +115,9 @@ class Engine:
     def on_all_ranks(self, verdict: bool) -> bool:
         return all(self.gather(verdict))
 
+    def barrier(self) -> None:
+        self.gather(None)
+
     def total(self, values: Tensor) -> list[float]:
         if self.ranks > 1:
             distributed.all_reduce(values)
@@ -113,13 +125,13 @@ class Engine:
 
     def pinned[T](self, batch: T) -> T:
         """Done while the step before runs, it lets the copy to a GPU overlap with work."""
-        if self.device.type == "cpu":
+        if not is_gpu(self.device):
             return batch
         with torch.cuda.device(self.device):  # a new thread would otherwise start CUDA on the first GPU
             return map_tensors(Tensor.pin_memory, batch)
 
     def to_device[T](self, batch: T) -> T:
-        if self.device.type == "cpu":
+        if not is_gpu(self.device):
             return batch
         return map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True), batch)
 
@@ -129,6 +141,8 @@ class Engine:
         self._trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         if not any(True for _ in model.parameters()):  # there is nothing to partition
             self._zero, self.zero_stage = None, 0
+        if self._zero:
+            self._zero.size_for(model)
         if groups:
             optimizer = torch.optim.AdamW(groups, eps=self._settings.adam_epsilon, fused=True)
             self._wrapped, self._optimizer = self._accelerator.prepare(model, optimizer)
@@ -137,9 +151,27 @@ class Engine:
         if self._zero and self._wrapped is not model:
             self._zero.attach(self._wrapped)
 
-    def predict(self, batch: object, **options: object) -> Tensor:
+    def release(self) -> None:
+        """Let go of the model, which DeepSpeed's hooks would otherwise keep until the process ends."""
+        if not hasattr(self, "model"):
+            return
+        if self._zero:
+            self._zero.detach()
+        self._accelerator.free_memory()
+        for name in ("model", "_wrapped", "_trained", "_optimizer"):
+            vars(self).pop(name, None)
+        gc.collect()
+        if is_gpu(self.device):
+            torch.cuda.empty_cache()
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
         self.model.eval()
         with torch.no_grad(), torch.compiler.set_stance("force_eager") if self.compiled else nullcontext():
+            yield
+
+    def predict(self, batch: object, **options: object) -> Tensor:
+        with self.scoring():
             outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model)(self.to_device(batch), **options)
         return outputs
 
@@ -160,11 +192,16 @@ class Engine:
             for parameter in self._trained.values():
                 if parameter.grad is None:  # an unused weight decays here as it does with several ranks
                     parameter.grad = torch.zeros_like(parameter)
+            self._norm = nn.utils.get_total_norm([parameter.grad for parameter in self._trained.values()], foreach=True)
             if self._settings.clip:
-                nn.utils.clip_grad_norm_(self._trained.values(), self._settings.clip, foreach=True)
+                nn.utils.clip_grads_with_norm_(self._trained.values(), self._settings.clip, self._norm, foreach=True)
             self._optimizer.step()
             self._optimizer.zero_grad()
         return total
+
+    def gradient_norm(self) -> float:
+        """The last step's, before clipping."""
+        return float(self._zero.gradient_norm() if self._zero else self._norm)
 
     def weights(self) -> Weights:
         """A copy of the trained weights. All ranks must call it."""
@@ -212,23 +249,13 @@ class Engine:
             else:
                 self._optimizer.state[parameter] = {"step": torch.tensor(float(step), device=self.device), **values}
 
-    def fit_budget(self, bytes_per_token: int) -> None:
-        """Unless the recipe sets it, choose the token budget from the memory that the model leaves free."""
-        if self.device.type == "cpu":
-            free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        else:
-            free = torch.cuda.mem_get_info(self.device)[0]
-        most = CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
-        fitting = 2 ** int(math.log2(min(max(free / 2 / bytes_per_token, 256), most)))
-        self.token_budget = self._settings.token_budget or min(self.gather(fitting))
+    def fit_budget(self, per_token: ActivationBytes) -> None:
+        """All ranks follow the one with the least free memory."""
+        free = min(self.gather(free_memory(self.device)))
+        self.budget = Budget.fit(self._settings, per_token, free, is_gpu(self.device))
 
     def peak_memory(self) -> int:
-        """This rank's, in bytes."""
-        if self.device.type != "cpu":
-            return torch.cuda.max_memory_allocated(self.device)
-        if (status := Path("/proc/self/status")).exists():  # on Linux, `getrusage` includes the launcher's peak
-            return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak_memory(self.device)
 
     def _anchor(self) -> Tensor | float:
         """A zero that depends on every weight. Built before the forward pass, it fixes the order of the gradients.
@@ -245,18 +272,23 @@ def _load_zero(config: dict[str, Any], on_cpu: bool) -> Zero:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
     from chartfuse.launch.training.zero import Zero  # importing DeepSpeed takes seconds
 
-    return Zero(config)
+    return Zero(config, on_cpu)
 
 
 @cache
 def _patient_group() -> Any:
-    """Waiting for the first rank to build features can outlast any timeout that suits a training step."""
+    """Waiting for the first rank to build features can outlast any timeout that suits a training step.
+
+    It has the main group's backend. Beside NCCL, gloo would pick its own network interface, and often a wrong one.
+    """
     atexit.register(_leave_group)
-    return distributed.new_group(backend="gloo", timeout=timedelta(days=2))
+    group = distributed.new_group(timeout=timedelta(days=2))
+    distributed.broadcast_object_list([None], group=group)  # NCCL connects on first use, under a shorter timeout
+    return group
 
 
 def _leave_group() -> None:
-    """Join gloo's threads. One that frees its last message while Python shuts down aborts the process."""
+    """Join the group's threads. One that frees its last message while Python shuts down aborts the process."""
     if distributed.is_initialized():
         distributed.destroy_process_group(_patient_group())
     _patient_group.cache_clear()  # the threads end with the last reference

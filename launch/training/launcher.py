@@ -21,8 +21,10 @@ class Launch:
     ranks: int
     zero_stage: int
     deepspeed: dict[str, Any]
-    precision: Precision
-    on_cpu: bool
+    precision: Precision | None
+    """None leaves it to the hardware."""
+    device: torch.device
+    """Its kind. Accelerate gives each rank its own."""
 
 
 def resolve_launch(settings: TrainSettings, trains: bool) -> Launch:
@@ -35,12 +37,13 @@ def resolve_launch(settings: TrainSettings, trains: bool) -> Launch:
     if "true" in (os.environ.get(f"ACCELERATE_USE_{name}", "").lower() for name in ("FSDP", "MEGATRON_LM")):
         raise InputError("`accelerate launch` asks for FSDP or Megatron-LM. Use --use_deepspeed or --multi_gpu.")
     on_cpu = not torch.cuda.is_available() or _is_set("ACCELERATE_USE_CPU")
+    device = torch.device("cpu" if on_cpu else "cuda")
     request = _deepspeed(settings, ranks)
     config = request.config(trains) if request else {}
     stage = config["zero_optimization"]["stage"] if request else 0
     if settings.cpu_offload and not stage:
         raise InputError("train.cpu_offload needs ZeRO. Use `accelerate launch --use_deepspeed` and train.zero_stage.")
-    return Launch(ranks, stage, config, _precision(settings, on_cpu, bool(request and request.bf16)), on_cpu)
+    return Launch(ranks, stage, config, _precision(settings, bool(request and request.bf16)), device)
 
 
 def _deepspeed(settings: TrainSettings, ranks: int) -> DeepSpeedRequest | None:
@@ -54,7 +57,7 @@ def _deepspeed(settings: TrainSettings, ranks: int) -> DeepSpeedRequest | None:
     return None
 
 
-def _precision(settings: TrainSettings, on_cpu: bool, bf16: bool) -> Precision:
+def _precision(settings: TrainSettings, bf16: bool) -> Precision | None:
     asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if asked != "no" and (asked != "bf16" or settings.precision == "fp32"):
         raise InputError(
@@ -63,10 +66,7 @@ def _precision(settings: TrainSettings, on_cpu: bool, bf16: bool) -> Precision:
         )
     if settings.precision != "auto":
         return settings.precision
-    native = (
-        torch.cpu._is_avx512_bf16_supported() if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
-    )
-    return "bf16" if native or bf16 or asked == "bf16" else "fp32"
+    return "bf16" if bf16 or asked == "bf16" else None
 
 
 def _processes_asked_for() -> int:

@@ -19,9 +19,13 @@ from chartfuse.launch.training.checkpoints import Checkpoint
 from chartfuse.launch.training.engine import Engine, Weights
 from chartfuse.launch.training.run_folder import RunFolder
 from chartfuse.launch.training.settings import TrainSettings
-from chartfuse.launch.training.signals import stop_wishes
+from chartfuse.launch.training.signals import StopWish
 
-Log = Callable[[dict[str, Any]], None]
+type Log = Callable[[dict[str, Any]], None]
+
+MOST_DECAY = 5.0
+"""Adam moves a weight by at most the learning rate in a step, so a decay of d holds every weight under 1/d.
+With much more, as few steps in an epoch would give, no signal passes the towers and the network learns a constant."""
 
 
 class Counted(Protocol):
@@ -42,11 +46,24 @@ class Job:
     """The name and value of the score that chooses the checkpoint. Higher is better."""
     count: Callable[[Array], int] = len
     """What a global batch's summed loss is divided by."""
+    rows: Any = None
+
+    def micro_batches(self, samples: Array, steps_done: int, engine: Engine) -> list[Counted]:
+        """This rank's share of a global batch."""
+        share = deal(samples, self.costs, engine.ranks, engine.budget.training)[engine.rank]
+        return engine.pinned([self.collate(micro, steps_done) for micro in share])
 
 
 class Loop:
-    def __init__(self, job: Job, engine: Engine, settings: TrainSettings, run: RunFolder, state: Checkpoint) -> None:
-        self._job, self._engine, self._settings, self._run, self._state = job, engine, settings, run, state
+    def __init__(
+        self, job: Job, engine: Engine, settings: TrainSettings, run: RunFolder, state: Checkpoint, stop: StopWish
+    ) -> None:
+        self._job = job
+        self._engine = engine
+        self._settings = settings
+        self._run = run
+        self._state = state
+        self._stop = stop
         self._steps = settings.steps(job.order.steps_per_epoch)
         self._saved_at = self._stepped_at = time.monotonic()
         self._began = self._saved_at - state.progress.seconds
@@ -55,17 +72,17 @@ class Loop:
         """Train, and return the weights that scored best on validation."""
         settings, first = self._settings, self._state.progress.step
         validate_steps = settings.validate_steps or settings.validate_epochs * self._job.order.steps_per_epoch
-        with progress("training", self._steps, "step", initial=first) as bar, stop_wishes() as signals:
+        with progress("training", self._steps, "step", initial=first) as bar:
             for step, (samples, batches) in enumerate(ahead(map(self._fetch, range(first, self._steps))), first + 1):
                 if self._out_of_patience:
                     break
-                line, overdue, stop = self._step(step, samples, batches, signals)
+                line, overdue, stop = self._step(step, samples, batches)
                 if step % validate_steps == 0 or step == self._steps:
                     line["validation"] = self._validate(step)
                 log(line)
                 due = settings.checkpoint_steps and step % settings.checkpoint_steps == 0
                 if due or overdue or stop or step == self._steps or self._out_of_patience:
-                    self._save()
+                    self.save()
                 if stop:
                     raise StoppedError(f"Saved and stopped at step {step:,}. The same command resumes the run.")
                 speed = f", {line['tokens_per_second']:,} tokens/s" if "tokens_per_second" in line else ""
@@ -78,20 +95,17 @@ class Loop:
 
     def _fetch(self, steps_done: int) -> tuple[Array, list[Counted]]:
         samples = self._job.order.batch(steps_done)
-        hand = deal(samples, self._job.costs, self._engine.ranks, self._engine.token_budget)[self._engine.rank]
-        return samples, self._engine.pinned([self._job.collate(micro, steps_done) for micro in hand])
+        return samples, self._job.micro_batches(samples, steps_done, self._engine)
 
-    def _step(
-        self, step: int, samples: Array, batches: Sequence[Counted], signals: list[int]
-    ) -> tuple[dict[str, Any], bool, bool]:
+    def _step(self, step: int, samples: Array, batches: Sequence[Counted]) -> tuple[dict[str, Any], bool, bool]:
         """The step's line for the log, and whether any rank finds a checkpoint overdue or wishes to stop."""
         settings, engine, started = self._settings, self._engine, time.monotonic()
         rate = schedule(step, self._steps, settings.warmup)
         share = engine.step(batches, self._job.count(samples), rate)
         overdue = engine.rank == 0 and started - self._saved_at > 60 * settings.checkpoint_minutes
         counts = map(sum, zip(*(batch.tokens for batch in batches), strict=True))
-        own = torch.cat([share[None], share.new_tensor([overdue, len(signals), *counts])])
-        loss, overdue_ranks, wishes, tokens, computed = engine.total(own)
+        numbers = torch.cat([share[None], share.new_tensor([overdue, self._stop.is_made, *counts])])
+        loss, overdue_ranks, wishes, tokens, computed = engine.total(numbers)
         if not math.isfinite(loss):
             raise InputError(f"The loss is {loss} at step {step}. Lower train.lr and train.adapter_lr.")
         now = time.monotonic()
@@ -114,7 +128,7 @@ class Loop:
         say(f"Step {step:,} of {self._steps:,}: validation {name} {score:.4f}{' (best so far)' * better}")
         return {name: score}
 
-    def _save(self) -> None:
+    def save(self) -> None:
         state = self._state
         snapshot = Checkpoint(state.progress, self._engine.weights(), self._engine.moments(), state.best, state.buffers)
         self._engine.from_first_rank(lambda: self._run.save(snapshot))
@@ -136,6 +150,7 @@ def schedule(step: int, steps: int, warmup: float) -> float:
 
 def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch: int) -> list[dict[str, Any]]:
     decay = 1 / max((settings.decay_epochs or math.inf) * steps_per_epoch, 20) / settings.lr
+    decay = min(decay, MOST_DECAY)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

@@ -1,10 +1,11 @@
 """A run's folder. The same command resumes the run in it; any other run is refused."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from chartfuse.data.console import is_first_rank
 from chartfuse.data.errors import InputError
@@ -47,7 +48,17 @@ class RunFolder:
         self.report = path / "report.html"
         self.slurm = path / "slurm"
         self.steps = path / "log.jsonl"
+        self.scoring = path / "scoring"
+        """The final scoring's work so far. It goes when the run ends, or takes another step."""
+        self.network = self.scoring / "network"
+        self._scores = self.scoring / "scores.json"
         self._claim = Claim(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._claim.release()
 
     def claim(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
         """Take the folder for this run, or return its scores if it is already done."""
@@ -56,16 +67,15 @@ class RunFolder:
         self._claim.take()
         return self.finished_metrics(recipe, inputs)  # another job may have ended while this one watched it
 
-    def release(self) -> None:
-        self._claim.release()
-
     def finished_metrics(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
         """Check that the folder is free for this run, and return its scores if it is already done."""
         if not self.config.is_file():
             if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.inputs, self.slurm}:
                 raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
             return None
-        if not self.metrics.exists() and not any(self.checkpoints.glob("step-*")) and not self.model.exists():
+        if not any(
+            path.exists() for path in (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
+        ):
             return None  # an attempt that failed before it saved anything
         earlier = load_recipe(self.config)
         changes = changed_settings(earlier, recipe)
@@ -77,12 +87,26 @@ class RunFolder:
             raise InputError(
                 f"out={self.path} holds a different run: {'; '.join(sorted(changes))}. Choose a new folder."
             )
-        if (earlier.train.epochs, earlier.train.max_steps) != (recipe.train.epochs, recipe.train.max_steps):
+        if _schedule(earlier) != _schedule(recipe):
             return None
         reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
 
+    def scores_so_far(self, recipe: Recipe) -> dict[str, Any]:
+        """What `keep_scores` was given for this recipe. There are none while the devices have work left."""
+        if not self._scores.exists():
+            return {}
+        earlier = load_recipe(self.config)
+        if _schedule(earlier) != _schedule(recipe) or earlier.report.enabled != recipe.report.enabled:
+            return {}
+        return dict(json.loads(self._scores.read_bytes()))
+
+    def keep_scores(self, metrics: dict[str, Any]) -> None:
+        self._claim.check()
+        write_json(self._scores, metrics)
+
     def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:
+        self._scores.unlink(missing_ok=True)
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
         self.report.unlink(missing_ok=True)
         write_json(self.inputs, inputs)
@@ -90,11 +114,15 @@ class RunFolder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._claim.check()
+        if self.scoring.exists():
+            shutil.rmtree(self.scoring)
         checkpoint.save(self.checkpoints)
 
     def end(self, metrics: dict[str, Any]) -> None:
         self._claim.check()
         write_json(self.metrics, metrics)
+        self._scores.unlink()
+        shutil.rmtree(self.scoring, ignore_errors=True)  # NFS keeps a file that is still open
 
     def logged(self) -> list[dict[str, Any]]:
         """The log's whole lines. Its run may be writing the last one."""
@@ -110,6 +138,10 @@ class RunFolder:
         write_text(self.steps, "".join(json.dumps(line) + "\n" for line in self.logged()[:steps_done]))
         with self.steps.open("a", buffering=1) as file:
             yield lambda line: file.write(json.dumps(line) + "\n")
+
+
+def _schedule(recipe: Recipe) -> tuple[int, int | None]:
+    return recipe.train.epochs, recipe.train.max_steps
 
 
 def changed_settings(earlier: Recipe, recipe: Recipe, also: Sequence[str] = ()) -> list[str]:

@@ -22,7 +22,7 @@ class TrainSettings(Settings):
     """The share of steps in which the rates rise. They then fall to zero in a line."""
     decay_epochs: float | None = Field(default=100, gt=0)
     """Weight decay of the towers' matrices: at the peak rate it alone would shrink them by e in this many epochs.
-    So one value suits small and large cohorts. LoRA has none."""
+    AdamW's decay is at most 5, or a small cohort would learn a constant. LoRA has none."""
     adam_epsilon: float = Field(default=1e-8, gt=0)
     """AdamW's epsilon."""
     clip: float = Field(default=1.0, ge=0)
@@ -41,9 +41,9 @@ class TrainSettings(Settings):
     """Under ZeRO, keep the optimizer's state in the host's memory, and at stage 3 the LM's weights too."""
     token_budget: int | None = Field(default=None, ge=16)
     """The most tokens whose activations a rank holds at once. It changes memory and speed, not results.
-    By default, as many as fit the device's free memory."""
-    gradient_checkpointing: bool = False
-    """Recompute each LM layer's activations in the backward pass."""
+    By default, as many as fit the device's free memory, which is more in scoring than in training."""
+    gradient_checkpointing: bool | None = None
+    """Recompute each LM layer's activations in the backward pass. By default, where too few tokens fit otherwise."""
     compile: bool | None = None
     """Compile the LM's layers, which takes about a minute. By default on a GPU, unless with ZeRO-3 or 4 bits."""
     checkpoint_steps: int | None = Field(default=None, ge=1)

@@ -1,4 +1,4 @@
-"""DeepSpeed's quirks."""
+"""DeepSpeed's quirks. The calls to its private names are all here."""
 
 import ctypes
 import logging
@@ -16,24 +16,43 @@ from torch.nn import functional
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from chartfuse.launch.training.deepspeed_config import BUCKET
+from chartfuse.launch.training.memory import weight_count
+
 M_MMAP_THRESHOLD = -3
 
 
+def gathering_limits(model: nn.Module) -> dict[str, int]:
+    """A layer is gathered whole, so with limits under a layer's size every gather would block."""
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    layer = max([BUCKET, *(sum(map(weight_count, layer.parameters())) for layer in layers)])
+    running = max(layer, *map(weight_count, model.parameters()))  # the embeddings may be larger than a layer
+    return {"stage3_prefetch_bucket_size": layer, "stage3_max_live_parameters": running + 2 * layer}
+
+
 class Zero:
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any], on_cpu: bool) -> None:
         deepspeed.utils.logger.setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
         # On CPU this operator takes a minute to compile, and gloo does its job.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self._config, self._options = config, config["zero_optimization"]
         self._partitioned = self._options["stage"] == 3
+        self._plugin = DeepSpeedPlugin(hf_ds_config=config, zero_stage=self._options["stage"], zero3_init_flag=False)
         self._first: Any = None
-        if self._partitioned and not torch.cuda.is_available() and platform.libc_ver()[0] == "glibc":
+        self._engine: Any = None
+        if self._partitioned and on_cpu and platform.libc_ver()[0] == "glibc":
             # Freed gathers would otherwise stay in the heap, until a rank is larger than one that holds the whole LM.
             ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 4 << 20)
 
     def plugin(self) -> DeepSpeedPlugin:
-        return DeepSpeedPlugin(hf_ds_config=self._config, zero_stage=self._options["stage"], zero3_init_flag=False)
+        return self._plugin
+
+    def size_for(self, model: nn.Module) -> None:
+        """Let ZeRO-3 fetch the next layer while this one runs, unless the user's own file sets the limits."""
+        if self._partitioned:
+            options = self._plugin.deepspeed_config["zero_optimization"]
+            options |= gathering_limits(model) | options
 
     def started(self) -> None:
         """Transformers would otherwise partition by itself, in the engine's fp32 and with all weights on one rank."""
@@ -65,7 +84,7 @@ class Zero:
     def release(self) -> None:
         """Drop whatever a pass has left gathered, which would otherwise outlive a change to the shares."""
         if self._partitioned:
-            self._offload.partition_all_parameters()
+            self._offload.empty_partition_cache()
             if not (coordinator := self._offload.get_param_coordinator()).is_invalid_trace():
                 coordinator._invalidate_trace()  # or it would prefetch by the order of calls that are not a step's
 
@@ -75,6 +94,7 @@ class Zero:
             share.data = share.data.float()
 
     def attach(self, engine: Any) -> None:
+        self._engine = engine
         self._optimizer = engine.optimizer
         self._offload = getattr(engine.optimizer, "parameter_offload", engine.optimizer)
         # Each of the LM's layers is gathered whole: in one message, and for code that reads a part's weight without
@@ -83,6 +103,14 @@ class Zero:
             if isinstance(layer, GradientCheckpointingLayer):
                 for parameter in layer.parameters():
                     deepspeed.zero.register_external_parameter(layer, parameter)
+
+    def detach(self) -> None:
+        if self._engine is not None:
+            self._engine.destroy()
+        self._engine = self._optimizer = self._offload = self._first = None
+
+    def gradient_norm(self) -> Any:
+        return self._engine.get_global_grad_norm()
 
     def moment(self, parameter: nn.Parameter, name: str) -> Tensor:
         """One of Adam's moments, gathered from all ranks."""
