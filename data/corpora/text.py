@@ -40,7 +40,7 @@ def read_text_collection(
             texts = ledger.keep(texts, pl.col("text").fill_null("") != "", "empty texts")
             texts = ledger.keep(texts, pl.col("patient_id").is_not_null(), "texts without a patient")
             note = pl.struct(time=pl.lit(None, pl.Datetime("us")), kind=pl.lit("text"), text="text")
-            yield texts.with_columns(notes=pl.concat_list(note))
+            yield texts.with_columns(notes=pl.concat_list(note)).drop("text")
 
 
 def _open(file: Path, column: str, patient_column: str | None) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import NoReturn
 
 import polars as pl
@@ -112,6 +113,9 @@ class Cells:
     def available(self, name: str, dates_only: bool = False) -> pl.Series:
         """Times from which things were known. A date, or its midnight, counts from the next midnight."""
         return self._times(name, lambda column: column.available(dates_only))
+
+    def has_only_date(self, name: str) -> pl.Series:
+        return (self.available(name) - self.times(name) > timedelta(hours=1)).fill_null(False)
 
     def show_date_order(self, names: Sequence[str]) -> None:
         """Let the dates of all these columns show the file's order, so that one column can settle another."""

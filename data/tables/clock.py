@@ -8,7 +8,7 @@ import polars as pl
 
 from chartfuse.data.tables.conventions import Conventions
 from chartfuse.data.tables.days import ORDERS, DateOrder, day_readings, evident_orders, has_month_name
-from chartfuse.data.tables.times import TIME, is_midnight, is_placeholder, iso_times, split_times
+from chartfuse.data.tables.times import TIME, is_midnight, is_placeholder, iso_times, later, split_times
 from chartfuse.data.tables.zones import between_zones, to_utc
 
 DAY = timedelta(days=1)
@@ -32,20 +32,19 @@ class TimeColumn:
         written, zones = self._written(placeholders=True)
         times = self._on_clock(written, zones)
         if self.conventions.midnight == "time" and not dates_only:
-            midnights_are_dates = ~self.spellings.str.contains(r"[:时点]|\d{12}|\d[ T]\d{4}|(?i:[ap]m)")
+            may_be_date = ~self.spellings.str.contains(r"[:时点]|\d{12}|\d[ T]\d{4}|(?i:[ap]m)")
         else:
-            midnights_are_dates = pl.repeat(True, len(times), eager=True)
-        known = times.zip_with(~(is_midnight(times) & midnights_are_dates), times + DAY)
+            may_be_date = ~self.spellings.str.contains(r"[ T]24:00")
+        next_midnight = self._on_clock(written + DAY, zones)
         if zones.count() and self.conventions.timezone:
+            # A local date may be written as UTC's midnight, or as the moment in UTC at which it began.
+            next_midnight = later(next_midnight, written + DAY)
+            began = is_midnight(times) & may_be_date
             # When summer time ends, the clock shows one hour twice. What is from the second waits for its end.
             repeated = (self._on_clock(written - HOUR, zones) == times).fill_null(False)
-            known = (times.dt.truncate("1h") + HOUR).zip_with(repeated, known)
-        if zones.count():
-            ended = self._on_clock(written + DAY, zones)
-            if self.conventions.timezone:  # a local date may have been given UTC's zone
-                ended = ended.zip_with((ended > written + DAY).fill_null(True), written + DAY)
-            known = ended.zip_with(is_midnight(written) & midnights_are_dates, known)
-        return known
+            times = (times.dt.truncate("1h") + HOUR).zip_with(repeated, times)
+            times = (times + DAY).zip_with(began, times)
+        return next_midnight.zip_with(is_midnight(written) & may_be_date, times)
 
     def show_order(self) -> None:
         """Let these dates show their file's order, before any column of it is read."""

@@ -14,6 +14,8 @@ from chartfuse.data.errors import InputError
 
 WHOLE_BYTES = 256 << 20
 _HAN = re.compile(r"[\u3400-\u9fff\ue000-\uf8ff]")
+_END_OF_HANGUL = b"\xc9"
+_END_OF_EVERYDAY = b"\xd8"
 _INSIDE_A_WORD = re.compile(r"(?<=[a-z]).(?![^\x00-\x7f])")
 
 
@@ -46,8 +48,13 @@ def not_text(source: object, encodings: Sequence[str]) -> str:
 
 
 def _is_garbled(text: str) -> bool:
-    """GB18030 fits many files that are not Chinese, and makes `Fi鑦re` of them: rare characters, inside Latin words."""
+    """GB18030 fits many files that are not Chinese, and makes `Fi鑦re` of them: rare characters, inside Latin words.
+
+    Korean becomes everyday characters, but only those of the table's first half.
+    """
     found = list(islice(_HAN.finditer(text), 10_000))
-    rare = sum(not han[0].encode("gb2312", "ignore") for han in found)
+    codes = [han[0].encode("gb2312", "ignore") for han in found]
+    rare = sum(not code or code >= _END_OF_EVERYDAY for code in codes)
     inside = sum(bool(_INSIDE_A_WORD.match(text, han.start())) for han in found)
-    return max(rare, inside) > len(found) / 3
+    korean = len(set(codes)) >= 10 and max(codes) < _END_OF_HANGUL
+    return korean or max(rare, inside) > len(found) / 3

@@ -88,6 +88,11 @@ def is_midnight(times: pl.Series) -> pl.Series:
     return (times == times.dt.truncate("1d")).fill_null(False)
 
 
+def later(times: pl.Series, others: pl.Series) -> pl.Series:
+    """The later of each pair; null where `times` is."""
+    return others.zip_with((others > times).fill_null(False), times)
+
+
 def _without_excel_serials(text: pl.Series) -> pl.Series:
     """A cell that has lost its format shows the days since 1899, such as 45352.5."""
     days = text.str.extract(r"^([0-9]{5}(?:[.,][0-9]+)?|2958465)$").str.replace(",", ".").cast(pl.Float64)

@@ -4,6 +4,7 @@ import yaml
 
 import chartfuse
 from chartfuse import InputError
+from chartfuse.data.prepare import open_stays
 from chartfuse.data.store import Store
 from support.exports import after, export_store, items, stays, write_export
 from support.manual import code_block
@@ -17,7 +18,26 @@ EVENTS = {
 
 
 def rows(store):
-    return items(store, "events").rows()
+    return items(store, "events").select("id", "time", "name", "value").rows()
+
+
+def results(values, name="x", **columns):
+    """One event an hour for stay 1."""
+    return {"stay_id": 1, "time": [after(n + 1) for n in range(len(values))], "name": name, "value": values, **columns}
+
+
+def static(store, name):
+    return items(store, "static").filter(name=name).select("number", "category").rows()
+
+
+def pooled(folder, east, west):
+    """Two exports, each of `write_export`'s arguments, with stay 1 in the first and stay 2 in the second."""
+    paths = [
+        write_export(folder / name, **({"stays": stays(1, stay_id=number, patient_id=number)} | tables))
+        for number, (name, tables) in enumerate({"east": east, "west": west}.items(), 1)
+    ]
+    chartfuse.prepare("emr", paths, folder / "store", overwrite=True)
+    return Store(folder / "store")
 
 
 def test_long_and_wide_tables_in_any_format_give_one_store(tmp_path):
@@ -85,7 +105,7 @@ def test_pooled_exports_are_hospitals_and_may_not_share_a_stay(tmp_path):
 
 def test_units_are_converted_or_asked_for(tmp_path):
     events = EVENTS | {"name": ["T"] * 3, "value": [37.0, 98.6, 38.0], "unit": ["C", "F", "c"]}
-    with pytest.raises(InputError, match=r"row 3, column unit holds 'F': T has several units.*`units"):
+    with pytest.raises(InputError, match=r"row 3, column unit holds 'F': the variable 'T' has several units.*`units"):
         export_store(tmp_path, stays=stays(), events=events)
     mapping = {"events": {"units": {"T": {"C": 1, "F": [5 / 9, -160 / 9]}}}}
     assert [row[3] for row in rows(export_store(tmp_path, mapping, stays=stays(), events=events))] == [37, 37, 38]
@@ -141,6 +161,179 @@ def test_a_drafted_mapping_loads(tmp_path):
     (raw / "mapping.yaml").write_text(drafted := chartfuse.draft("emr", raw))
     assert "总费用" not in yaml.safe_load(drafted)["stays"]["static"]
     assert chartfuse.prepare("emr", raw, tmp_path / "drafted").kept["events"] == own.kept["events"]
+
+
+def test_a_draft_of_a_laboratorys_table_has_its_items_and_both_times(tmp_path):
+    stays().write_csv(tmp_path / "stays.csv")
+    (tmp_path / "a.csv").write_text(
+        "hadm_id,loinc,storetime,charttime,valuenum,flag\n1,2345-7,2024-03-01,2024-03-01,5,H"
+    )
+    (tmp_path / "b.csv").write_text("住院号,报告时间,凝血酶原时间,送检\n1,2024-03-01 09:00,12,2024-03-01 08:30")
+    long, wide = yaml.safe_load(chartfuse.draft("emr", tmp_path))["events"]
+    assert long["columns"] == {
+        "stay_id": "hadm_id",
+        "time": "charttime",
+        "known": "storetime",
+        "name": "loinc",
+        "value": "valuenum",
+    }
+    assert (wide["columns"]["time"], wide["variables"]) == ("报告时间", ["凝血酶原时间"])
+
+
+def test_an_item_has_the_time_of_its_measurement_and_the_time_it_became_known(tmp_path):
+    times = [
+        ("2024-03-01 09:00", "2024-03-01 11:00"),
+        ("2024-03-01 10:00", "2024-03-01 09:30"),
+        ("2024-03-01", "2024-03-01 12:00"),
+        ("2024-03-01 13:00", "2024-03-01"),
+        ("2024-03-01 14:00", None),
+        ("2024-03-01 15:00", "9999-12-31 00:00"),
+    ]
+    table = pl.DataFrame(times, ["time", "filed"], orient="row").with_columns(
+        stay_id=1, name=pl.lit("x"), value=1, text=pl.lit("Seen.")
+    )
+    mapping = {kind: {"columns": {"known": "filed"}} for kind in ("events", "notes")}
+    store = export_store(tmp_path, mapping, stays=stays(), events=table, notes=table)
+    expected = [(after(time), after(known)) for time, known in ((1, 3), (2, 2), (4, 4), (5, 16))]
+    assert [items(store, kind).select("time", "known").drop_nulls().rows() for kind in mapping] == [expected] * 2
+    assert store.manifest.dropped == {"event rows not yet known": 2, "notes not yet known": 2}
+
+
+@pytest.mark.parametrize("other", [after(40), after(41), None])
+def test_a_midnight_is_a_date_whatever_other_rows_hold(tmp_path, other):
+    events = {"stay_id": [1, 2], "time": [after(16), other], "name": "x", "value": 1}
+    store = export_store(tmp_path, stays=stays(), events=events)
+    assert items(store, "events").filter(id="1")["known"].item() == after(40)
+    assert any("next midnight" in note for note in store.manifest.noted)
+    store = export_store(tmp_path, {"events": {"midnight": "time"}}, stays=stays(), events=events)
+    assert items(store, "events").filter(id="1")["known"].item() == after(16)
+
+
+def test_placeholders_and_admissions_with_only_a_date_are_pointed_out(tmp_path):
+    table = stays(
+        3,
+        admitted=["2024-03-01", "2024-03-01 08:00", "2024-03-01 08:00"],
+        discharged=["9999-12-31", "2050-12-31", "2024-03-09"],
+    )
+    store = export_store(tmp_path, stays=table)
+    assert store.stays["discharged"].to_list() == [None, None, after(184)]
+    assert store.manifest.noted == {
+        "placeholder dates in the column discharged, read as missing": 2,
+        "admissions with only a date, whose hours count from its midnight": 1,
+    }
+
+
+def test_the_store_states_its_clock_and_its_units(tmp_path):
+    table = stays(1, admitted=["2024-03-01T08:00+08:00"]).drop("discharged")
+    events = results([5.5, 99], "glucose", time="2024-03-01T09:00+08:00", unit=["mmol/l", "MG/DL"])
+    mapping = {"events": {"units": {"Glucose": {"mmol/L": 18, "mg/dL": 1}}}}
+    store = export_store(tmp_path, mapping, stays=table, events=events)
+    assert (store.manifest.timezone, store.manifest.zoned, store.manifest.noted) == ("UTC", True, {})
+    assert (store.manifest.units, rows(store)) == ({"glucose": "mg/dL"}, [("1", after(-7), "glucose", 99)] * 2)
+    store = export_store(tmp_path, mapping | {"timezone": "Asia/Shanghai"}, stays=table, events=events)
+    assert (store.manifest.timezone, store.manifest.zoned, rows(store)[0][1]) == ("Asia/Shanghai", False, after(1))
+
+
+def test_each_file_shows_its_own_order_of_dates(tmp_path):
+    table = stays(1, admitted=["01/03/2024 08:00"], discharged=["16/03/2024 08:00"])
+    events = results([1], time="03/01/2024 09:00")
+    with pytest.raises(InputError, match=r"events\.csv.*date_order"):
+        export_store(tmp_path, stays=table, events=events)
+    store = export_store(tmp_path, {"events": {"date_order": "month-first"}}, stays=table, events=events)
+    assert (store.stays["admitted"].item(), rows(store)[0][1]) == (after(0), after(1))
+
+
+def test_static_codes_and_blanks_keep_their_spelling(tmp_path):
+    codes = ["038.9", "38.9", "410.10", "2E45", "None", "-", "N", "NA"]
+    table = stays(len(codes), code=codes)
+    with pytest.raises(InputError, match=r"row 2, column code holds '038\.9'.*`categories`"):
+        export_store(tmp_path, {"stays": {"static": "code"}}, stays=table)
+    store = export_store(tmp_path, {"stays": {"static": "code", "categories": "code"}}, stays=table)
+    assert static(store, "code") == [(None, code.lower()) for code in codes[:-1]]
+    store = export_store(tmp_path, {"stays": {"static": "kg", "amounts": "kg"}}, stays=stays(2, kg=["070.50", "-"]))
+    assert static(store, "kg") == [(70.5, "70.5")]
+
+
+def test_prose_under_static_is_pointed_out(tmp_path):
+    table = stays(story=[f"fell {n} hours ago" for n in range(60)], ward=[*"abc"] * 20)
+    store = export_store(tmp_path, {"stays": {"static": ["story", "ward"]}}, stays=table)
+    assert store.manifest.noted == {"values of story too rare to be categories: prose belongs in a table of notes": 60}
+
+
+def test_a_dash_is_a_result_unless_its_variable_holds_only_amounts(tmp_path):
+    names = ["lactate", "Lactate", "protein", "PROTEIN", "protein", "icd", "icd"]
+    events = results(["2", "-", "-", "++", "30", "038.9", "38.9"], names)
+    store = export_store(tmp_path, {"events": {"categories": "ICD"}}, stays=stays(), events=events)
+    assert [row[2].lower() for row in rows(store)] == [
+        "lactate",
+        "protein=-",
+        "protein=++",
+        "protein",
+        "icd=038.9",
+        "icd=38.9",
+    ]
+    assert store.manifest.dropped == {"event rows without a value": 1}
+
+    new = write_export(
+        tmp_path / "new", stays=stays(), events=results(["-", "30", "-"], ["protein", "protein", "lactate"])
+    )
+    found = open_stays("emr", [new], tmp_path / "read", reading=store.manifest.reading)
+    assert [row[2] for row in rows(found)] == ["protein=-", "protein"]
+
+
+def test_raw_files_are_read_for_a_model_of_format_1_as_they_were(tmp_path):
+    table = stays(4, code=["038.9", "1.0", "Yes", "None"])
+    events = results(["1", "2", "-"], ["HR", "hr", "protein"], time=[after(16), after(17), after(18)])
+    raw = write_export(
+        tmp_path / "raw", {"stays": {"static": "code", "categories": "code"}}, stays=table, events=events
+    )
+    store = open_stays("emr", [raw], tmp_path / "read", reading=None)
+    assert static(store, "code") == [(None, "38.9"), (None, "1"), (None, "1")]
+    assert rows(store) == [("1", after(16), "HR", 1), ("1", after(17), "hr", 2)]
+
+
+@pytest.mark.parametrize(("value", "factor"), [("1e39", 1), ("-1e999", 1), ("1e38", 18)])
+def test_a_value_too_large_to_store_is_refused(tmp_path, value, factor):
+    mapping = {"events": {"units": {"x": {"g": factor}}}}
+    with pytest.raises(InputError, match=r"row 3, column value.*too large"):
+        export_store(tmp_path, mapping, stays=stays(), events=results(["1", value], unit="g"))
+
+
+def test_pooled_exports_have_one_name_and_one_unit_for_a_variable(tmp_path):
+    east = {"events": results([99], "Glucose", unit="mg/dL")}
+    west = {"events": results([5.5], "GLUCOSE", unit="mmol/L", stay_id=2)}
+    with pytest.raises(InputError, match=r"west.*'mmol/L'.*several units, and is in 'mg/dL'"):
+        pooled(tmp_path, east, west)
+    store = pooled(tmp_path, east, west | {"mapping": {"events": {"units": {"glucose": {"mg/dl": 1, "mmol/L": 18}}}}})
+    assert [row[2:] for row in rows(store)] == [("Glucose", 99)] * 2
+
+
+def test_pooled_exports_share_a_clock(tmp_path):
+    berlin, london = ({"mapping": {"timezone": f"Europe/{city}"}} for city in ("Berlin", "London"))
+    store = pooled(tmp_path, berlin, london | {"events": results([1], stay_id=2)})
+    assert (store.stays["admitted"].to_list(), items(store, "events")["known"].max()) == (
+        [after(0), after(1)],
+        after(2),
+    )
+    with pytest.raises(InputError, match="Set `timezone` in each"):
+        pooled(tmp_path, berlin, {})
+
+
+def test_one_patient_id_in_two_exports_is_one_person_or_two_or_asked_about(tmp_path):
+    def patients(east=None, west=None, **columns):
+        hospital = columns.pop("hospital", pl.lit(None))
+        later = stays(1, stay_id=2, admitted=after(500), discharged=after(600), hospital=hospital, **columns)
+        store = pooled(
+            tmp_path, {"stays": stays(1, hospital=hospital), "mapping": east}, {"stays": later, "mapping": west}
+        )
+        return store.stays["patient_id"].to_list()
+
+    with pytest.raises(InputError, match=r"Patient 1 is in two.*`patient_prefix`"):
+        patients()
+    assert patients(age=80) == ["east/1", "west/1"]
+    assert patients(hospital=pl.lit("General")) == ["1", "1"]
+    assert patients({"patient_prefix": ""}, {"patient_prefix": ""}) == ["1", "1"]
+    assert patients({"patient_prefix": "e"}, {"patient_prefix": "w"}) == ["e1", "w1"]
 
 
 def test_physionet_loads_as_it_is(real_data, tmp_path):

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import struct
 from dataclasses import replace
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -12,6 +13,7 @@ import pytest
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data import limits
+from chartfuse.data.tables import workbook
 from chartfuse.data.tables.reader import Source, Table
 from chartfuse.launch.recipe import load_recipe
 from support.exports import after, export_store, stays
@@ -62,14 +64,40 @@ def test_too_many_categories_or_steps_are_refused(tmp_path, lower):
         chartfuse.featurize("emr-mortality", store=store)
 
 
-def test_files_that_unpack_to_too_much_are_refused(tmp_path, lower):
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (rb"^", b""),
+        (rb"<dimension.*?>", b""),
+        (rb"<dimension.*?>", b'<dimension ref="A1:B2"/>'),
+        (rb'<dimension.*?>|(?<=<row) r="1000000"', b""),
+        (rb'r="XFD1000000"', b"r = 'xfd1000000'"),
+        (rb'<c r="XFD1000000"', b"<c/>" * 16_000 + b"<c"),
+    ],
+    ids=["stated", "unstated", "misstated", "rows without numbers", "other quotes", "cells without places"],
+)
+def test_a_sheets_range_is_that_of_its_cells_whatever_it_states(tmp_path, monkeypatch, pattern, replacement):
+    monkeypatch.setattr(workbook, "BLOCK_BYTES", 333)
     book = openpyxl.Workbook()
     book.active["A1"] = "id"
     book.active["XFD1000000"] = "stray"
-    book.save(tmp_path / "stray.xlsx")
-    with ZipFile(tmp_path / "stray.xlsx") as stated, ZipFile(tmp_path / "unstated.xlsx", "w") as unstated:
-        for name in stated.namelist():
-            unstated.writestr(name, re.sub(rb"<dimension.*?>", b"", stated.read(name)))
+    book.save(tmp_path / "saved.xlsx")
+    with ZipFile(tmp_path / "saved.xlsx") as saved, ZipFile(tmp_path / "stray.xlsx", "w") as stray:
+        for name in saved.namelist():
+            stray.writestr(name, re.sub(pattern, replacement, saved.read(name)))
+    with pytest.raises(InputError, match=r"stray\.xlsx.*cells in a sheet"):
+        Table(Source(tmp_path / "stray.xlsx"), {"id": ["id"]})
+
+
+def test_a_binary_sheets_range_is_that_of_its_cells(tmp_path):
+    row, cell = b"\x00\x04" + struct.pack("<I", 999_999), b"\x05\x10" + struct.pack("<IId", 16_000, 0, 1)
+    with ZipFile(tmp_path / "stray.xlsb", "w") as book:
+        book.writestr("xl/worksheets/sheet1.bin", b"\x91\x01\x00" + row + cell)
+    with pytest.raises(InputError, match="cells in a sheet"):
+        Table(Source(tmp_path / "stray.xlsb"), {"id": ["id"]})
+
+
+def test_files_that_unpack_to_too_much_are_refused(tmp_path, lower):
     (tmp_path / "row.csv.gz").write_bytes(gzip.compress(b"id\n" + b"1" * (40 << 20), 1))
     (tmp_path / "wide.csv").write_text("id" + ",x" * 20_000)
     pl.DataFrame({"id": range(99)}).write_ndjson(tmp_path / "t.jsonl")
@@ -78,8 +106,6 @@ def test_files_that_unpack_to_too_much_are_refused(tmp_path, lower):
     lower("JSON_BYTES", 99)
     lower("WORKBOOK_BYTES", 99_999)
     for name, message in {
-        "stray.xlsx": "cells in a sheet",
-        "unstated.xlsx": "cells in a sheet",
         "row.csv.gz": "row 2, is over 16 MB",
         "wide.csv": "20,000 columns",
         "t.jsonl": "bytes of JSON Lines",

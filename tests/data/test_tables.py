@@ -1,4 +1,5 @@
 import gzip
+import traceback
 from datetime import datetime
 
 import openpyxl
@@ -73,11 +74,33 @@ def test_rows_of_several_lines_survive_the_blocks_edges(tmp_path, monkeypatch, b
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Faë Sîgö-Duçnâvé", "utf-8"), ("37°C", "utf-8"), ("Суги", "utf-8"), ("发热三天", "gb18030"), ("发热", "utf-16")],
+    [
+        *((text, "utf-8") for text in ("Faë Sîgö-Duçnâvé", "37°C", "Суги", "男", "é", "µmol/L ±")),
+        *((text, "gb18030") for text in ("发热三天", "男", "王喆，头痛", "37℃", "pH值偏低", "Faë Sîgö", "5mg每日")),
+        ("发热", "utf-16"),
+    ],
 )
 def test_the_first_encoding_that_fits_is_taken(tmp_path, text, encoding):
     (tmp_path / "t.csv").write_text(f"stay_id,text\n1,{text}\n2,WBC\n", encoding=encoding)
     assert Table(Source(tmp_path / "t.csv", encodings=ANY_ENCODING), COLUMNS).read().raw("text")[0] == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "cp1252") for text in ("Céphalées", "37°C", "Müller", "infecção", "Größe", "µmol/L", "he’s well")),
+        ("発熱と咳", "shift_jis"),
+        ("боль жара", "cp1251"),
+        ("삼일 전부터 발열과 기침이 있음", "cp949"),
+        ("發熱三天，咳嗽", "big5"),
+    ],
+)
+def test_a_file_in_another_encoding_is_not_read_as_chinese(tmp_path, text, encoding):
+    path = tmp_path / "t.csv"
+    path.write_text(f"stay_id,text\n1,{text}\n", encoding=encoding)
+    with pytest.raises(InputError, match="Set its `encoding`"):
+        Table(Source(path, None, ANY_ENCODING, Conventions(mapped=True)), COLUMNS).read()
+    assert Table(Source(path, None, [encoding]), COLUMNS).read().raw("text")[0] == text
 
 
 def test_a_bare_inch_mark_is_text(tmp_path):
@@ -129,6 +152,17 @@ def test_numbers_in_other_spellings(tmp_path, values, expected):
         "29-Oct-2016 13:05",
         "20161029130500",
         "42672.5451388889",
+        "Sat 29/10/2016 13:05",
+        "2016年10月29日 星期六 下午1点05分",
+        "16年10月29日 13:05",
+        "29OCT2016:13:05:00",
+        "October 29th, 2016 at 1:05 p.m.",
+        "29.10.2016 13.05",
+        "2016-10-29 09:05 EDT",
+        "Sat Oct 29 15:05:00 CEST 2016",
+        "2016-10-29 21:05 GMT+8",
+        "2016-10-29 09:35 -03:30",
+        "2016-10-29 22:05 Asia/Tokyo",
         "2016-10-29T21:05:00+08:00",
     ],
 )
@@ -143,6 +177,12 @@ def test_times_in_other_spellings(tmp_path, spelling):
         ("times", ["13/01/2024", "14/01/2024", "01/13/2024"], "row 4.*not a day-first date"),
         ("times", ["2024-01-01 10:00", "2024-01-01 10:00Z"], "row 3.*timezone"),
         ("times", ["March 2024"], "row 2.*not a known kind of date"),
+        ("times", ["24/03/01", "24/03/31"], "row 2.*`date_order` to day-first or year-first"),
+        ("times", ["Fri 01/03/2024 08:00"], "row 2.*date_order"),
+        ("times", ["2024-01-01 10:00 CST"], "row 2.*time zone is unknown, or has several meanings"),
+        ("times", ["2024-01-01 25:00"], "row 2.*not a time of day"),
+        ("numbers", ["2,5", "1.234"], "row 3.*decimal"),
+        ("numbers", ["7", "-1e39"], "row 3.*too large"),
         ("numbers", ["1,234", "7"], "row 2.*decimal"),
         ("numbers", ["7", "4-"], "row 3.*not a number"),
         ("numbers", ["7", "high"], "row 3.*not a number"),
@@ -164,3 +204,114 @@ def test_a_stated_convention_settles_an_unclear_cell(tmp_path):
 def test_ids_with_thousands_marks_are_whole(tmp_path, text):
     (tmp_path / "ids.csv").write_text(text)
     assert Table(Source(tmp_path / "ids.csv"), {"a": ["a"], "b": ["b"]}).read().ids("a").to_list() == ["100000", "2001"]
+
+
+def test_codes_keep_their_spelling_and_a_blank_is_missing_only_among_amounts(tmp_path):
+    cells = column(tmp_path, ["038.9", "'007", "250.00", "None", "-", "NA", "-1,0"], missing=("-1",), decimal=",")
+    assert cells.words("value").to_list() == ["038.9", "007", "250.00", "None", "-", None, "-1,0"]
+    assert cells.numbers("value").to_list() == [38.9, 7, 250, None, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "conventions", "expected"),
+    [
+        ("24/03/01 08:00", {"date_order": "year-first"}, datetime(2024, 3, 1, 8)),
+        ("24/03/01 08:00", {"date_order": "day-first"}, datetime(2001, 3, 24, 8)),
+        ("24-Mar-01 08:00", {"date_order": "year-first"}, datetime(2024, 3, 1, 8)),
+        ("01-Mar-24 08:00", {}, datetime(2024, 3, 1, 8)),
+        ("10/11/12", {"usual_date_order": "month-first"}, datetime(2012, 10, 11)),
+        ("Friday, 01/03/2024 08:00", {"date_order": "day-first"}, datetime(2024, 3, 1, 8)),
+        ("2024-03-01 08:00 CST", {"timezone": "Asia/Shanghai"}, datetime(2024, 3, 1, 8)),
+        ("2024-07-01 08:00 CST", {"timezone": "America/Chicago"}, datetime(2024, 7, 1, 9)),
+        ("2024-03-01 08:00 PST", {"timezone": "America/New_York"}, datetime(2024, 3, 1, 11)),
+    ],
+)
+def test_the_conventions_hold_for_every_spelling_of_a_time(tmp_path, spelling, conventions, expected):
+    assert column(tmp_path, [spelling], **conventions).times("value")[0] == expected
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "1900-01-01",
+        "1899-12-30 08:00",
+        "0001-01-01T00:00:00Z",
+        "0000-00-00 00:00:00",
+        "1/0/1900",
+        "99991231",
+        "1970-01-01 08:00",
+    ],
+)
+def test_a_placeholder_is_no_time(tmp_path, spelling):
+    cells = column(tmp_path, [spelling, "2150-01-01 08:00"])
+    assert cells.times("value").to_list() == cells.available("value").to_list() == [None, datetime(2150, 1, 1, 8)]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "conventions", "known"),
+    [
+        ("2024-03-01", {}, datetime(2024, 3, 2)),
+        ("2024-03-01 00:00:00", {}, datetime(2024, 3, 2)),
+        ("2024-03-01 24:00", {}, datetime(2024, 3, 2)),
+        ("2024-03-01 00:00:00", {"midnight": "time"}, datetime(2024, 3, 1)),
+        ("2024-03-01", {"midnight": "time"}, datetime(2024, 3, 2)),
+        ("2024-03-01T00:00+08:00", {}, datetime(2024, 3, 1, 16)),
+        ("2024-03-01T08:00+08:00", {}, datetime(2024, 3, 1)),
+        ("2024-02-29T16:00Z", {"timezone": "Asia/Shanghai"}, datetime(2024, 3, 2)),
+        ("2024-03-01T00:00Z", {"timezone": "America/New_York"}, datetime(2024, 3, 2)),
+        ("2024-11-03T01:10-04:00", {"timezone": "America/New_York"}, datetime(2024, 11, 3, 1, 10)),
+        ("2024-11-03T01:10-05:00", {"timezone": "America/New_York"}, datetime(2024, 11, 3, 2)),
+    ],
+)
+def test_nothing_is_available_before_the_end_of_the_time_that_it_states(tmp_path, spelling, conventions, known):
+    assert column(tmp_path, [spelling], **conventions).available("value")[0] == known
+
+
+def test_a_files_order_of_dates_holds_in_its_later_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 15)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 30)
+    (tmp_path / "t.csv").write_text("stay_id,value\n" + "1,13/01/2024\n" * 2 + "2,01/14/2024\n3,01/15/2024\n" * 3)
+    with pytest.raises(InputError, match=r"row 4.*not a day-first date"):
+        [cells.times("value") for cells in Table(Source(tmp_path / "t.csv"), COLUMNS).blocks()]
+
+
+@pytest.mark.parametrize("note", ["Known hepatitis C, lives alone", "hepatitis", "既往hepatitis"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", 'stay_id,value,text\n1,"NOTE",2\n'),
+        ("t.csv", '1,2024-03-01,"NOTE"\n2,2024-03-01,Seen\n'),
+        ("t.csv", '"NOTE"\nSeen\n'),
+        ("t.jsonl", '{"stay_id": 1, "text": "NOTE\n'),
+        ("t.jsonl", '"NOTE"\n'),
+    ],
+)
+def test_no_refusal_quotes_a_note(tmp_path, name, content, note):
+    def read_all():
+        table = Table(Source(tmp_path / name), COLUMNS)
+        table.require(list(COLUMNS))
+        table.read().numbers("value")
+
+    (tmp_path / name).write_text(content.replace("NOTE", note))
+    with pytest.raises(InputError, match=name) as refusal:
+        read_all()
+    assert "hepatitis" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_a_long_note_is_read_beside_a_trailing_comma(tmp_path):
+    note = "no change " * 500_000
+    assert read(tmp_path / "t.csv", f"stay_id,text\n1,Seen,\n2,{note}\n").raw("text").to_list() == ["Seen", note]
+
+
+def test_a_second_sheet_with_the_columns_is_not_passed_over(tmp_path):
+    book = openpyxl.Workbook(write_only=True)
+    for name, header in {"March": ["stay_id", "value", "text"], "April": ["value", "stay_id"]}.items():
+        sheet = book.create_sheet(name)
+        sheet.append(header)
+        sheet.append([1, 2])
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="on the sheets March, April"):
+        Table(Source(tmp_path / "t.xlsx"), COLUMNS).require(["id", "value"])
+    april = Table(Source(tmp_path / "t.xlsx", "April"), COLUMNS)
+    april.require(["id", "value"])
+    assert april.read().ids("id").to_list() == ["2"]

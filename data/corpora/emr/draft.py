@@ -1,10 +1,13 @@
 """Drafts a mapping from the headers of an export's tables."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from chartfuse.data.corpora.emr.mapping import NotesMapping, StaysMapping
+from chartfuse.data.corpora.emr.export import VARIABLE
+from chartfuse.data.corpora.emr.mapping import EventsMapping, NotesMapping, StaysMapping
 from chartfuse.data.errors import InputError
+from chartfuse.data.tables.quoting import is_header
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, sheet_names, table_files
 
 # The headers that each of our columns often has, the likeliest first.
@@ -21,14 +24,18 @@ HEADERS = {
     "sex": "sex gender 性别",
     "height": "height 身高",
     "weight": "weight 体重",
-    "time": "time charttime datetime result_time note_time 报告时间 记录时间 检验时间 时间 re_date date 日期",
-    "name": "name variable item test_name parameter 项目 项目名称 检验项目",
-    "value": "value result valuenum 结果 数值 检验结果",
+    "time": "time charttime collected collection_time sample_time datetime note_time "
+    "采样时间 采集时间 记录时间 检验时间 时间 re_date date chartdate 日期",
+    "known": "known storetime resulted result_time report_time reported signed sign_time 审核时间 报告时间 签名时间",
+    "name": "name variable item test_name test parameter analyte 项目 项目名称 检验项目 "
+    "itemid item_code test_code loinc code",
+    "value": "value result valuenum result_value numeric_value 结果 数值 检验结果",
     "unit": "unit units valueuom 单位",
     "kind": "kind category note_type type 类型 文书类型",
     "text": "text note content 内容 文书内容",
 }
 AT_ADMISSION = ("age", "sex", "height", "weight")
+LOOKS_LIKE_A_DATE = r"^\d{1,4}[-/.年]\d{1,2}[-/.月]\d{1,4}"
 
 
 def draft_mapping(folder: Path) -> str:
@@ -38,47 +45,58 @@ def draft_mapping(folder: Path) -> str:
     stays = next((table for table in tables if "admitted" in table.found), None) or next(iter(tables), None)
     if stays is None:
         raise InputError(f"{folder} holds no CSV, Excel, Parquet or JSON Lines files.")
-    static = [name for name in AT_ADMISSION if name in stays.found]
-    lines = ["# A draft from the headers alone. Check every line: an input must be known at its time.", "stays:"]
-    lines += _table(
-        stays, [*StaysMapping.REQUIRED, *StaysMapping.OUTCOMES, "icu_entered", "hospital", *static], 3, "  "
-    )
-    lines += [f"  static: {_yaml(static)}"]
-    if "time" not in stays.found and (others := _others(stays)):
-        lines += [f"  # Not used: {_yaml(others)}"]
+    for table in tables:
+        if "known" in table.found and "time" not in table.found:
+            table.found["time"] = table.found.pop("known")
     timed = [table for table in tables if "time" in table.found]
-    for key in ("events", "notes"):
-        chosen = [table for table in timed if ("text" in table.found) == (key == "notes")]
-        lines += [f"{key}:"] * bool(chosen)
-        for table in chosen:
-            if key == "notes":
-                lines += _table(table, [*NotesMapping.REQUIRED, "kind"], 3, "  - ")
-            elif {"name", "value"} <= table.found.keys():
-                lines += _table(table, ["stay_id", "time", "name", "value", "unit"], 4, "  - ")
-            else:
-                lines += [*_table(table, ["stay_id", "time"], 2, "  - "), f"    variables: {_yaml(_others(table))}"]
+
+    lines = ["# A draft from the headers alone. Check every line: an input must be known at its time.", "stays:"]
+    static = [name for name in AT_ADMISSION if name in stays.found]
+    optional = [*StaysMapping.OUTCOMES, "icu_entered", "hospital", *static]
+    lines += _table(stays, StaysMapping.REQUIRED, optional, opening="  ")
+    lines.append(f"  static: {_yaml(static)}")
+    if stays not in timed and is_header(stays.header) and (others := _others(stays)):
+        lines.append(f"  # Not used: {_yaml(list(others))}")
+    if events := [table for table in timed if "text" not in table.found]:
+        lines += ["events:", *(line for table in events for line in _events(table))]
+    if notes := [table for table in timed if "text" in table.found]:
+        lines.append("notes:")
+        for table in notes:
+            lines += _table(table, NotesMapping.REQUIRED, NotesMapping.OPTIONAL)
     lines += [f"# Not recognised: {_yaml(table.source.path.name)}" for table in tables if table not in (stays, *timed)]
     return "\n".join(lines) + "\n"
 
 
-def _table(table: Table, names: list[str], required: int, opening: str) -> list[str]:
-    """The lines for a table, of whose `names` the first few are `required`."""
+def _events(table: Table) -> list[str]:
+    """A table with a column of values is long, whatever it calls its column of names."""
+    if "value" in table.found:
+        return _table(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
+    others = _others(table)
+    cells = next(table.blocks({VARIABLE + header: place for header, place in others.items()}))
+    variables = [name for name in others if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()]
+    return [*_table(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
+
+
+def _table(table: Table, required: Sequence[str], optional: Sequence[str], opening: str = "  - ") -> list[str]:
     indent = " " * len(opening)
-    headers = {name: table.header[table.found[name]] if name in table.found else None for name in names}
     lines = [f"{opening}file: {_yaml(table.source.path.name)}"]
-    lines += [f"{indent}sheet: {_yaml(table.source.sheet)}"] * bool(table.source.sheet) + [f"{indent}columns:"]
-    for place, (name, header) in enumerate(headers.items()):
-        if header or place < required:
-            lines.append(f"{indent}  {name}: {_yaml(header)}" if header else f"{indent}  {name}: FILL IN")
+    if table.source.sheet:
+        lines.append(f"{indent}sheet: {_yaml(table.source.sheet)}")
+    lines.append(f"{indent}columns:")
+    for name in (*required, *optional):
+        if name in table.found:
+            lines.append(f"{indent}  {name}: {_yaml(table.header[table.found[name]])}")
+        elif name in required:
+            lines.append(f"{indent}  {name}: FILL IN")
     if "stay_id" in table.found:
         cells = next(table.blocks())
-        if cells.words("stay_id").null_count() > cells.frame.height / 2:
-            lines.append(f"{indent}fill_down: {_yaml([name for name in names[:2] if name.endswith('_id')])}")
+        if cells.filled("stay_id").null_count() > cells.frame.height / 2:
+            lines.append(f"{indent}fill_down: {_yaml([name for name in required if name.endswith('_id')])}")
     return lines
 
 
-def _others(table: Table) -> list[str]:
-    return [header for place, header in enumerate(table.header) if header and place not in table.found.values()]
+def _others(table: Table) -> dict[str, int]:
+    return {header: place for place, header in enumerate(table.header) if header and place not in table.found.values()}
 
 
 def _yaml(value: object) -> str:

@@ -1,15 +1,21 @@
 """An export's tables, opened as its mapping says."""
 
-import re
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+import polars as pl
 
 from chartfuse.data.console import progress
 from chartfuse.data.corpora.emr.mapping import EventsMapping, Span, StaysMapping, TableMapping, find_mapping
+from chartfuse.data.corpora.emr.spelling import name_key, value_key
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, fold
+from chartfuse.data.tables.zones import between_zones
+
+VARIABLE = "variable:"
+"""What comes before a wide table's variable, in the name of its column."""
+RENAME = "Name the right header under `columns` in the mapping."
 
 
 class Export:
@@ -17,40 +23,75 @@ class Export:
 
     def __init__(self, path: Path) -> None:
         self.mapping, self._folder = find_mapping(path)
-        mapping, self.name = self.mapping, self._folder.resolve().name
-        self._conventions = Conventions(
-            mapping.date_order, None, mapping.decimal, tuple(mapping.missing), mapping.timezone
-        )
-        self.stays = self._open(mapping.stays, mapping.stays.REQUIRED + tuple(mapping.stays.static))
-        self.events = [self._open(one, one.REQUIRED[: 2 if one.variables else None]) for one in mapping.events]
-        self.notes = [self._open(one, one.REQUIRED) for one in mapping.notes]
-        self._refuse_outcomes(self.stays, [self.stays.found[name] for name in mapping.stays.static], "static")
-        self.variables = [self._variables(table, one) for table, one in zip(self.events, mapping.events, strict=True)]
+        self.folder = self._folder.resolve()
+        self.stays = self._open_stays(self.mapping.stays)
+        self.events = [self._open_events(one) for one in self.mapping.events]
+        self.notes = [self._open(one) for one in self.mapping.notes]
+        for table, notes in zip(self.notes, self.mapping.notes, strict=True):
+            table.require([*dict.fromkeys([*notes.REQUIRED, *notes.columns])], RENAME)
+        self.variables = [self._variables(*one) for one in zip(self.events, self.mapping.events, strict=True)]
 
-    def _open(self, mapping: TableMapping, required: tuple[str, ...]) -> Table:
-        encoding = mapping.encoding or self.mapping.encoding
-        source = Source(
-            self._folder / mapping.file, mapping.sheet, [encoding] if encoding else ANY_ENCODING, self._conventions
+    @property
+    def zoned(self) -> bool:
+        """Once the stays are read: whether their times have offsets from UTC, with no zone named."""
+        return bool(self.stays.source.conventions.zoned)
+
+    def on_clock(self, rows: pl.DataFrame, columns: Sequence[str], timezone: str | None) -> pl.DataFrame:
+        """Times of this export, on the clock of the store that it is pooled into."""
+        own = self.mapping.timezone
+        if own is None or timezone is None:
+            return rows
+        return rows.with_columns(between_zones(rows[name], own, timezone) for name in columns)
+
+    def _open(self, mapping: TableMapping, variables: Sequence[str] = ()) -> Table:
+        export = self.mapping
+        conventions = Conventions(
+            date_order=mapping.date_order or export.date_order,
+            decimal=mapping.decimal or export.decimal,
+            missing=tuple(export.missing),
+            timezone=export.timezone,
+            midnight=mapping.midnight or export.midnight or "date",
+            mapped=True,
         )
-        table = Table(source, {name: [mapping.columns.get(name, name)] for name in mapping.names})
+        encoding = mapping.encoding or export.encoding
+        source = Source(
+            self._folder / mapping.file, mapping.sheet, [encoding] if encoding else ANY_ENCODING, conventions
+        )
+        columns = {name: [mapping.columns.get(name, name)] for name in mapping.names}
+        return Table(source, columns | {VARIABLE + name: [name] for name in variables})
+
+    def _open_stays(self, mapping: StaysMapping) -> Table:
+        table = self._open(mapping)
         # An export of current patients has no outcomes yet, and can still be read with the same mapping.
-        excused = () if table.found.keys() & set(StaysMapping.OUTCOMES) else StaysMapping.OUTCOMES
+        excused = () if table.found.keys() & set(mapping.OUTCOMES) else mapping.OUTCOMES
         named = [name for name in mapping.columns if name not in excused]
-        table.require([*dict.fromkeys([*required, *named])], "Name the right header under `columns` in the mapping.")
+        table.require([*dict.fromkeys([*mapping.REQUIRED, *mapping.static, *named])], RENAME)
+        self._refuse_outcomes(table, [table.found[name] for name in mapping.static], "static")
+        return table
+
+    def _open_events(self, mapping: EventsMapping) -> Table:
+        span = mapping.variables
+        variables = [span.first, span.last] if isinstance(span, Span) else span or []
+        table = self._open(mapping, variables)
+        required = [*dict.fromkeys([*(("stay_id", "time") if variables else mapping.REQUIRED), *mapping.columns])]
+        absent = [name for name in variables if VARIABLE + name not in table.found]
+        if absent and table.found.keys() >= set(required):
+            raise InputError(f"{table.source} has no column {absent[0]}. {nearest(absent[0], table.header)}")
+        table.require([*required, *(VARIABLE + name for name in variables)], RENAME)
         return table
 
     def _variables(self, table: Table, mapping: EventsMapping) -> dict[str, int]:
         """A wide table's variables, with their columns' places. Those in a list are spelled as they are there."""
-        places = {fold(header): place for place, header in enumerate(table.header)}
         span = mapping.variables
-        named = [span.first, span.last] if isinstance(span, Span) else span or []
-        if absent := next((name for name in named if fold(name) not in places), None):
-            raise InputError(f"{table.source} has no column {absent}. {nearest(absent, table.header)}")
-        found = [places[fold(name)] for name in named]
-        found = list(range(min(found), max(found) + 1)) if isinstance(span, Span) else found
-        self._refuse_outcomes(table, found, "variables")
-        names = [_variable_name(table.header[place]) for place in found] if isinstance(span, Span) else named
-        return {name: place for name, place in zip(names, found, strict=True) if name}
+        if isinstance(span, Span):
+            first, last = sorted(table.found[VARIABLE + name] for name in (span.first, span.last))
+            keys = {table.found.get(name) for name in ("stay_id", "time", "known")}
+            places = (place for place in range(first, last + 1) if place not in keys and table.header[place])
+            variables = {name_key(table.header[place]): place for place in places}
+        else:
+            variables = {name: table.found[VARIABLE + name] for name in span or []}
+        self._refuse_outcomes(table, list(variables.values()), "variables")
+        return variables
 
     def _refuse_outcomes(self, table: Table, places: list[int], key: str) -> None:
         outcomes = {fold(self.mapping.stays.columns.get(name, name)): name for name in StaysMapping.OUTCOMES}
@@ -60,16 +101,6 @@ class Export:
                     f"The mapping lists {header} under `{key}`, but it is the outcome `{outcomes[fold(header)]}`: "
                     "as an input it would decide the label. Take it out."
                 )
-
-
-def _variable_name(header: str) -> str:
-    """One name for a header in any case or width, with spaces or with underscores."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", header).lower()).strip()
-
-
-def spelling(word: str) -> str:
-    """A value or unit without the differences of case, width and spacing."""
-    return "".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".0")
 
 
 def mapped_blocks(table: Table, mapping: TableMapping, others: Mapping[str, int] | None = None) -> Iterator[Cells]:
@@ -83,9 +114,17 @@ def mapped_blocks(table: Table, mapping: TableMapping, others: Mapping[str, int]
                 above[name] = filled[-1] if len(filled) else above.get(name)
                 cells = cells.over(cells.frame.with_columns(filled))
             for name, replacements in mapping.values.items():
-                folded = {spelling(old): new for old, new in replacements.items()}
-                words = cells.raw(name)
-                known = {word: folded[key] for word in words.unique().drop_nulls() if (key := spelling(word)) in folded}
-                cells = cells.over(cells.frame.with_columns(words.replace(known) if known else words))
+                cells = cells.over(cells.frame.with_columns(_replaced(cells.raw(name), replacements)))
             yield cells
             bar.update(cells.frame.height)
+
+
+def _replaced(words: pl.Series, replacements: Mapping[str, str | None]) -> pl.Series:
+    """A word as it is spelled comes first, so that the mapping can tell `Mg` from `MG`."""
+    loosely = {value_key(old): new for old, new in replacements.items()}
+    known = {
+        word: replacements.get(word.strip(), loosely[value_key(word)])
+        for word in words.unique().drop_nulls()
+        if value_key(word) in loosely
+    }
+    return words.replace(known) if known else words

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from chartfuse.data.documents import OneOrTwo, Settings, Several, read_yaml
 from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.tables.days import DateOrder
 
 FILE = "mapping.yaml"
 
@@ -34,7 +35,20 @@ class Span(Settings):
     last: str
 
 
-class TableMapping(Settings):
+class Spellings(Settings):
+    """What settles a file's spellings. A table's own keys come before the export's."""
+
+    encoding: Encoding | None = None
+    """Of text files. By default UTF-8 or, in a file of under 256 MB, UTF-16 or GB18030."""
+    date_order: DateOrder | None = None
+    """For dates such as 01/02/2024 and 24/03/01, where no other date of the file shows the order."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where no number of the column shows it."""
+    midnight: Literal["date", "time"] | None = None
+    """What 00:00 is. By default a date without a time, which counts from the next midnight."""
+
+
+class TableMapping(Spellings):
     REQUIRED: ClassVar[tuple[str, ...]]
     OPTIONAL: ClassVar[tuple[str, ...]]
 
@@ -42,8 +56,6 @@ class TableMapping(Settings):
     """The file, from the mapping's folder."""
     sheet: str | None = None
     """A workbook's sheet. By default, the one with the columns."""
-    encoding: Encoding | None = None
-    """This file's encoding, if it differs from the export's."""
     columns: dict[str, str] = {}  # noqa: RUF012
     """The file's header for each of our columns that has another name there."""
     fill_down: Several[str] = []  # noqa: RUF012
@@ -72,47 +84,50 @@ class StaysMapping(TableMapping):
     """The columns that become inputs. List only what is known at admission."""
     categories: Several[str] = []  # noqa: RUF012
     """Those of `static` that hold codes, which would otherwise be read as amounts."""
+    amounts: Several[str] = []  # noqa: RUF012
+    """Those of `static` that hold amounts, though some have a zero in front."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.REQUIRED, *self.OPTIONAL, *self.static)))
 
     @model_validator(mode="after")
-    def _categories_are_static(self) -> Self:
-        if stray := set(self.categories) - set(self.static):
-            raise ValueError(f"categories names {min(stray)}, which is not under static")
+    def _kinds_are_static(self) -> Self:
+        for key, named in (("categories", self.categories), ("amounts", self.amounts)):
+            if stray := set(named) - set(self.static):
+                raise ValueError(f"{key} names {min(stray)}, which is not under static")
         return self
 
 
 class EventsMapping(TableMapping):
     REQUIRED: ClassVar = ("stay_id", "time", "name", "value")
-    OPTIONAL: ClassVar = ("unit",)
+    OPTIONAL: ClassVar = ("unit", "known")
 
     variables: Span | list[str] | None = None
     """For a wide table, its columns of measurements: a list, or `{first: HEADER, last: HEADER}`."""
     units: dict[str, dict[str, OneOrTwo]] = {}  # noqa: RUF012
     """Each unit's factor, or `[factor, offset]`: `{glucose: {mg/dL: 1, mmol/L: 18}}`."""
+    categories: Several[str] = []  # noqa: RUF012
+    """The variables whose values are codes, which would otherwise be read as amounts."""
+    amounts: Several[str] = []  # noqa: RUF012
+    """The variables whose values are amounts, though some have a zero in front. `-` and `None` are missing there."""
 
 
 class NotesMapping(TableMapping):
     REQUIRED: ClassVar = ("stay_id", "time", "text")
-    OPTIONAL: ClassVar = ("kind",)
+    OPTIONAL: ClassVar = ("kind", "known")
 
 
-class ExportMapping(Settings):
+class ExportMapping(Spellings):
     stays: StaysMapping
     events: Several[EventsMapping] = []  # noqa: RUF012
     notes: Several[NotesMapping] = []  # noqa: RUF012
-    encoding: Encoding | None = None
-    """Of the text files. By default UTF-8 or, in a file of under 256 MB, UTF-16 or GB18030."""
-    date_order: Literal["day-first", "month-first"] | None = None
-    """For dates such as 01/02/2024, where no other date shows the order."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, where no number shows it."""
     timezone: Annotated[str, AfterValidator(_timezone)] | None = None
-    """The zone of the times that have none, where others have one."""
+    """The hospital's zone, such as Asia/Shanghai, which is the store's clock. Times that have a zone move to it."""
     missing: Several[str] = []  # noqa: RUF012
     """More spellings of a missing value, such as -1."""
+    patient_prefix: str | None = None
+    """Put before each patient's id, to keep pooled hospitals' patients apart. `""` says that they share their ids."""
 
 
 def find_mapping(path: Path) -> tuple[ExportMapping, Path]:

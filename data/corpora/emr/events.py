@@ -1,0 +1,103 @@
+"""Turns the rows of long and wide tables into events."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.corpora.emr.export import VARIABLE
+from chartfuse.data.corpora.emr.mapping import EventsMapping
+from chartfuse.data.corpora.emr.spelling import Names, name_key
+from chartfuse.data.corpora.emr.units import in_one_unit
+from chartfuse.data.corpora.emr.values import read_format_1_values, read_values
+from chartfuse.data.record import Ledger
+from chartfuse.data.tables.cells import BLANKS, Cells
+from chartfuse.data.tables.writer import write_parquet
+
+BLANK_RESULTS = "variables_with_blank_results"
+NO_VALUE = "event rows without a value"
+
+
+class Events:
+    """A value in words, such as a culture's result, becomes a variable of its own: `culture=positive` is 1.
+
+    `-` is a dipstick's result, and an empty cell in a column of lactates. So rows that hold such a blank wait on the
+    disk until each variable is known. New data follows the verdicts on the training data, which are in `reading`.
+    """
+
+    def __init__(self, ledger: Ledger, format_1: bool) -> None:
+        self._ledger = ledger
+        self._format_1 = format_1
+        self._names = Names()
+        self._with_numbers: set[str] = set()
+        self._with_words: set[str] = set()
+        self._with_blanks: set[str] = set()
+        self._waiting: list[Path] = []
+
+    def from_long(self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping) -> pl.DataFrame:
+        names = cells.names("name")
+        names = names if self._format_1 else self._names.of_all(names)
+        values = self._values(cells, "value", _listed(names, mapping.categories), _listed(names, mapping.amounts))
+        events = rows.hstack(values).with_columns(name=names, unit=cells.filled("unit"))
+        return self._valued(in_one_unit(events, cells, "value", mapping.units, self._ledger.units))
+
+    def from_wide(
+        self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping, variables: Iterable[str]
+    ) -> pl.DataFrame:
+        codes = set(map(name_key, mapping.categories))
+        amounts = set(map(name_key, mapping.amounts))
+        columns = []
+        for variable in variables:
+            column, key = VARIABLE + variable, name_key(variable)
+            name = unicodedata.normalize("NFKC", variable)
+            name = name if self._format_1 else self._names.of(name)
+            values = self._values(cells, column, key in codes, key in amounts)
+            events = rows.hstack(values).with_columns(name=pl.lit(name), unit=pl.lit(None, pl.String))
+            if mapping.units and not self._format_1:
+                events = in_one_unit(events, cells, column, mapping.units, self._ledger.units)
+            columns.append(events.drop_nulls("word"))
+        return self._valued(pl.concat(columns))
+
+    def blank_results(self) -> Iterator[pl.DataFrame]:
+        """The waiting rows, but for those of variables that otherwise hold nothing but numbers."""
+        only_amounts = self._with_numbers - self._with_words
+        verdicts = sorted(map(name_key, self._with_blanks - only_amounts))
+        results = set(self._ledger.reading.setdefault(BLANK_RESULTS, verdicts))
+        names = [name for name in self._with_blanks if name_key(name) in results]
+        for path in self._waiting:
+            events = pl.read_parquet(path, glob=False)
+            yield self._with_words_as_variables(self._ledger.keep(events, pl.col("name").is_in(names), NO_VALUE))
+
+    def _values(self, cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.Series | bool) -> pl.DataFrame:
+        if self._format_1:
+            return read_format_1_values(cells, column).with_columns(code=False)
+        return read_values(cells, column, codes, amounts).with_columns(code=codes)
+
+    def _valued(self, events: pl.DataFrame) -> pl.DataFrame:
+        events = self._ledger.keep(events, pl.col("name").is_not_null(), "event rows without a name")
+        events = self._ledger.keep(events, pl.col("word").is_not_null(), NO_VALUE)
+        blank = pl.col("word").is_in(BLANKS) & ~pl.col("code")
+        if (blanks := events.filter(blank)).height:
+            self._waiting.append(self._ledger.scratch / f"blanks-{len(self._waiting)}.parquet")
+            write_parquet(blanks, self._waiting[-1], compression="lz4")
+            self._with_blanks.update(blanks["name"].unique())
+            events = events.filter(~blank)
+        is_number = events["number"].is_not_null()
+        self._with_numbers.update(events["name"].filter(is_number).unique())
+        self._with_words.update(events["name"].filter(~is_number).unique())
+        return self._with_words_as_variables(events)
+
+    def _with_words_as_variables(self, events: pl.DataFrame) -> pl.DataFrame:
+        if worded := events["number"].null_count():
+            self._ledger.noted["event values that are text, kept as variables named NAME=TEXT"] += worded
+            name = pl.when(pl.col("number").is_null()).then(pl.col("name") + "=" + pl.col("word")).otherwise("name")
+            events = events.with_columns(name=name)
+        return events.with_columns(value=pl.col("number").fill_null(1))
+
+
+def _listed(names: pl.Series, listed: Iterable[str]) -> pl.Series | bool:
+    keys = set(map(name_key, listed))
+    if not keys:
+        return False
+    return names.is_in([name for name in names.drop_nulls().unique() if name_key(name) in keys]).fill_null(False)

@@ -1,0 +1,105 @@
+"""Reads an export's table of stays."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from chartfuse.data.corpora.emr.export import Export, mapped_blocks
+from chartfuse.data.corpora.emr.spelling import Names
+from chartfuse.data.corpora.emr.values import as_plain_numbers, read_format_1_values, read_values
+from chartfuse.data.corpora.timelines import keep_whole_stays
+from chartfuse.data.record import STAY, Ledger, same_id, static_column, static_value
+from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.data.tables.cells import BLANKS, ROW, Cells
+
+TIMES = ("admitted", "icu_entered", "discharged")
+LONGEST_STAY = timedelta(days=20 * 365)
+"""A discharge that is further off, such as 2050-12-31, stands for "not yet"."""
+
+
+def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) -> pl.DataFrame:
+    """The stays by their `key`, on the export's own clock."""
+    mapping = export.mapping.stays
+    blocks = list(mapped_blocks(export.stays, mapping))
+    cells = blocks[0].over(pl.concat(block.frame for block in blocks))
+    row_count = cells.frame.height
+    cells = cells.over(cells.frame.filter(pl.struct(pl.exclude(ROW)).is_first_distinct()))  # a wide table repeats them
+    if "age" in cells.headers:
+        ages = cells.words("age").str.replace(r"(?i)(\d)\s*(岁|y|yrs?|years?)$", "$1")
+        cells = cells.over(cells.frame.with_columns(ages))
+
+    static = []
+    for name in mapping.static:
+        values = _static_values(cells, name, export, format_1)
+        _note_unusable(name, values, ledger)
+        static.append(static_value(fields.of(name), pl.lit(values["number"]), pl.lit(values["word"])))
+    stays = _times(cells, ledger).with_columns(
+        id=cells.ids("stay_id"),
+        key=same_id(cells.ids("stay_id")),
+        patient_id=(export.mapping.patient_prefix or "") + same_id(cells.ids("patient_id")),
+        site=cells.ids("hospital"),
+        unit=cells.ids("unit"),
+        age=cells.numbers("age", strict=False),
+        died=cells.flags("died", "Say what it means under `values: {died: ...}` in the mapping"),
+        diagnoses=cells.filled("diagnosis_codes").str.to_uppercase().str.extract_all(r"[^\s,;|、+]+"),
+        static=static_column(static).cast(STAY["static"]),
+    )
+    first = _first_rows(stays, cells)
+    if repeats := row_count - int(first.sum()):
+        ledger.noted["rows that repeat a stay"] += repeats
+    _note_dates(cells.over(cells.frame.filter(first)), ledger)
+    return keep_whole_stays(stays.filter(first), ledger).sort("key")
+
+
+def _static_values(cells: Cells, name: str, export: Export, format_1: bool) -> pl.DataFrame:
+    is_code = name in export.mapping.stays.categories
+    is_amount = not is_code and name in ("age", *export.mapping.stays.amounts)
+    if format_1:
+        values = read_format_1_values(cells, name)
+        return values.with_columns(number=pl.lit(None, pl.Float64)) if is_code else values
+    values = read_values(cells, name, is_code, is_amount)
+    return as_plain_numbers(values) if is_amount else values
+
+
+def _note_unusable(name: str, values: pl.DataFrame, ledger: Ledger) -> None:
+    """What no model will get of a static column."""
+    values = values.filter(~pl.col("word").is_in(BLANKS))
+    words = values.filter(pl.col("number").is_null())["word"]
+    if values["word"].filter(values["number"].is_not_null()).str.contains(r"\d").sum() > values.height / 2:
+        if len(words):
+            ledger.noted[f"text in the number column {name}, read as missing"] += len(words)
+        return
+    counts = words.unique_counts()
+    rare = int(counts.filter(counts < MIN_PATIENTS).sum())
+    if len(counts) > 2 * MIN_PATIENTS and rare > len(words) / 2:
+        ledger.noted[f"values of {name} too rare to be categories: prose belongs in a table of notes"] += rare
+
+
+def _times(cells: Cells, ledger: Ledger) -> pl.DataFrame:
+    cells.show_date_order(TIMES)
+    times = pl.DataFrame([cells.times(name).alias(name) for name in TIMES])
+    not_yet = pl.col("discharged") - pl.col("admitted") > LONGEST_STAY
+    times = times.with_columns(discharged=pl.when(not_yet).then(None).otherwise("discharged"))
+    for name in TIMES:
+        if placeholders := cells.filled(name).count() - times[name].count():
+            ledger.noted[f"placeholder dates in the column {name}, read as missing"] += placeholders
+    return times
+
+
+def _first_rows(stays: pl.DataFrame, cells: Cells) -> pl.Series:
+    """Where each stay first appears. Its other rows must say the same, though they may spell a number otherwise."""
+    field = pl.element().struct
+    meaning = pl.col("static").list.eval(
+        pl.struct(field["name"], pl.coalesce(field["number"].cast(pl.String), field["category"]))
+    )
+    first = stays.select(pl.struct(pl.exclude("id", "static"), meaning).is_first_distinct()).to_series()
+    conflicting = first & ~stays["key"].is_first_distinct() & stays["key"].is_not_null()
+    remedy = "an earlier row of that stay differs from this one. Mend them, or take what changes out of `static`"
+    cells.refuse("stay_id", conflicting, remedy)
+    return first
+
+
+def _note_dates(cells: Cells, ledger: Ledger) -> None:
+    for name, what in (("admitted", "admissions"), ("icu_entered", "ICU entries")):
+        if count := int(cells.has_only_date(name).sum()):
+            ledger.noted[f"{what} with only a date, whose hours count from its midnight"] += count
