@@ -57,3 +57,38 @@ def test_every_spelling_of_age_and_sex_is_cut(age):
 )
 def test_diagnosis_and_age_are_cut_wherever_they_stand(narrative, expected):
     assert cut(narrative) == expected
+
+
+@pytest.mark.parametrize(
+    ("narrative", "story"),
+    [
+        ("61YOF DX RT ANKLE SPRAIN - S/P MISSED A STEP.", "MISSED A STEP"),
+        ("61 YOF DX: HIP PAIN - SYNCOPE - S/P FELL IN THE SHOWER", "FELL IN THE SHOWER"),
+        ("8YOM DX- CHIN LAC - RAN INTO A DOOR", "RAN INTO A DOOR"),
+        ("8YOM D X OTITIS EXTERNA S/P SWIMMING IN A LAKE", "SWIMMING IN A LAKE"),
+        ("8YOM PT DX: ELBOW FX, FELL OFF A SLIDE", "FELL OFF A SLIDE"),
+        ("8YOM DX ELBOW FX. JUMPED OFF A SWING. DX: ELBOW FX", "JUMPED OFF A SWING"),
+        ("30YOM DX SHOULDER DISLOCATION - S/P DID PUSH-UPS AND DISLOCATED SHOULDER", "DID PUSH-UPS AND SHOULDER"),
+        ("30YOM DX HEAD INJURY - CONCUSSION", ""),
+        ("30YOM DX: S/P FALL, WRIST FRACTURE", ""),
+        ("80YOF DX W/ DEMENTIA TRIPPED ON A RUG. DX: HIP FX", "TRIPPED ON A RUG"),
+        ("80YOF RECENTLY DX'D WITH VERTIGO, TRIPPED ON A RUG>>HIP FX", "TRIPPED ON A RUG"),
+        ("80YOF WAS DX WITH FLU AND DX WITH GOUT, SLID OFF A CHAIR DX BRUISE", "AND , SLID OFF A CHAIR"),
+        ("9YOM FELL OFF A BIKE, DIAGNOSED WITH WRIST FX AT A CLINIC. DX: WRIST FX", "FELL OFF A BIKE, AT A CLINIC"),
+        ("9YOM FELL OFF A BIKE. DX WITH WRIST FX AT A CLINIC", "FELL OFF A BIKE"),
+        ("9YOM FELL OFF A BIKE DX: WRIST PAIN S/P FALL DX: WRIST PAIN", "FELL OFF A BIKE"),
+        ("FELL DOWN A HILL 16YOM DX: HEAD INJURY", "FELL DOWN A HILL"),
+    ],
+)
+def test_a_story_is_kept_beyond_an_early_or_a_past_diagnosis(narrative, story):
+    assert cut(narrative) == (story, True)
+
+
+def test_2014s_stories_are_found_without_more_of_them_naming_their_diagnosis(real_data):
+    cases = pl.read_csv(real_data / "neiss" / "neiss-2014.csv.gz", infer_schema=False)
+    words = {"57": "FRACT|FX", "59": r"\bLAC", "53": "CONTUS|ABRAS", "64": "SPRAIN|STRAIN", "52": "CONCUS"}
+    words |= {"55": "DISLOC", "58": "HEMATOM", "62": r"HEAD INJ|\bCHI\b", "56": r"FOREIGN BODY|\bFB\b", "51": "BURN"}
+    own_words = cases["diag"].replace_strict(words, default=None)
+    at_first_marker, found = (cut_narratives(cases["narrative"], beyond) for beyond in (False, True))
+    assert found["text"].str.contains(own_words).sum() <= at_first_marker["text"].str.contains(own_words).sum()
+    assert found.filter(marked=True, text="").height < 10 < 700 < at_first_marker.filter(marked=True, text="").height

@@ -8,6 +8,8 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
+from chartfuse.data.corpora.neiss.codes import CODES, Codebook
+from chartfuse.data.prepare import open_stays
 from chartfuse.data.store import Store
 
 OLD = "CPSC Case #,trmt_date,psu,weight,age,sex,race,diag,body_part,disposition,location,fmv,prod1,prod2,narr1,narr2"
@@ -72,6 +74,56 @@ def test_labels_and_workbooks_give_the_same_store_as_codes(tmp_path, neiss_raw, 
     assert manifest.wording["product"]["1842"] == "stairs or steps"
 
 
+def test_labels_are_read_in_other_spellings_and_no_two_codes_share_one():
+    spellings = {
+        "diagnosis": {"Inter Organ Injury": 62, "Burns, Elec": 46, "Dermat Or Conj": 74, "Sprain/Strain": 64}
+        | {"Burns, Not Spec": 47, "Aspirated Object": 42, "CONTUSIONS, ABR.": 53, "DERMA/CONJUNCT": 74, "Burn": None},
+        "body_part": {"N.S./Unk": 87, "NOT STATED/UNK": 87, "Arm, Lower": 33, "All Of Body": 85, "Arm": None},
+        "hispanic": {"Non-Hispanic": 2, "Not Hispanic or Latino": 2, "Hispanic or Latino": 1},
+        "fire": {"Fire dept did not attend": 2, "Fire dept attended": 1, "No fire/flame/smoke": 0, "? FD": 3},
+        "location": {"Sports Or Recreation Place": 9, "Street/Highway": 4, "Farm Or Ranch": 2},
+        "race": {"Hispanic": 3, "Other / Mixed Race": 3, "Black or African American": 2},
+    }
+    for field, codes in CODES.items():
+        expected = {label: code for code, labels in codes.items() for label in labels.split("|") if label}
+        expected |= spellings.get(field, {})
+        assert Codebook().decode(pl.Series(list(expected), dtype=pl.String), field).to_list() == [*expected.values()]
+
+
+def test_a_few_odd_cells_of_an_input_are_counted_but_an_odd_diagnosis_is_refused(tmp_path, neiss_cases):
+    def with_odd(*columns):
+        odd = pl.when(pl.int_range(pl.len()) < 4).then(pl.lit("Wte."))
+        neiss_cases.with_columns(odd.otherwise(name).alias(name) for name in columns).write_csv(tmp_path / "odd.csv")
+        return tmp_path / "odd.csv"
+
+    read = stays(with_odd("Race", "Age"), tmp_path / "store")
+    assert list(Store(tmp_path / "store").manifest.noted.values()) == [4, 4]
+    assert [{"race", "age"} & static(stay).keys() for stay in read[3:5].to_dicts()] == [set(), {"race", "age"}]
+    with pytest.raises(InputError, match="row 2, column Diagnosis"):
+        stays(with_odd("Diagnosis"), tmp_path / "refused")
+
+
+def test_sas_headers_and_days_and_stacked_layouts_give_the_same_cases(tmp_path, neiss_cases, neiss_store):
+    sas = {"CPSC_Case_Number": "nek", "Treatment_Date": "trmt_date", "Hispanic": "hisp", "Body_Part": "bdpt"}
+    sas |= {"Diagnosis": "diag", "Location": "loc", "Fire_Involvement": "fmv", "Alcohol": "alc", "Weight": "wt"}
+    sas |= {"Product_1": "prod1", "Narrative_1": "narr"}
+    days = (pl.col("trmt_date").str.to_date("%m/%d/%Y") - pl.date(1960, 1, 1)).dt.total_days().cast(pl.String)
+    stacked = pl.concat([neiss_cases[:300].rename(sas).with_columns(days), neiss_cases[300:]], how="diagonal")
+    stacked.write_csv(tmp_path / "stacked.csv", null_value="NA")
+    assert stays(tmp_path / "stacked.csv", tmp_path / "store").equals(pl.DataFrame(Store(neiss_store).table))
+
+
+def test_any_column_can_be_mapped_and_a_mistyped_mapping_is_refused(tmp_path, neiss_cases, neiss_store):
+    own = neiss_cases.rename({"Narrative_1": "what happened", "Diagnosis": "dx"}).with_columns(Narrative=pl.lit("X"))
+    own.write_csv(path := tmp_path / "own.csv")
+    columns = {"narrative": "what happened", "Diagnosis": "DX"}
+    store = open_stays("neiss", [path], tmp_path / "store", columns=columns)
+    assert pl.DataFrame(store.table).equals(pl.DataFrame(Store(neiss_store).table))
+    for mistyped, message in (({"narative": "dx"}, "Did you mean narrative"), ({"drug": "drugs"}, "no file has such")):
+        with pytest.raises(InputError, match=message):
+            chartfuse.prepare("neiss", path, tmp_path / "refused", columns=mistyped)
+
+
 def test_outcome_columns_never_reach_the_store(tmp_path, neiss_raw, neiss_cases, neiss_store):
     outcomes = ("Other_Diagnosis", "Body_Part_2", "Diagnosis_2", "Other_Diagnosis_2", "Disposition")
     neiss_cases.with_columns(pl.lit("8").alias(name) for name in outcomes).write_csv(tmp_path / "other.csv")
@@ -92,7 +144,7 @@ def test_overlapping_downloads_count_each_case_once(tmp_path, neiss_cases):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda cases: cases.drop("Narrative_1"), "no column Narrative"),
+        (lambda cases: cases.drop("Narrative_1"), "(?s)no column Narrative.*--map narrative=HEADER"),
         (lambda cases: cases.clear(), "No usable rows"),
         (lambda cases: cases.with_columns(Age=pl.lit("150")), "row 2, column Age holds '150'"),
         (lambda cases: cases.with_columns(Product_1=pl.lit("SLEDS")), "column Product_1.*NEISS_FMT"),
