@@ -36,7 +36,7 @@ def device_name(device: torch.device) -> str:
 
 def has_bf16(device: torch.device) -> bool:
     if is_gpu(device):
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

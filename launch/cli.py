@@ -19,7 +19,9 @@ from chartfuse.launch.display import (
     show_sweep,
     show_table,
 )
+from chartfuse.launch.last_words import print_once
 from chartfuse.launch.recipe import SHIPPED, load_recipe
+from chartfuse.launch.rehearsal_display import show_rehearsal
 from chartfuse.launch.sweeps.plan import load_plan
 
 app = Typer(
@@ -47,6 +49,7 @@ Partition = Annotated[str | None, Option(help="SLURM's partition.")]
 Account = Annotated[str | None, Option(help="SLURM's account.")]
 Setup = Annotated[list[str] | None, Option(help="A shell line to run first. May be repeated.")]
 SiteFile = Annotated[Path | None, Option(help="A YAML file of these and more. [default: $CHARTFUSE_SITE]")]
+Part = Annotated[str | None, Option(hidden=True, help="The part of the work that a queued job does.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the scripts, and queue nothing.")]
 
 
@@ -140,10 +143,21 @@ def featurize(recipe: RecipeName, overrides: Overrides = None) -> None:
     show(f"The features are in {chartfuse.featurize(resolved)}")
 
 
+@app.command(epilog="Example: chartfuse check mimic3-mortality store=stores/mimic3")
+def check(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Rehearse `train` or `adapt` on this machine's devices, in a minute or two. It writes no run."""
+    show_rehearsal(chartfuse.check(load_recipe(recipe, overrides or [])))
+
+
 @app.command(epilog="Example: chartfuse train neiss-hybrid store=stores/neiss out=runs/neiss train.epochs=5")
-def train(recipe: RecipeName, overrides: Overrides = None) -> None:
+def train(recipe: RecipeName, overrides: Overrides = None, part: Part = None) -> None:
     """Train and score a model. Run it again to resume."""
     resolved = load_recipe(recipe, overrides or []).for_command("train")
+    if part:
+        from chartfuse.launch.cluster.parts import run_part
+
+        run_part(resolved, part)
+        return
     folder = resolved.run_folder
     show_scores(chartfuse.train(resolved))
     show(f"The {'model, predictions, report.html and ' * resolved.predicts}scores are in {folder}")
@@ -189,7 +203,7 @@ def merge(
 
 @app.command(epilog="Example: chartfuse submit --nodes 2 --gpus-per-node 4 train emr-mortality store=emr out=runs/emr")
 def submit(
-    command: Annotated[str, Argument(help="train or adapt.")],
+    command: Annotated[str, Argument(help="train, adapt or check.")],
     recipe: RecipeName,
     overrides: Overrides = None,
     nodes: Nodes = None,
@@ -220,7 +234,7 @@ def sweep(
     setup: Setup = None,
     site: SiteFile = None,
     dry_run: DryRun = False,
-    part: Annotated[str | None, Option(hidden=True)] = None,
+    part: Part = None,
 ) -> None:
     """Run a grid or a search of trials. Run it again to continue."""
     resources, overrides = _resources(nodes, gpus_per_node, time, partition, account, setup), overrides or []
@@ -308,6 +322,5 @@ def main() -> None:
         app(prog_name="chartfuse")
     except (InputError, OSError, StoppedError) as error:
         stopped = isinstance(error, StoppedError)
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(error if stopped else f"Error: {error}", file=sys.stderr)
+        print_once(str(error) if stopped else f"Error: {error}")
         sys.exit(os.EX_TEMPFAIL if stopped else 1)

@@ -9,12 +9,12 @@ from torch.distributed import DistError
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError, StoppedError, first_line
 from chartfuse.launch.adapt import Adaptation
+from chartfuse.launch.courses import course_of
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
 from chartfuse.launch.sweeps.search import draw, lags
-from chartfuse.launch.train import course_of
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.lock import BusyError
 
@@ -38,7 +38,7 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
         if "text.adapter" not in sweep.plan.settings_of(candidate) and (adaptation := sweep.adapter_recipe(recipe)):
             Adaptation.follow(adaptation)
             recipe = load_recipe(recipe, [{"text.adapter": adaptation.out}])
-        (Adaptation if recipe.adapts else course_of(recipe)).follow(recipe, watch)
+        course_of(recipe).follow(recipe, watch)
     except BusyError as error:
         say(str(error))
     except PrunedError as error:

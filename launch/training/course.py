@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from signal import SIGINT, SIGTERM, SIGUSR1
 from typing import Any
@@ -55,6 +56,11 @@ class Course(ABC):
 
     def read_ahead(self) -> None:  # noqa: B027
         """Whatever long work comes before the first step. It may be stopped, and `check` leaves it out."""
+
+    @contextmanager
+    def as_if_read_ahead(self) -> Iterator[int]:
+        """Meanwhile steps cost what they will after `read_ahead`. Gives the number of tokens that it would read."""
+        yield 0
 
     @abstractmethod
     def finish(self, best: Weights) -> dict[str, Any]:

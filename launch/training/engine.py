@@ -25,6 +25,7 @@ from chartfuse.launch.training.settings import TrainSettings
 if TYPE_CHECKING:
     from chartfuse.launch.training.zero import Zero
 
+BETAS = (0.9, 0.999)
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Weights = dict[str, Tensor]
 # The launcher's wishes are in the DeepSpeed configuration by now, and Accelerate must not apply them again.
@@ -144,7 +145,7 @@ class Engine:
         if self._zero:
             self._zero.size_for(model)
         if groups:
-            optimizer = torch.optim.AdamW(groups, eps=self._settings.adam_epsilon, fused=True)
+            optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=self._settings.adam_epsilon, fused=True)
             self._wrapped, self._optimizer = self._accelerator.prepare(model, optimizer)
         elif self.zero_stage == 3:
             self._wrapped = self._accelerator.prepare(model)
@@ -189,10 +190,12 @@ class Engine:
                 self._accelerator.backward(loss * self.ranks + anchor)  # ranks average their gradients
             total += loss.detach()
         if not self.zero_stage:  # DeepSpeed has clipped and stepped in the last backward pass
+            gradients = []
             for parameter in self._trained.values():
                 if parameter.grad is None:  # an unused weight decays here as it does with several ranks
                     parameter.grad = torch.zeros_like(parameter)
-            self._norm = nn.utils.get_total_norm([parameter.grad for parameter in self._trained.values()], foreach=True)
+                gradients.append(parameter.grad)
+            self._norm = nn.utils.get_total_norm(gradients, foreach=True)
             if self._settings.clip:
                 nn.utils.clip_grads_with_norm_(self._trained.values(), self._settings.clip, self._norm, foreach=True)
             self._optimizer.step()
@@ -282,7 +285,7 @@ def _patient_group() -> Any:
     It has the main group's backend. Beside NCCL, gloo would pick its own network interface, and often a wrong one.
     """
     atexit.register(_leave_group)
-    group = distributed.new_group(timeout=timedelta(days=2))
+    group: Any = distributed.new_group(timeout=timedelta(days=2))
     distributed.broadcast_object_list([None], group=group)  # NCCL connects on first use, under a shorter timeout
     return group
 

@@ -71,7 +71,7 @@ class Loop:
     def fit(self, log: Log) -> Weights:
         """Train, and return the weights that scored best on validation."""
         settings, first = self._settings, self._state.progress.step
-        validate_steps = settings.validate_steps or settings.validate_epochs * self._job.order.steps_per_epoch
+        validate_steps = validation_steps(settings, self._job.order.steps_per_epoch)
         with progress("training", self._steps, "step", initial=first) as bar:
             for step, (samples, batches) in enumerate(ahead(map(self._fetch, range(first, self._steps))), first + 1):
                 if self._out_of_patience:
@@ -140,6 +140,11 @@ class Loop:
     @property
     def _out_of_patience(self) -> bool:
         return self._state.progress.validations_since_best >= (self._settings.patience or math.inf)
+
+
+def validation_steps(settings: TrainSettings, steps_per_epoch: int) -> int:
+    """How many steps lie between two validations."""
+    return settings.validate_steps or settings.validate_epochs * steps_per_epoch
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from chartfuse.data.console import progress, say
-from chartfuse.data.errors import InputError, StoppedError
+from chartfuse.data.errors import StoppedError
 from chartfuse.data.order import MicroBatch, deal_in_order
 from chartfuse.data.outputs import PRIVATE, new_folder
 from chartfuse.data.ragged import Array
@@ -112,7 +112,16 @@ def _joined(parts: list[Part]) -> Part:
 
 def _saved_parts(folder: Path) -> list[Path]:
     folder.mkdir(PRIVATE, parents=True, exist_ok=True)
-    return sorted(folder.glob("part-*"))
+    return [path for path in folder.glob("part-*") if _is_whole(path)]
+
+
+def _is_whole(path: Path) -> bool:
+    """The rows of a part that was cut short are computed again."""
+    try:
+        _read(path)
+    except OSError, ValueError, TypeError, EOFError:
+        return False
+    return True
 
 
 def _write(folder: Path, part: Part) -> Path:
@@ -125,11 +134,8 @@ def _write(folder: Path, part: Part) -> Path:
 
 def _read(path: Path) -> Part:
     """The values stay on disk. Unlike NumPy's map, this one holds no file open, and there may be thousands."""
-    try:
-        with (path / "values.npy").open("rb") as file:
-            np.lib.format.read_magic(file)
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
-            return np.load(path / "rows.npy"), np.ndarray(shape, dtype, pages, file.tell())
-    except (OSError, ValueError, TypeError, EOFError) as error:
-        raise InputError(f"The cached values in {path} are damaged. Delete that folder.") from error
+    with (path / "values.npy").open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
+        return np.load(path / "rows.npy"), np.ndarray(shape, dtype, pages, file.tell())

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from chartfuse.data.prepare import draft, prepare, synth
     from chartfuse.launch.adapt import adapt
     from chartfuse.launch.adapter_files import merge
+    from chartfuse.launch.check import check
     from chartfuse.launch.cluster.submit import submit
     from chartfuse.launch.sweeps.sweep import submit_sweep, sweep
     from chartfuse.launch.terms import glossary
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "StoppedError",
     "adapt",
+    "check",
     "glossary",
     "merge",
     "submit",
@@ -47,6 +49,7 @@ _HOMES = {
     "data.prepare": ("draft", "prepare", "synth"),
     "launch.adapt": ("adapt",),
     "launch.adapter_files": ("merge",),
+    "launch.check": ("check",),
     "launch.cluster.submit": ("submit",),
     "launch.sweeps.sweep": ("submit_sweep", "sweep"),
     "launch.terms": ("glossary",),

@@ -1,0 +1,14 @@
+"""The two jobs of a submitted training: the network on its devices, and then the conclusion on a CPU."""
+
+from chartfuse.launch.courses import course_of
+from chartfuse.launch.display import show, show_scores
+from chartfuse.launch.recipe import Recipe
+
+
+def run_part(recipe: Recipe, part: str) -> None:
+    if part == "network":
+        course_of(recipe).follow(recipe, conclude=False)
+        show("The network is trained and scored. The job that follows writes the model and the report.")
+    else:
+        show_scores(course_of(recipe).follow_up(recipe))
+        show(f"The model, predictions and scores are in {recipe.run_folder}")

@@ -1,0 +1,32 @@
+"""What `check` prints."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from chartfuse.launch.display import show
+
+if TYPE_CHECKING:
+    from chartfuse.launch.check import Rehearsal
+
+
+def show_rehearsal(found: Rehearsal) -> None:
+    lines = {
+        "Engine": found.engine,
+        "Devices": ", ".join(f"{count} x {name}" for name, count in Counter(found.devices).items()),
+    }
+    speed = f"{found.samples_per_second:,.1f} samples a second"
+    if found.notes_path:
+        lines["Attention"] = found.notes_path
+        lines["Against stock"] = f"the loss differs by {found.loss_error:.1e}, gradients by {found.gradient_error:.1e}"
+    if found.longest_sample:
+        lines["Longest sample"] = f"{found.longest_sample:,} tokens, which fit"
+        speed = f"{found.tokens_per_second:,.0f} tokens and {speed}"
+    lines["Checkpoint"] = "saved, and read back unchanged"
+    lines["Peak memory"] = f"{found.peak_memory_gb:.2f} GB on the fullest rank"
+    lines["Speed"] = speed
+    lines["Projected"] = f"{found.hours:,.2f} hours for {found.steps:,} steps, with validation and scoring"
+    for name, value in lines.items():
+        show(f"{name + ':':16}{value}")
+    for advice in found.advice:
+        show(f"Wasteful:       {advice}")
+    show("The check passed.")
