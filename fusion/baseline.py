@@ -29,6 +29,8 @@ TREES |= {"verbosity": -1, "deterministic": True, "force_col_wise": True, "max_b
 FOREST = {"boosting": "rf", "num_leaves": 255, "feature_fraction": 1, "feature_fraction_bynode": 0.1}
 FOREST |= {"bagging_fraction": 0.63, "min_data_in_leaf": MIN_PATIENTS}
 FOREST_SIZE = 300
+UNCHECKED_TREES = 150
+"""How many trees there are where validation cannot choose, since its labels do not vary."""
 Family = Literal["linear", "trees", "forest", "both", "best"]
 """`both` averages a linear model and boosted trees, and `best` takes the one with the lower validation loss."""
 
@@ -80,7 +82,8 @@ class Baseline:
             return float(sample_losses(kind, outputs, torch.tensor(check[1]), gamma=0).mean())
 
         if family not in ("trees", "forest"):
-            each = _linear(reader._matrix(learn[0]), learn[1], kind)
+            strengths = STRENGTHS if np.ptp(check[1], axis=0).any() else STRENGTHS[1:2]
+            each = _linear(reader._matrix(learn[0]), learn[1], kind, strengths)
             linear = min((replace(reader, weights=weights) for weights in each), key=loss)
         few_classes = kind != "multiclass" or labels.max() < MOST_CLASSES_FOR_TREES
         if linear is reader or (family != "linear" and rows.numbers.size + rows.categories.size and few_classes):
@@ -128,8 +131,8 @@ class Baseline:
         return sparse.hstack([sparse.csr_matrix(numbers), *blocks], format="csr", dtype=np.float32)
 
 
-def _linear(matrix: Any, labels: Array, kind: Kind) -> Iterator[Array]:
-    for strength in STRENGTHS:
+def _linear(matrix: Any, labels: Array, kind: Kind, strengths: Sequence[float]) -> Iterator[Array]:
+    for strength in strengths:
         models = []
         for truth in [labels] if kind == "multiclass" else labels.T:
             logistic = LogisticRegression(alpha=1 / strength, solver="lbfgs", max_iter=300)
@@ -149,8 +152,11 @@ def _trees(learn: tuple[Array, Array], check: tuple[Array, Array], kind: Kind, f
         training, validation = (
             lightgbm.Dataset(matrix, np.ascontiguousarray(labels.T[column])) for matrix, labels in (learn, check)
         )
-        stopping: list[Any] = [] if forest else [lightgbm.early_stopping(100, verbose=False)]
-        booster = lightgbm.train(settings, training, FOREST_SIZE if forest else 1000, [validation], callbacks=stopping)
+        if forest or not np.ptp(check[1].T[column]):
+            booster = lightgbm.train(settings, training, FOREST_SIZE if forest else UNCHECKED_TREES)
+        else:
+            stopping = lightgbm.early_stopping(100, verbose=False)
+            booster = lightgbm.train(settings, training, 1000, [validation], callbacks=[stopping])
         # Its text lists each column's least and greatest value, which are single patients'.
         texts.append(re.sub(r"\[[-+.\de]+:[-+.\de]+]", "[0:0]", booster.model_to_string()))
     return texts

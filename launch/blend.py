@@ -3,15 +3,13 @@
 from functools import cache
 
 import numpy as np
-import torch
 
 from chartfuse.data.console import say
 from chartfuse.data.features.cache import Features
 from chartfuse.data.ragged import Array
-from chartfuse.fusion.losses import sample_losses
 from chartfuse.fusion.plain import PlainModel
 from chartfuse.fusion.settings import ModelSettings
-from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.calibration import calibrated_losses
 from chartfuse.launch.fitting import table_batches, training_patients
 from chartfuse.launch.scored_network import ScoredNetwork
 from chartfuse.launch.training.engine import Weights
@@ -89,7 +87,4 @@ class Blend:
     def _validation_losses(self) -> Array:
         target = self._features.spec.target
         labels = self._features.arrays["labels"][self._features.rows("validation")]
-        logits = self.outputs("validation")
-        if target.kind != "regression":
-            logits = Calibration.fit(logits, labels, target).linear(logits, target)
-        return sample_losses(target.kind, torch.tensor(logits).float(), torch.tensor(labels), gamma=0).numpy()
+        return calibrated_losses(self.outputs("validation"), labels, target)

@@ -3,15 +3,19 @@
 from typing import Self
 
 import numpy as np
+import torch
 from scipy import optimize, special
 
 from chartfuse.data.documents import Settings
 from chartfuse.data.ragged import Array
 from chartfuse.data.tasks.target import Target
+from chartfuse.fusion.losses import sample_losses
 
 PULL = 1.0
 """How much doing nothing weighs, against the samples. It keeps a small split from giving wild values."""
 SLOPES = (0.05, 20)
+LEAST_EVENTS = 3
+"""With fewer samples of either outcome, a fit would only move every risk towards the other."""
 
 
 class Calibration(Settings):
@@ -22,9 +26,12 @@ class Calibration(Settings):
 
     @classmethod
     def fit(cls, outputs: Array, labels: Array, target: Target) -> Self:
-        """One temperature for classes. For each yes-or-no label, Platt's line and the threshold with the best F1."""
+        """One temperature for classes. For each yes-or-no label, Platt's line and the threshold with the best F1.
+
+        What `has_events` finds too one-sided is left as it is.
+        """
         logits = outputs.astype(np.float64) + target.shift
-        if target.kind == "regression":
+        if target.kind == "regression" or not (fittable := has_events(labels, target)).any():
             return cls()
         if target.kind == "multiclass":
 
@@ -33,14 +40,16 @@ class Calibration(Settings):
                 return float(surprise + PULL * (slope - 1) ** 2 / 2)
 
             return cls(slopes=[optimize.minimize_scalar(loss, bounds=SLOPES).x])
-        lines = [platt(*pair, pull=PULL, slopes=SLOPES) for pair in zip(logits.T, labels.T, strict=True)]
-        slopes, intercepts = map(list, zip(*lines, strict=True))
-        probabilities = special.expit(logits * slopes + intercepts)
-        return cls(
-            slopes=slopes,
-            intercepts=intercepts,
-            thresholds=list(map(_threshold, probabilities.T, labels.T, strict=True)),
-        )
+        slopes, intercepts, thresholds = np.ones(target.width), np.zeros(target.width), np.full(target.width, 0.5)
+        for label in np.flatnonzero(fittable):
+            own, truth = logits[:, label], labels[:, label]
+            slopes[label], intercepts[label] = platt(own, truth, pull=PULL, slopes=SLOPES)
+            thresholds[label] = _threshold(special.expit(own * slopes[label] + intercepts[label]), truth)
+        return cls(slopes=slopes.tolist(), intercepts=intercepts.tolist(), thresholds=thresholds.tolist())
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.model_dump() != type(self)().model_dump()
 
     def linear(self, outputs: Array, target: Target) -> Array:
         """Logits, or a regression's amounts."""
@@ -52,6 +61,21 @@ class Calibration(Settings):
         if target.kind != "regression":
             values = special.softmax(values, axis=1) if target.kind == "multiclass" else special.expit(values)
         return values
+
+
+def calibrated_losses(outputs: Array, labels: Array, target: Target) -> Array:
+    """Each sample's loss, after a calibration on these very samples."""
+    if target.kind != "regression":
+        outputs = Calibration.fit(outputs, labels, target).linear(outputs, target)
+    return sample_losses(target.kind, torch.tensor(outputs).float(), torch.tensor(labels), gamma=0).numpy()
+
+
+def has_events(labels: Array, target: Target) -> Array:
+    """For each yes-or-no label, whether enough samples have it and enough lack it. Classes have one answer for all."""
+    if target.kind == "multiclass":
+        return np.array([len(labels) - np.bincount(labels).max() >= LEAST_EVENTS])
+    events = labels.sum(axis=0)
+    return np.asarray(np.minimum(events, len(labels) - events) >= LEAST_EVENTS)
 
 
 def platt(
@@ -72,7 +96,7 @@ def platt(
 def _threshold(probabilities: Array, truth: Array) -> float:
     """Halfway between two samples, so that rounding moves neither across it and it is no one's own value."""
     distinct, places = np.unique(-probabilities, return_inverse=True)
-    if not truth.any() or len(distinct) < 2:
+    if len(distinct) < 2:
         return 0.5
     f1 = 2 * np.bincount(places, truth).cumsum() / (np.bincount(places).cumsum() + truth.sum())
     return float(-(distinct + np.append(distinct[1:], 0))[f1.argmax()] / 2)

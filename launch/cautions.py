@@ -1,12 +1,14 @@
 """Cautions are sentences on what went wrong with a command. They end its output, and are in its metrics and report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from chartfuse.data.console import say
+from chartfuse.data.settings import MIN_PATIENTS
 
 MOST_NAMED = 12
+HARMLESS = ("rows that repeat a stay", "event values that are text", "table DIAGNOSES_ICD is absent")
 _HELD: ContextVar[list[str] | None] = ContextVar("held cautions", default=None)
 
 
@@ -28,6 +30,16 @@ def told_last() -> Iterator[None]:
             yield
     finally:
         tell(dict.fromkeys(held))
+
+
+def noted_cautions(noted: Mapping[str, int]) -> list[str]:
+    """What a reader noted of the files, unless it cannot bear on a result."""
+    bearing = {what: count for what, count in noted.items() if count and not what.startswith(HARMLESS)}
+    return [f"In the files: {what} ({count:,})." for what, count in bearing.items()]
+
+
+def few(patients: int) -> str:
+    return f"{patients:,}" if patients >= MIN_PATIENTS else f"under {MIN_PATIENTS}"
 
 
 def listed(names: list[str]) -> str:

@@ -11,9 +11,10 @@ from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import AugmentSettings, SplitSettings
 from chartfuse.data.tables.writer import write_table
-from chartfuse.data.tasks.splits import SPLIT_RECORD
+from chartfuse.data.tasks.identity import split_record
 from chartfuse.launch.blend import Blend
 from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.expected import Expected, profile, variable_values
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.metrics import score_splits
 from chartfuse.launch.predictions import held_out_rows, prediction_table
@@ -21,7 +22,7 @@ from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.provenance import model_card
 from chartfuse.launch.report.report import try_report
-from chartfuse.launch.report.shifts import profile, variable_values
+from chartfuse.launch.run_cautions import run_cautions, score_cautions
 from chartfuse.launch.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.scored_network import ScoredNetwork
 from chartfuse.launch.study import cached_study
@@ -63,10 +64,15 @@ class _Conclusion:
         }
         metrics = score_splits(predictions, target, self._recipe.task)
         metrics["excluded"] = features.excluded | features.left_out
+        store, network = self._inputs.store, self._network.outputs.get("validation")
+        metrics["cautions"] = [
+            *score_cautions(predictions, metrics, target),
+            *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
+        ]
         info = self._info(calibration)
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
-        write_table(features.samples.drop_nulls("split").select(SPLIT_RECORD).unique(maintain_order=True), run.split)
+        write_table(split_record(store, features.samples), run.split)
         write_table(pl.concat(predictions.values()), run.predictions)
         if info.corpus == "meds" and target.kind == "binary":
             for split, rows in predictions.items():
@@ -91,6 +97,8 @@ class _Conclusion:
             store=manifest.fingerprint,
             calibration=calibration,
             profile=profile(variable_values(features.arrays, features.rows("train"), features.spec)),
+            expected=Expected.fit(features, manifest, self._recipe.task),
+            reading=manifest.reading,
         )
 
     def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array) -> Evidence:

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from chartfuse.data.console import is_first_rank
 from chartfuse.data.documents import dump_yaml
+from chartfuse.launch.cautions import tell
 
 if TYPE_CHECKING:
     from chartfuse.launch.cluster.submit import Submission
@@ -53,11 +54,6 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
         difference = "{:+.4f} (95%: {:+.4f} to {:+.4f})".format(baseline["difference"], *baseline["interval"])
         show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
-    for one in metrics.get("audit", []):
-        if one["alarm"]:
-            show(f"Possible leak. {one['check']}: {one['result']}.")
-    if "caution" in metrics:
-        show(metrics["caution"])
 
 
 def show_counts(**groups: Mapping[str, int]) -> None:
@@ -78,6 +74,7 @@ def show_inspection(found: Mapping[str, Any]) -> None:
     if found.get("audit"):
         checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
         show_table(["leakage audit", "", ""], checks)
+    tell(found.get("cautions", ()))
 
 
 def show_submission(submission: Submission) -> None:

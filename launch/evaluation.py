@@ -14,11 +14,10 @@ from chartfuse.data.study.survey import survey
 from chartfuse.fusion.baseline import Baseline
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.page import Block, Text
-from chartfuse.launch.report.shifts import Shifts, profile, variable_values
+from chartfuse.launch.report.shifts import shift_blocks
 from chartfuse.launch.request import Encoded
 from chartfuse.launch.saved_model import SavedModel
-from chartfuse.launch.study import as_rows, described
+from chartfuse.launch.study import as_rows, described, dictionary_of
 from chartfuse.launch.usage import Usage
 
 
@@ -32,16 +31,14 @@ def external_evidence(
     hardware: str,
     metrics: dict[str, Any],
 ) -> Evidence:
-    """It also adds the shifts to `metrics`."""
     spec, store, arrays = saved.featurizer.spec, Store(encoded.store), Arrays(encoded.folder)
     samples, rows = encoded.samples.with_columns(split=pl.lit("external")), np.arange(encoded.samples.height)
-    found, plain = survey(store, samples, spec, recipe.task.name), None
+    # The baseline of a format 1 run was fitted without the dictionary.
+    dictionary = dictionary_of(saved.featurizer) if saved.info.format > 1 else ""
+    found, plain = survey(store, samples, spec, recipe.task.name, dictionary), None
     if baseline.is_dir():
         fitted = Baseline.load(baseline)
         plain = fitted.name, fitted.outputs(as_rows(Columns.of(arrays, rows, spec), found))
-    shifts = Shifts.between(saved.info.profile, profile(variable_values(arrays, rows, spec)), found.unseen)
-    metrics["shifts"] = vars(shifts)
-    cautions: list[Block] = [Text(caution, "caution") for caution in encoded.cautions]
     return Evidence(
         recipe=recipe,
         info=saved.info,
@@ -57,5 +54,5 @@ def external_evidence(
         left_out=encoded.left_out,
         usage=usage,
         labels=arrays["labels"][usage.rows],
-        shifts=cautions + shifts.blocks(),
+        shifts=shift_blocks(encoded.shifts),
     )

@@ -1,5 +1,6 @@
 """`inspect`: a recipe's cohort, or exactly what the model is given of one record."""
 
+import re
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -17,10 +18,13 @@ from chartfuse.data.settings import SPLITS
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.training import training_cohort
+from chartfuse.launch.cautions import noted_cautions
 from chartfuse.launch.inputs import Inputs, feature_settings
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.request import find_stay
 from chartfuse.launch.study import audit_cohort
+
+NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series")
 
 
 def inspect(
@@ -58,6 +62,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
         "stays": store.manifest.kept["stays"],
         "dropped": store.manifest.dropped,
         "excluded": dict(cohort.excluded),
+        "cautions": noted_cautions(store.manifest.noted),
         "samples": {split: samples.height for split, samples in by_split.items()},
         "patients": {split: samples["patient_id"].n_unique() for split, samples in by_split.items()},
         "classes": {
@@ -74,7 +79,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
 def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     inputs = Inputs(recipe)
     stay = find_stay(inputs.store, record)
-    samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest.corpus)).samples
+    samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest)).samples
     features = Features(inputs.features())
     if samples.is_empty():
         raise InputError(f"Record {record} gives no sample for this task: {list(cohort.excluded)[-1]}.")
@@ -85,7 +90,13 @@ def _record(recipe: Recipe, record: str) -> dict[str, Any]:
             {"at": at, "split": splits.get(at), "label": label, **_input(features.featurizer, arrays, row)}
             for row, (at, label) in enumerate(samples.select("at", "label").iter_rows())
         ]
-    return {"id": stay["id"][0], "samples": shown}
+    found = {"id": stay["id"][0], "samples": shown}
+    names = {name for sample in shown for key in NAMED_INPUTS for name in sample.get(key, ())}
+    names |= {re.sub(r"=.*| \[.*]$", "", name) for name in names}  # the code of `CODE=text` and of `CODE [unit]`
+    for key in ("descriptions", "units"):
+        if own := {name: words for name, words in getattr(inputs.store.manifest, key).items() if name in names}:
+            found[key] = own
+    return found
 
 
 def _input(featurizer: Featurizer, arrays: Arrays, row: int) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """`predict`, `evaluate` and `explain`: a saved model on new files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import gettempdir
@@ -15,17 +15,20 @@ from chartfuse.data.console import say
 from chartfuse.data.corpora.meds import as_meds_predictions
 from chartfuse.data.errors import InputError
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.outputs import check_free, new_folder, scratch_folder, write_json
+from chartfuse.data.outputs import Output, scratch_folder, write_json
 from chartfuse.data.prepare import Location, Locations, as_paths
 from chartfuse.data.ragged import Array
 from chartfuse.data.tables.writer import write_table
+from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.assembly import build_model, make_exact, probe
+from chartfuse.launch.cautions import tell
 from chartfuse.launch.explanation import Explanation, explain_sample
 from chartfuse.launch.metrics import score_splits
 from chartfuse.launch.predictions import model_outputs, prediction_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.request import Encoded, Request
+from chartfuse.launch.run_cautions import score_cautions
 from chartfuse.launch.saved_model import WEIGHTS, ModelInfo, SavedModel, load_weights
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.run_folder import RunFolder
@@ -58,6 +61,7 @@ class Predictor:
         *,
         corpus: str | None = None,
         labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
         meds: bool = False,
         embeddings: bool = False,
         overwrite: bool = False,
@@ -65,22 +69,23 @@ class Predictor:
         """Score every case in raw files or a store. `out` is a .csv or .parquet file.
 
         `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
-        `meds` gives MEDS's columns. `embeddings` adds each patient's vector, as `embedding_0` and so on.
+        `columns` gives the raw files' header for any of our columns. `meds` gives MEDS's columns. `embeddings` adds
+        each patient's vector, as `embedding_0` and so on. How the data differ from the training split is printed last.
         """
-        path, width = self._free(out, overwrite), self._saved.featurizer.spec.target.width
-        if path and path.suffix.lower() not in (".csv", ".parquet"):
-            raise InputError(f"--out {path} must end in .csv or .parquet.")
+        output, width = self._output(out, overwrite), self._saved.featurizer.spec.target.width
+        if output and output.path.suffix.lower() not in (".csv", ".parquet"):
+            raise InputError(f"--out {output.path} must end in .csv or .parquet.")
         if embeddings and self._recipe.model.plain_share(self._saved.featurizer.spec.needs) == 1:
             raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
-        with self._encoded(self._request(paths, corpus, labels), path) as (encoded, arrays):
+        with self._encoded(self._request(paths, corpus, labels, columns), output) as (encoded, arrays):
             outputs = model_outputs(self._model, self._engine, arrays, np.arange(encoded.samples.height), embeddings)
         predictions = self._table(encoded, outputs[:, :width])
         predictions = as_meds_predictions(predictions) if meds else predictions
         predictions = predictions.with_columns(
             pl.Series(f"embedding_{n}", own) for n, own in enumerate(outputs[:, width:].T)
         )
-        if path:
-            self._engine.from_first_rank(lambda: write_table(predictions, path))
+        self._write(output, partial(write_table, predictions))
+        tell(encoded.cautions)
         return predictions
 
     def evaluate(
@@ -90,22 +95,26 @@ class Predictor:
         *,
         corpus: str | None = None,
         labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
         """Score the labelled cases of patients that the run has not learned from. The folder `out` gets a report."""
         from chartfuse.launch.evaluation import external_evidence  # with its figures, seconds that `predict` saves
         from chartfuse.launch.report.report import try_report
 
-        path, engine, spec = self._free(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
+        output, engine, spec = self._output(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
         if self._recipe.task.name == "labels" and not labels:
             raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
-        request = replace(self._request(paths, corpus, labels), external=True)
-        with self._encoded(request, path) as (encoded, arrays):
+        request = replace(self._request(paths, corpus, labels, columns), external=True)
+        with self._encoded(request, output) as (encoded, arrays):
             outputs = model_outputs(self._model, engine, arrays, np.arange(encoded.samples.height))
             predictions = self._table(encoded, outputs)
             metrics = score_splits({"external": predictions}, spec.target, request.task)
             metrics["excluded"] = encoded.excluded | encoded.left_out
-            if not path:
+            metrics["shifts"] = asdict(encoded.shifts)
+            metrics["cautions"] = encoded.cautions + score_cautions({"external": predictions}, metrics, spec.target)
+            if not output:
+                tell(metrics["cautions"])
                 return metrics
             known = (
                 np.flatnonzero(arrays["labels"] >= 0) if spec.target.kind == "multiclass" else np.arange(len(outputs))
@@ -125,16 +134,18 @@ class Predictor:
             )
 
             def write() -> dict[str, Any]:
-                with new_folder(path) as folder:
+                with output.folder() as folder:
                     write_table(predictions, folder / "predictions.parquet")
-                    metrics.update(try_report(folder, f"External validation: {path.name}", evidence))
+                    metrics.update(try_report(folder, f"External validation: {output.path.name}", evidence))
                     write_json(folder / "metrics.json", metrics)
                     write_json(
                         folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))}
                     )
                 return metrics
 
-            return engine.from_first_rank(write)
+            metrics = engine.from_first_rank(write)
+        tell(metrics["cautions"])
+        return metrics
 
     def explain(
         self,
@@ -145,43 +156,51 @@ class Predictor:
         paths: Locations | None = None,
         corpus: str | None = None,
         labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
     ) -> Explanation:
         """Take one stay's prediction apart. `out` is an .html file. The stay is in `paths`, or in the run's store."""
         from chartfuse.launch.report.explanation_page import write_explanation
 
-        path, saved = self._free(out, overwrite), self._saved
+        output, saved = self._output(out, overwrite), self._saved
         if not paths:
             if not self._run.config.is_file():
                 raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
             trained = load_recipe(self._run.config)
             paths, labels = trained.store_folder, labels or trained.task.labels
-        request = replace(self._request(paths, corpus, labels), record=str(record), at=at)
-        with self._encoded(request, path) as (encoded, arrays):
+        request = replace(self._request(paths, corpus, labels, columns), record=str(record), at=at)
+        with self._encoded(request, output) as (encoded, arrays):
             found = explain_sample(self._model, self._engine, saved.featurizer, saved.info.calibration, arrays)
-        if path:
-            title = f"Record {record}, at {encoded.samples['at'][0]}"
-            self._engine.from_first_rank(lambda: write_explanation(path, title, found, saved.featurizer.spec))
+        title = f"Record {record}, at {encoded.samples['at'][0]}"
+        self._write(output, lambda path: write_explanation(path, title, found, saved.featurizer.spec, encoded.cautions))
+        tell(encoded.cautions)
         return found
 
-    def _free(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Path | None:
-        if not out:
-            return None
-        self._engine.from_first_rank(lambda: check_free(Path(out).expanduser(), overwrite, marker))
-        return Path(out).expanduser()
+    def _output(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Output | None:
+        return self._engine.from_first_rank(lambda: Output(Path(out).expanduser(), overwrite, marker)) if out else None
 
-    def _request(self, paths: Locations, corpus: str | None, labels: Location | None) -> Request:
+    def _write(self, output: Output | None, write: Callable[[Path], None]) -> None:
+        def publish(output: Output) -> None:
+            with output.file() as scratch:
+                write(scratch)
+
+        if output:
+            self._engine.from_first_rank(partial(publish, output))
+
+    def _request(
+        self, paths: Locations, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
+    ) -> Request:
         given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
-        return Request(
-            as_paths(paths), corpus or self._saved.info.corpus, load_recipe(self._recipe, [given]).task, self._run.split
-        )
+        task = load_recipe(self._recipe, [given]).task
+        return Request(as_paths(paths), corpus or self._saved.info.corpus, task, self._run.split, columns)
 
     @contextmanager
-    def _encoded(self, request: Request, out: Path | None) -> Iterator[tuple[Encoded, Arrays]]:
+    def _encoded(self, request: Request, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:
         engine = self._engine
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
-        with scratch_folder(out or (Path(gettempdir()) if engine.ranks == 1 else Path.cwd()) / "chartfuse") as scratch:
-            encoded = engine.from_first_rank(lambda: request.encode(self._saved.featurizer, scratch))
+        elsewhere = Path(gettempdir()) if engine.ranks == 1 else Path.cwd()
+        with scratch_folder(output.path if output else elsewhere / "chartfuse") as scratch:
+            encoded = engine.from_first_rank(lambda: request.encode(self._saved, scratch))
             yield encoded, Arrays(encoded.folder)
 
     def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
@@ -195,7 +214,7 @@ class Predictor:
 
     @cached_property
     def _model(self) -> FusedModel:
-        exact = self._engine.device.type == "cpu" and self._engine.precision != "fp32" and bool(self._lm)
+        exact = not is_gpu(self._engine.device) and self._engine.precision != "fp32" and bool(self._lm)
         say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
         spec = self._saved.featurizer.spec
         model = build_model(self._recipe, spec, self._lm, self._engine)

@@ -1,6 +1,7 @@
-"""New files for a saved model: which of their samples it scores, and their features."""
+"""New files for a saved model: which of their samples it scores, their features, and how they differ from its own."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,15 @@ import polars as pl
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.prepare import open_stays
 from chartfuse.data.record import same_id
 from chartfuse.data.settings import TaskSettings
 from chartfuse.data.store import Store
-from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
+from chartfuse.data.tasks.identity import match_patients
+from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
+from chartfuse.launch.cautions import noted_cautions
+from chartfuse.launch.differences import NewData, Shifts, check_units
+from chartfuse.launch.saved_model import SavedModel
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Encoded:
     excluded: dict[str, int]
     left_out: dict[str, int]
     cautions: list[str]
+    shifts: Shifts
     store: Path
     folder: Path
 
@@ -33,55 +38,66 @@ class Request:
     corpus: str
     task: TaskSettings
     run_split: Path
+    columns: Mapping[str, str] | None = None
+    """The raw files' headers, by our names for the columns."""
     external: bool = False
     """Whether the samples will be scored, and so must be labelled, in the cohort, and new to the model."""
     record: str | None = None
     """The one stay to take, at its first prediction time or at `at`."""
     at: str | None = None
 
-    def encode(self, featurizer: Featurizer, folder: Path) -> Encoded:
-        store = open_stays(self.corpus, self.paths, folder / "stays")
-        stays = find_stay(store, self.record) if self.record else store.stays
-        cohort = draw_samples(self._with_splits(stays.drop("split")), self.task, store.manifest.corpus)
-        if self.external:
-            keep_scorable(cohort, self.task)
-        cautions = self._keep_new_patients(cohort) if self.external else []
-        if cohort.samples.is_empty():
-            raise InputError(f"Nothing to score in {self.paths[0]}.{cohort.why_empty()}")
-        samples, left_out = self._one_sample(cohort.samples) if self.record else cohort.samples, Counter[str]()
-        arrays = Arrays.write(folder, featurizer.encode(store, samples, left_out))
-        dropped = Counter(store.manifest.dropped if store.path.is_relative_to(folder) else {})
+    def encode(self, model: SavedModel, folder: Path) -> Encoded:
+        info, spec = model.info, model.featurizer.spec
+        reading = info.reading if self.corpus == info.corpus else {}
+        store = open_stays(self.corpus, self.paths, folder / "stays", columns=self.columns, reading=reading)
+        check_units(info.expected, store.manifest)
+        cohort, cautions = self._cohort(model, store)
+        samples = self._one_sample(cohort.samples) if self.record else cohort.samples
+
+        left_out = Counter[str]()
+        arrays = Arrays.write(folder, model.featurizer.encode(store, samples, left_out))
+        new_data = NewData(store, samples, arrays, spec, self.task, info.expected, info.profile)
+        cautions += new_data.cautions()
         if not self.record:
+            cautions += noted_cautions(store.manifest.noted)
+            dropped = Counter(store.manifest.dropped if store.path.is_relative_to(folder) else {})
             for reason, count in (dropped + cohort.excluded + left_out).items():
                 say(f"Left out {count:,}: {reason}")
-            for caution in (*cautions, *_absent_inputs(featurizer, arrays)):
-                say(caution)
-        return Encoded(samples, dict(cohort.excluded), dict(left_out), cautions, store.path, folder)
+        return Encoded(samples, dict(cohort.excluded), dict(left_out), cautions, new_data.shifts(), store.path, folder)
+
+    def _cohort(self, model: SavedModel, store: Store) -> tuple[Cohort, list[str]]:
+        """The samples to score, and cautions on who they are."""
+        spec = model.featurizer.spec
+        stays = (find_stay(store, self.record) if self.record else store.stays).drop("split")
+        matches = None
+        if self.run_split.is_file() and not self.record:
+            matches = match_patients(pl.read_parquet(self.run_split.read_bytes()), store)
+            stays = stays.join(matches.splits, "patient_id", "left", maintain_order="left")
+        cohort = draw_samples(stays, self.task, store.manifest, spec.format)
+        match_classes(cohort, spec.target)
+
+        cautions = []
+        if self.external:
+            keep_scorable(cohort, self.task, spec.format)
+            if matches is None:
+                cautions.append(
+                    "This model came without its run's split.parquet: cannot tell whether it has seen these patients."
+                )
+            else:
+                cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))
+            if matches and matches.unsure:
+                cautions.append(
+                    f"{matches.unsure:,} patients have a training patient's id but other stays: "
+                    "cannot tell if they are the same."
+                )
+        if cohort.samples.is_empty():
+            raise InputError(f"Nothing to score in {self.paths[0]}.{cohort.why_empty()}")
+        return cohort, cautions
 
     def _one_sample(self, samples: pl.DataFrame) -> pl.DataFrame:
         if self.at and self.at not in samples["at"]:
             raise InputError(f"Record {self.record} has no prediction at {self.at}. {nearest(self.at, samples['at'])}")
         return (samples.filter(at=self.at) if self.at else samples)[:1]
-
-    def _with_splits(self, stays: pl.DataFrame) -> pl.DataFrame:
-        """A patient is one of the run's if a stay is: another hospital's ids may be the same by chance."""
-        if not self.run_split.is_file():
-            return stays
-        seen = pl.read_parquet(self.run_split.read_bytes()).with_columns(same_id(pl.col("id")))
-        same = stays.with_columns(same_id(pl.col("id"))).join(seen, ["id", "patient_id", "admitted"])
-        splits = same.select("patient_id", "split").unique("patient_id")
-        learned = seen.filter(pl.col("split") != "test")["patient_id"].implode()
-        stays = stays.join(splits, on="patient_id", how="left", maintain_order="left")
-        return stays.with_columns(same_number=pl.col("split").is_null() & pl.col("patient_id").is_in(learned))
-
-    def _keep_new_patients(self, cohort: Cohort) -> list[str]:
-        if "split" not in cohort.samples.columns:
-            return ["This model came without its run's split.parquet: cannot tell whether it has seen these patients."]
-        cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))
-        unsure = cohort.samples.filter("same_number")["patient_id"].n_unique()
-        return [
-            f"{unsure:,} patients have a training patient's id but other stays: cannot tell if they are the same."
-        ] * bool(unsure)
 
 
 def find_stay(store: Store, record: str) -> pl.DataFrame:
@@ -89,15 +105,3 @@ def find_stay(store: Store, record: str) -> pl.DataFrame:
     if stay.is_empty():
         raise InputError(f"There is no record {record} among these {store.stays.height:,} stays.")
     return stay
-
-
-def _absent_inputs(featurizer: Featurizer, arrays: Arrays) -> list[str]:
-    """A renamed variable or a forgotten table would otherwise pass for patients who were never measured."""
-    spec, absent = featurizer.spec, []
-    if spec.series:
-        measured = arrays["counts"].max(axis=(0, 1))
-        absent += [name for name, found in zip(spec.series.variables, measured, strict=True) if not found]
-    if spec.needs.notes and not arrays.tokens.any():
-        absent.append("notes")
-    named = ", ".join(absent[:12]) + f" or {len(absent) - 12} more" * (len(absent) > 12)
-    return [f"No sample has {named}, which the model was trained with."] * bool(absent)

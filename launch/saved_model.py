@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from chartfuse.data.documents import Versioned
@@ -14,7 +13,9 @@ from chartfuse.data.outputs import new_folder
 from chartfuse.data.text.lm_files import BaseLM
 from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.expected import Expected, Profile
 from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.training.tensor_files import read_tensors, write_tensors
 
 WEIGHTS = "weights.safetensors"
 
@@ -22,7 +23,7 @@ WEIGHTS = "weights.safetensors"
 class ModelInfo(Versioned):
     FILE: ClassVar[str] = "model.json"
     KIND: ClassVar[str] = "saved model"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     corpus: str
     base: BaseLM | None
@@ -30,8 +31,12 @@ class ModelInfo(Versioned):
     store: str
     """The fingerprint of the store that it was trained on."""
     calibration: Calibration
-    profile: dict[str, tuple[float, float | None]]
-    """Each variable's share of training samples that have it, and its scaled mean."""
+    profile: Profile
+    """Of the training split."""
+    expected: Expected = Expected()
+    """Format 1 has none, so only its profile and its categories are held against new data."""
+    reading: dict[str, Any] | None = None
+    """The reader's settings, from the store's manifest."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class SavedModel:
     def save(self, folder: Path, card: str) -> None:
         with new_folder(folder) as scratch:
             self.featurizer.save(scratch)
-            (scratch / WEIGHTS).write_bytes(save(self.weights))
+            write_tensors(scratch / WEIGHTS, self.weights)
             self.info.save(scratch, scratch.iterdir())
             (scratch / "README.md").write_text(card, encoding="utf-8")
 
@@ -51,7 +56,7 @@ class SavedModel:
     def load(cls, folder: Path) -> SavedModel:
         info = ModelInfo.load(folder)
         info.verify(folder)
-        return cls(info, Featurizer.load(folder), load_file(folder / WEIGHTS))
+        return cls(info, Featurizer.load(folder), read_tensors(folder / WEIGHTS))
 
 
 def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:

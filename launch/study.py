@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from chartfuse.data.cached import is_cached, new_cached_folder
 from chartfuse.data.console import say
 from chartfuse.data.features.cache import Features, digest
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features
-from chartfuse.data.outputs import new_folder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import FeatureSettings
 from chartfuse.data.store import Store
@@ -21,6 +21,7 @@ from chartfuse.data.study.columns import ARRAYS, Columns
 from chartfuse.data.study.survey import Survey, survey
 from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.target import Target
+from chartfuse.data.text.segmenter import read_dictionary
 from chartfuse.fusion import baseline
 from chartfuse.fusion.baseline import Baseline, Rows
 
@@ -37,20 +38,22 @@ class Study:
 
 def cached_study(store: Store, features: Features, task: str) -> Study:
     folder = features.folder.with_name(f"{features.folder.name}-study-{digest([Path(baseline.__file__)])[:8]}")
-    if not folder.is_dir():
+    if not is_cached(folder):
         say("Auditing the cohort and fitting a baseline.")
         rows = features.samples["split"].is_not_null().arg_true().to_numpy()
         samples, spec = features.samples[rows], features.spec
-        found, columns = survey(store, samples, spec, task), Columns.of(features.arrays, rows, spec)
+        dictionary = dictionary_of(features.featurizer)
+        found, columns = survey(store, samples, spec, task, dictionary), Columns.of(features.arrays, rows, spec)
         training, validation = ((samples["split"] == name).arg_true().to_numpy() for name in ("train", "validation"))
         fitted = Baseline.fit(
             as_rows(columns, found), features.arrays["labels"][rows], spec.target.kind, training, validation
         )
-        with new_folder(folder, keep_existing=True) as scratch:
+        with new_cached_folder(folder) as scratch:
             fitted.save(scratch)
             np.save(scratch / "outputs.npy", fitted.outputs(as_rows(columns, found)))
             write_parquet(described(samples, found).with_columns(row=rows), scratch / "people.parquet")
-            (scratch / "audit.json").write_text(json.dumps([*map(asdict, audit(samples, columns, found, spec.target))]))
+            findings = audit(samples, columns, found, spec.target, task)
+            (scratch / "audit.json").write_text(json.dumps([*map(asdict, findings)]))
     findings = [Finding(**one) for one in json.loads((folder / "audit.json").read_bytes())]
     people = pl.read_parquet((folder / "people.parquet").read_bytes())
     return Study(people, findings, Baseline.load(folder), np.load(folder / "outputs.npy"))
@@ -65,7 +68,13 @@ def audit_cohort(store: Store, samples: pl.DataFrame, target: Target, settings: 
     parts = [{name: part[name] for name in ARRAYS if name in part} for part in tables.encode(store, samples, Counter())]
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     columns = Columns.of(arrays, np.arange(samples.height), spec)
-    return audit(samples, columns, survey(store, samples, spec, settings.task.name), target)
+    dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
+    found = survey(store, samples, spec, settings.task.name, dictionary)
+    return audit(samples, columns, found, target, settings.task.name)
+
+
+def dictionary_of(featurizer: Featurizer) -> str:
+    return featurizer.chunker.segmenter.dictionary if featurizer.chunker else ""
 
 
 def as_rows(columns: Columns, found: Survey) -> Rows:
@@ -73,4 +82,4 @@ def as_rows(columns: Columns, found: Survey) -> Rows:
 
 
 def described(samples: pl.DataFrame, found: Survey) -> pl.DataFrame:
-    return samples.select("patient_id", "at", "split", "label", "weight").hstack(found.people.drop("named"))
+    return samples.select("patient_id", "at", "split", "label", "weight").hstack(found.people)

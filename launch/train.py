@@ -1,8 +1,12 @@
 """`train`: from a recipe to a saved model and its scores."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from chartfuse.data.features.cache import Features
 from chartfuse.data.ragged import Array
@@ -10,6 +14,7 @@ from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.assembly import build_model, make_exact, own_buffers
 from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.cautions import tell
 from chartfuse.launch.fitting import fit_parts
 from chartfuse.launch.frozen import frozen_vectors
 from chartfuse.launch.imputation import Imputation
@@ -25,12 +30,14 @@ from chartfuse.launch.usage import measure_usage
 
 
 def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
-    """Train, or resume, and return the scores of `metrics.json`.
+    """Train, or resume, and return the scores of `metrics.json`. Its cautions are printed last.
 
     Settings are given as on the command line (`"train.epochs=5"`), as dictionaries, or as keywords (`out=...`).
     """
     resolved = load_recipe(recipe, [*overrides, settings]).for_command("train")
-    return course_of(resolved).follow(resolved)
+    metrics = course_of(resolved).follow(resolved)
+    tell(metrics.get("cautions", ()))
+    return metrics
 
 
 def course_of(recipe: Recipe) -> type[Course]:
@@ -64,6 +71,22 @@ class Training(Course):
         if encoder := self.frozen_encoder:
             self.features.arrays.vectors = frozen_vectors(encoder, self.inputs, self.features, self.engine, self.stop)
             self.job = replace(self.job, costs=self.features.arrays.tokens)
+
+    @contextmanager
+    def as_if_read_ahead(self) -> Iterator[int]:
+        """For a rehearsal: random vectors stand in for the frozen LM's. It yields the tokens that the LM would read."""
+        arrays, job = self.features.arrays, self.job
+        if (encoder := self.frozen_encoder) is None:
+            yield 0
+            return
+        rng = np.random.default_rng(0)
+        arrays.vectors = lambda chunks: rng.standard_normal((len(chunks), encoder.width), np.float32)
+        self.job = replace(job, costs=arrays.tokens)
+        try:
+            yield int(arrays.chunks.lengths.sum())
+        finally:
+            arrays.vectors = None
+            self.job = job
 
     def finish(self, best: Weights) -> dict[str, Any]:
         engine, model, arrays = self.engine, self.model, self.features.arrays

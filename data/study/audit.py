@@ -1,9 +1,11 @@
 """Looks for the ways in which a label, or a held-out patient, can leak into training."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse, stats
 
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import MIN_PATIENTS
@@ -17,6 +19,9 @@ DECIDING = 0.93
 REPEATED_SHARE = 0.02
 NAMING_SHARE = 0.3
 TELLING_MEASUREMENTS = 20
+TELLING_RATIO = 30
+"""A word tells a label if it is this many times as common with the label as without."""
+BY_CHANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,16 @@ class Finding:
     alarm: bool
 
 
-def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, target: Target) -> list[Finding]:
+def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, target: Target, task: str) -> list[Finding]:
     """Labels are read in the training split alone."""
-    samples = samples.select("patient_id", "split", "label").hstack(survey.people).with_row_index("sample")
+    samples = samples.select("patient_id", "split", "label").hstack(survey.people).hstack(survey.mentions)
+    samples = samples.with_row_index("sample")
     training = samples.filter(split="train")
     return [
         _shared_patients(samples, columns),
         _identical_notes(samples, survey.notes),
         _deciding_feature(training, columns, target),
-        _named_labels(training),
+        _stated_labels(training, survey.words, target, task),
     ]
 
 
@@ -110,18 +116,98 @@ def _variance_explained(bins: Array, amounts: Array, first: Array) -> float:
     return float(1 - ((amounts - means[bins])[~first] ** 2).mean() / max(amounts[~first].var(), 1e-30))
 
 
-def _named_labels(training: pl.DataFrame) -> Finding:
+def _stated_labels(training: pl.DataFrame, words: Any, target: Target, task: str) -> Finding:
     check = "Inputs that name their own label"
-    own = pl.col("label").cast(pl.String).str.split(LABEL_SEPARATOR)
-    pairs = training.select(own.alias("own"), "named").explode("own").filter(pl.col("own") != "0", pl.col("own") != "")
-    if not training["named"].list.len().sum() or pairs.is_empty():
-        return Finding(check, "none found, or the labels have no names to look for", False)
-    mentions = training["named"].explode().value_counts(name="mentions").rename({"named": "own"})
-    by_label = pairs.group_by("own").agg(pl.len(), hits=pl.col("named").list.contains(pl.col("own")).sum())
-    by_label = by_label.join(mentions, "own", "left").fill_null(0)
-    elsewhere = (pl.col("mentions") - pl.col("hits")) / (training.height - pl.col("len")).clip(1)
-    share, chance = (
-        by_label.select(pl.col("hits").sum(), (elsewhere * pl.col("len")).sum()).to_numpy()[0] / pairs.height
-    )
+    if words is None:
+        return Finding(check, "not checked: the model reads no notes", False)
+    # A diagnosis is meant to be read from its words, so one that has telling words of its own is no leak.
+    each_counts = task != "diagnosis"
+    if target.kind == "regression":
+        share, chance = _stated_amounts(training)
+    else:
+        share, chance = _named_labels(training, each_counts)
     result = f"{share:.1%} of the training samples' notes do; the same words are in {chance:.1%} of the other samples'"
-    return Finding(check, result, bool(share >= NAMING_SHARE and share >= 3 * chance))
+    if _stands_out(share, chance):
+        return Finding(check, result, True)
+    if target.kind != "regression" and (told := _told_by_words(training, words, each_counts)):
+        return Finding(
+            check, f"{told:.1%} of a label's training samples have words that others almost never have", True
+        )
+    return Finding(check, result, False)
+
+
+def _stands_out(share: float, chance: float) -> bool:
+    return (share >= NAMING_SHARE and share >= 3 * chance) or (share >= DECIDING and share - chance >= NAMING_SHARE)
+
+
+def _own_labels(training: pl.DataFrame) -> pl.DataFrame:
+    """A row for each `sample` and label that is its `own`."""
+    own = pl.col("label").cast(pl.String).str.split(LABEL_SEPARATOR)
+    return training.select("sample", "named", own=own).explode("own").filter(pl.col("own") != "")
+
+
+def _named_labels(training: pl.DataFrame, each_counts: bool) -> tuple[float, float]:
+    """The share of samples whose notes name their label, and of the other samples that name it.
+
+    They are over all labels or, with `each_counts`, of the one that stands out most.
+    """
+    mentions = training["named"].explode().value_counts(name="mentions").rename({"named": "own"})
+    by_label = (
+        _own_labels(training).group_by("own").agg(pl.len(), hits=pl.col("named").list.contains(pl.col("own")).sum())
+    )
+    by_label = by_label.join(mentions, "own", "left").fill_null(0).sort("own")
+    elsewhere = (pl.col("mentions") - pl.col("hits")) / (training.height - pl.col("len")).clip(1)
+    by_label = by_label.with_columns(share=pl.col("hits") / pl.col("len"), chance=elsewhere)
+    if each_counts:
+        by_label = by_label.filter(pl.col("mentions") > 0)
+        common = by_label.filter(pl.col("hits") >= MIN_PATIENTS // 2).select("share", "chance").rows()
+        if standing_out := [pair for pair in common if _stands_out(*pair)]:
+            return max(standing_out)
+    if by_label.is_empty():
+        return 0, 0
+    share, chance = np.average(by_label.select("share", "chance"), axis=0, weights=by_label["len"])
+    return (float(share), float(chance)) if by_label["hits"].sum() >= MIN_PATIENTS // 2 else (0, 0)
+
+
+def _stated_amounts(training: pl.DataFrame) -> tuple[float, float]:
+    """The share of samples whose notes have their label, perhaps rounded, and that share with the labels shuffled."""
+
+    def share(labels: pl.Series) -> float:
+        numbers = training.select("sample", "amounts", label=labels.abs()).explode("amounts")
+        label, number = pl.col("label"), pl.col("amounts")
+        is_label = pl.any_horizontal((label.round(places) - number).abs() < 1e-9 for places in (0, 1, 2, 3, 9))
+        return numbers.filter(is_label)["sample"].n_unique() / training.height
+
+    shuffled = np.random.default_rng(0).permutation(training.height)
+    return share(training["label"]), share(training["label"].gather(shuffled))
+
+
+def _told_by_words(training: pl.DataFrame, words: Any, each_counts: bool) -> float:
+    """The share of a label's samples that its telling words give away, or 0 if that is too small to be a leak.
+
+    The words are chosen on half of the patients, and tried on the others.
+    """
+    training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
+    present = sparse.csr_matrix(words[training["sample"].to_numpy()] > 0, dtype=np.float32)
+    first = np.random.default_rng(0).random(training.height + 1)[training["patient_id"].rank("dense")] < 0.5
+    learn, test = present[first], present[~first]
+    everywhere = learn.getnnz(axis=0)
+    hits, sizes = [], []
+    for (_,), own in _own_labels(training).group_by("own"):
+        has_label = training["sample"].is_in(own["sample"].implode()).to_numpy()
+        positives, negatives = has_label[first].sum(), (~has_label[first]).sum()
+        within = learn[has_label[first]].getnnz(axis=0)
+        is_common = within >= max(3, positives / 10)
+        telling = is_common & (within * negatives >= TELLING_RATIO * (everywhere - within) * positives)
+        # Of many such words, a few would be common enough by chance, and flag the other labels' samples.
+        telling &= within >= within[telling].max(initial=0) / 2
+        flagged, truth = test @ telling.astype(np.float32) > 0, has_label[~first]
+        found, false = int((flagged & truth).sum()), int((flagged & ~truth).sum())
+        is_specific = found * (~truth).sum() >= TELLING_RATIO * false * truth.sum()
+        is_sure = stats.hypergeom.sf(found - 1, len(truth), truth.sum(), flagged.sum()) < BY_CHANCE
+        hits.append(found if is_specific and is_sure else 0)
+        sizes.append(max(int(truth.sum()), 1))
+    if not sizes:
+        return 0
+    share = float(max(np.divide(hits, sizes)) if each_counts else sum(hits) / sum(sizes))
+    return share if share >= (NAMING_SHARE if each_counts else DECIDING) else 0

@@ -1,4 +1,4 @@
-"""One pass over what is known of each sample at its cut-off: who it is, which words it has, and what is new."""
+"""One pass over what is known of each sample at its cut-off: who it is, and which words it has."""
 
 import re
 from collections.abc import Iterator
@@ -17,54 +17,58 @@ from chartfuse.data.features.notes import choose_notes
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.static import AGE_NAMES
 from chartfuse.data.store import Store
+from chartfuse.data.study.labels import label_patterns, named_labels, stated_amounts
+from chartfuse.data.tasks.identity import SEX_NAMES
 from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 WORD_COLUMNS = 1 << 18
 PAIRED_WORDS = 400
 TELLING_BYTES = 100
 """Two patients may well have the same note by chance if it is shorter."""
-TRAITS = {"sex": ("sex", "gender", "性别"), "race": ("race", "ethnicity", "民族", "种族")}
-DEATH = ["died", "deceased", "expired", "passed away", "time of death", "死亡", "去世"]
+TRAITS = {"sex": SEX_NAMES, "race": ("race", "ethnicity", "民族", "种族")}
 _WORD = re.compile(r"[^\W_]{2,}")
 
 
 @dataclass(frozen=True)
 class Survey:
     people: pl.DataFrame
-    """For each sample: `age`, `sex`, `race`, its counts of `fields`, `measurements` and `notes`, and `named` labels."""
+    """For each sample: `age`, `sex`, `race`, `has_discharge`, and counts of `fields`, `measurements` and `notes`."""
+    mentions: pl.DataFrame
+    """For each sample: the labels that its notes have `named` and, for a regression, their `amounts`."""
     notes: pl.DataFrame
     """The `digest` of each `sample`'s longer notes."""
     words: Any
     """Counts of hashed words, and in short texts of pairs of words. None if the model reads no notes."""
-    unseen: pl.DataFrame
-    """The `name` and `category` of each `patient_id`'s static values that the model does not know."""
 
 
-def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: str) -> Survey:
-    labels, segmenter, found, first = _label_words(store, spec, task), Segmenter(), [], 0
+def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: str, dictionary: str) -> Survey:
+    """`dictionary` is jieba's, as the model has it."""
+    patterns = label_patterns(store.manifest, spec.target, task)
+    segmenter = Segmenter(dictionary)
+    hasher = FeatureHasher(WORD_COLUMNS, input_type="string", dtype=np.float32, alternate_sign=False)
+    people, mentions, digests, words = [], [], [], []
+    first = 0
     with progress("surveying", samples.height, " samples") as bar:
         for part in parts(store, samples):
             static, events, notes = (known(store, part, name) for name in ("static", "events", "notes"))
-            people = _people(part, static, store).with_columns(
+            counts = [
                 pl.Series(name, np.bincount(items["sample"], minlength=part.height))
                 for name, items in (("fields", static), ("measurements", events), ("notes", notes))
-            )
+            ]
+            people.append(_people(part, static, store).with_columns(counts))
+
             notes = choose_notes(notes, part, spec.grid, spec.text, spec.needs)
             texts = _texts(notes, part.height)
-            named = [pl.when(texts.str.contains(pattern)).then(pl.lit(label)) for label, pattern in labels.items()]
-            people = people.with_columns(named=pl.concat_list(named or [pl.lit(None, pl.String)]).list.drop_nulls())
+            amounts = stated_amounts(texts if spec.target.kind == "regression" else texts.clear(part.height))
+            mentions.append(amounts.to_frame("amounts").with_columns(named=named_labels(texts, patterns)))
             telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
-            digests = telling.select(pl.col("sample") + first, digest=pl.col("text").hash())
-            terms = (list(_terms(text, segmenter)) for text in texts) if spec.needs.notes else [[]]
-            words = FeatureHasher(WORD_COLUMNS, input_type="string", dtype=np.float32, alternate_sign=False).transform(
-                terms
-            )
-            found.append((people, digests, words, _unseen(static, spec)))
+            digests.append(telling.select(pl.col("sample") + first, digest=pl.col("text").hash()))
+            if spec.needs.notes:
+                words.append(hasher.transform(list(_terms(text, segmenter)) for text in texts))
             first += part.height
             bar.update(part.height)
-    everyone, all_digests, all_words, unseen = zip(*found, strict=True)
-    bags = sparse.vstack(all_words, format="csr") if spec.needs.notes else None
-    return Survey(pl.concat(everyone), pl.concat(all_digests), bags, pl.concat(unseen).unique())
+    bags = sparse.vstack(words, format="csr") if words else None
+    return Survey(pl.concat(people), pl.concat(mentions), pl.concat(digests), bags)
 
 
 def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFrame:
@@ -80,7 +84,8 @@ def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFr
         stated=pl.col("number").filter(name.is_in(AGE_NAMES)).first(),
     )
     people = part.select("age").with_row_index("sample").join(traits, "sample", "left", maintain_order="left")
-    return people.select(*TRAITS, age=pl.coalesce("stated", "age"))
+    has_discharge = store.stays["discharged"].gather(part["row"]).is_not_null()
+    return people.select(*TRAITS, age=pl.coalesce("stated", "age"), has_discharge=has_discharge)
 
 
 def _texts(notes: pl.DataFrame, count: int) -> pl.Series:
@@ -89,25 +94,6 @@ def _texts(notes: pl.DataFrame, count: int) -> pl.Series:
 
 
 def _terms(text: str, segmenter: Segmenter) -> Iterator[str]:
-    words = [w for w in segmenter.words(text) if w.isalnum()] if CHINESE.search(text) else _WORD.findall(text)
+    words = segmenter.terms(text) if CHINESE.search(text) else _WORD.findall(text)
     yield from words
     yield from map(" ".join, pairwise(words)) if len(words) <= PAIRED_WORDS else ()
-
-
-def _label_words(store: Store, spec: FeatureSpec, task: str) -> dict[str, str]:
-    """For each label that has a name, a pattern that finds it in a text."""
-    wording = store.manifest.wording.get("diagnosis", {}) if task == "diagnosis" else {}
-    names = {label: re.split(r"[,/]| or ", wording.get(label, label).lower()) for label in spec.target.classes}
-    patterns = {}
-    for label, spellings in ({"1": DEATH} if task == "mortality" else names).items():
-        words = [word for word in map(str.strip, spellings) if CHINESE.search(word) or re.search("[a-z]{4}", word)]
-        if words := [word for word in words if not word.startswith(("other", "not s"))]:
-            patterns[label] = "|".join(r"\b" * word.isascii() + pl.escape_regex(word) for word in words)
-    return patterns
-
-
-def _unseen(static: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
-    fields = {name: known for name, known in spec.static.categories.items() if name not in spec.static.numbers}
-    pairs = [f"{name}={category}" for name, categories in fields.items() for category in categories]
-    new = pl.col("name").is_in(list(fields)) & ~(pl.col("name") + "=" + pl.col("category")).is_in(pairs)
-    return static.filter(new).select("name", "category", "patient_id")

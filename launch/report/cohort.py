@@ -7,7 +7,7 @@ import polars as pl
 from chartfuse.data.settings import SPLITS
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.groups import SUPPRESSED, WHY_WITHHELD, Division, divisions, is_small, masks
+from chartfuse.launch.report.groups import SUPPRESSED, WHY_ABOUT, WITHHELD, Division, about, divisions, is_small, masks
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text
 
 MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes": "notes"}
@@ -36,7 +36,7 @@ def cohort(evidence: Evidence) -> Section:
         ),
         Table(
             "characteristics",
-            f"Characteristics of the samples. {WHY_WITHHELD}",
+            f"Characteristics of the samples. {WHY_ABOUT}",
             ["", *splits],
             list(_characteristics(evidence, splits)),
         ),
@@ -71,14 +71,23 @@ def _quartiles(people: pl.DataFrame, name: str) -> str:
 
 
 def _shares(splits: dict[str, pl.DataFrame], division: Division) -> Iterator[list[object]]:
-    columns = [(people, masks(people, division)) for people in splits.values()]
+    columns = [_cells(people, division) for people in splits.values()]
+    for name in division:
+        yield [name, *(column[name] for column in columns)]
+
+
+def _cells(people: pl.DataFrame, division: Division) -> dict[str, str]:
+    masked, cells = masks(people, division), {}
     for name, test in division.items():
-        yield [name, *(masked.get(name) or _share(people, test) for people, masked in columns)]
-
-
-def _share(people: pl.DataFrame, test: pl.Expr) -> str:
-    count = people.filter(test).height
-    return f"{count:,} ({count / people.height:.1%})"
+        if name not in masked:
+            count = people.filter(test).height
+            cells[name] = f"{count:,} ({count / people.height:.1%})"
+        elif masked[name] == WITHHELD:
+            count = about(people, division, masked)
+            cells[name] = f"about {count:,} ({count / people.height:.0%})"
+        else:
+            cells[name] = SUPPRESSED
+    return cells
 
 
 def _losses(counts: dict[str, int]) -> list[str]:

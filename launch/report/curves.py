@@ -44,7 +44,11 @@ def discrimination(evidence: Evidence) -> Iterator[Block]:
 def calibration(evidence: Evidence) -> Iterator[Block]:
     """Of a multiclass task, that of the confidence in its first choice."""
     curves, rows, multiclass = {}, [], evidence.target.kind == "multiclass"
-    for name, scored in (("after calibration", evidence.scored), ("before calibration", evidence.uncalibrated)):
+    stages = {"after calibration": evidence.scored, "before calibration": evidence.uncalibrated}
+    fitted = "It was fitted on validation."
+    if not evidence.info.calibration.is_fitted:
+        stages, fitted = {"uncalibrated": evidence.scored}, "None was fitted."
+    for name, scored in stages.items():
         truth, probabilities = _pooled(evidence, scored)
         if multiclass:
             truth = (scored["label"] == scored["prediction"]).to_numpy()
@@ -66,9 +70,7 @@ def calibration(evidence: Evidence) -> Iterator[Block]:
     if evidence.target.kind == "binary":
         yield _decision_curve(evidence)
     header = ["", "Brier score", "slope", "mean predicted", "observed"]
-    yield Table(
-        "calibration", f"Calibration of {what}. It was fitted on validation. An ideal slope is 1.", header, rows
-    )
+    yield Table("calibration", f"Calibration of {what}. {fitted} An ideal slope is 1.", header, rows)
 
 
 def agreement(evidence: Evidence) -> Figure:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.launch.explanation import Explanation
 from chartfuse.launch.report import figures
@@ -15,7 +16,7 @@ LIMITS = "Attention and removals show what the model responds to, not what cause
 MOST_VARIABLES = 20
 
 
-def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureSpec) -> None:
+def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureSpec, cautions: list[str]) -> None:
     amount = spec.target.kind == "regression"
     name = "Predicted amount" if amount else f"Probability of {found.subject}" if found.subject else "Predicted risk"
     scale, unit = (1, "") if amount else (100, " percentage points")
@@ -23,6 +24,7 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
     if np.isfinite(gate := found.gates.get("static", [np.nan])[0]):
         tiles.append(("Static gate", f"{gate:.2f}", "0 shuts the second static modality out, and 1 lets it in"))
     blocks: list[Block] = [Text(WARNING, "caution"), Tiles(tiles), Text(LIMITS, "aside")]
+    blocks += [Text(caution, "caution") for caution in cautions]
     if found.steps > 1:
         caption = "The stay up to the prediction time. Red is above the training patients' median, and blue below."
         blocks.append(Figure("timeline", caption, _timeline(found, spec), wide=True))
@@ -36,9 +38,9 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
                 f"The change when each {what} is removed. A bar to the left means that it had raised the prediction."
             )
             removals.append(Figure(f"{what}s", caption, figures.bars(largest, f"Change{unit and ' in' + unit}")))
-    hours, notes = spec.grid.step_seconds / 3600, list[Block]()
+    notes = list[Block]()
     for number, note in enumerate(found.notes, 1):
-        when = "static" if note.step is None else f"by hour {(note.step + 1) * hours:g}"
+        when = "static" if note.step is None else _when(note.step, spec.grid)
         attention = "" if note.attention is None else f"attention {note.attention:.0%}; "
         heading = f"Note {number}, {when}: {attention}without it, {note.change * scale:+.2f}{unit}"
         most = max(share for _, share in note.chunks)
@@ -56,6 +58,13 @@ def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureS
     )
 
 
+def _when(step: int, grid: Grid) -> str:
+    end = grid.edges[step + 1]
+    if grid.wide_windows:
+        return f"by {(grid.edges[-1] - end) / 3600:g} hours before the prediction"
+    return f"by hour {end / 3600:g}"
+
+
 def _timeline(found: Explanation, spec: FeatureSpec) -> str:
     hours, end = spec.grid.step_seconds / 3600, found.steps * spec.grid.step_seconds / 3600
     names = sorted(found.measured, key=lambda name: -abs(found.variables[name]))[:MOST_VARIABLES]
@@ -65,6 +74,11 @@ def _timeline(found: Explanation, spec: FeatureSpec) -> str:
     with figures.drawing(svg := io.StringIO(), (9.5, sum(heights) + 1)) as figure:
         rows = list(figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0])
         rows[-1].set(xlabel="Hours", xlim=(-end / 50, end))
+        if spec.grid.wide_windows:  # steps are drawn equally wide, and the ticks say how long they are
+            starts = np.arange(0, spec.grid.steps + 1, spec.grid.window_steps)
+            before = (spec.grid.edges[-1] - spec.grid.edges[starts]) / 3600
+            rows[-1].set_xticks(starts * hours, [f"{own:,.0f}" for own in before])
+            rows[-1].set(xlabel="Hours before the prediction")
         if names:
             axes, values = rows.pop(0), np.array([found.measured[name] for name in names])
             places, steps = np.nonzero(~np.isnan(values))

@@ -8,6 +8,7 @@ from chartfuse.data.settings import MIN_PATIENTS
 
 SUPPRESSED, WITHHELD = f"< {MIN_PATIENTS} patients", "withheld"
 WHY_WITHHELD = "A count is withheld where it and the total would give away a suppressed one."
+WHY_ABOUT = "A count is approximate where it and the total would give away a suppressed one."
 AGE_EDGES, AGE_BANDS = [18, 45, 65, 80], ["under 18", "18 to 44", "45 to 64", "65 to 79", "80 or more"]
 Division = dict[str, pl.Expr]
 """The name and test of each group. No sample is in two, and some may be in none."""
@@ -36,11 +37,31 @@ def is_small(people: pl.DataFrame) -> bool:
 
 
 def masks(people: pl.DataFrame, division: Division) -> dict[str, str]:
-    """What stands in place of a count: of each small group, and of the next smallest if the rest would be few."""
+    """What stands in place of a count: of each small group, and of one more if the total would give those away."""
     parts = {name: own for name, test in division.items() if (own := people.filter(test)).height}
     masked = {name: SUPPRESSED for name, own in parts.items() if is_small(own)}
     shown = [name for name in parts if name not in masked]
-    rest = people.filter(~pl.any_horizontal(False, *(division[name] for name in shown)).fill_null(False))
-    if shown and rest.height and is_small(rest):
-        masked[min(shown, key=lambda name: parts[name].height)] = WITHHELD
+    rest = _rest(people, [division[name] for name in shown])
+    all_at_the_limit = rest.height == len(masked) * (MIN_PATIENTS - 1)
+    if shown and rest.height and (is_small(rest) or all_at_the_limit):
+        # A group that is barely large enough to show would leave only one way to make up the total.
+        roomy = [name for name in shown if parts[name].height >= 2 * (MIN_PATIENTS - 1)]
+        sizes = {name: parts[name].height for name in shown}
+        masked[min(roomy, key=sizes.__getitem__) if roomy else max(shown, key=sizes.__getitem__)] = WITHHELD
     return masked
+
+
+def about(people: pl.DataFrame, division: Division, masked: dict[str, str]) -> int:
+    """The withheld group's count, worked out from the counts that are shown. So it tells nothing more than they do."""
+    hidden = _rest(people, [test for name, test in division.items() if name not in masked])
+    small_groups = max(list(masked.values()).count(SUPPRESSED), 1)
+    return max(hidden.height - small_groups * (MIN_PATIENTS // 2), MIN_PATIENTS)
+
+
+def outcome_is_hidden(people: pl.DataFrame) -> bool:
+    """Whether so few patients have a yes-or-no outcome, or lack it, that neither count may be given."""
+    return any(map(is_small, people.partition_by("label")))
+
+
+def _rest(people: pl.DataFrame, tests: list[pl.Expr]) -> pl.DataFrame:
+    return people.filter(~pl.any_horizontal(False, *tests).fill_null(False))

@@ -8,11 +8,20 @@ import polars as pl
 from sklearn import metrics
 
 from chartfuse.data.features.featurizer import holds
+from chartfuse.data.ragged import Array
 from chartfuse.data.settings import MIN_PATIENTS
 from chartfuse.launch.metrics import NAMES, score
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.groups import SUPPRESSED, Division, divisions, is_small, masks
+from chartfuse.launch.report.groups import (
+    SUPPRESSED,
+    WHY_WITHHELD,
+    Division,
+    divisions,
+    is_small,
+    masks,
+    outcome_is_hidden,
+)
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
 from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
 
@@ -24,13 +33,16 @@ def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
     if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
     blocks: list[Block] = [curves.agreement(evidence)] if kind == "regression" else []
-    if kind != "regression":
+    if kind == "binary" and outcome_is_hidden(scored):
+        reason = f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would give their number away."
+        blocks += [Text(reason), *_classes(evidence)]
+    elif kind != "regression":
         blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
     if "by_time" in evidence.metrics:
         rows = [_scores(evidence, at, evidence.all_times.filter(at=at)) for at in evidence.recipe.task.at]
         blocks.append(_scores_table("by-time", "Scores by prediction time.", evidence, rows))
     if rows := [row for division in divisions(evidence.people) for row in _subgroups(evidence, division)]:
-        caption = f"Scores by subgroup. Groups of under {MIN_PATIENTS} patients are suppressed."
+        caption = f"Scores by subgroup. Groups of under {MIN_PATIENTS} patients are suppressed. {WHY_WITHHELD}"
         blocks.append(_scores_table("subgroups", caption, evidence, rows))
     if weighted := found.get("survey_weighted"):
         rows = [
@@ -83,18 +95,19 @@ def _classes(evidence: Evidence) -> Iterator[Block]:
     else:
         classes = np.array([0, 1] if target.kind == "binary" else target.classes, object)
         truth, picked = (scored[column].to_numpy()[:, None] == classes for column in ("label", "prediction"))
-    common = [not is_small(scored.filter(column)) for column in truth.T]
+    masked = _class_masks(scored, truth, exclusive=target.kind != "multilabel")
+    common = [mask is None for mask in masked]
     counts = truth.T.astype(float) @ picked
     if target.kind != "multilabel":
         rows = [
             [name, *(map(int, row) if enough else [None] * len(row))]
             for name, row, enough in zip(names, counts, common, strict=True)
         ]
-        at = f" at the threshold {evidence.info.calibration.thresholds[0]:.3f}, which gave the best F1 on validation"
-        caption = f"Confusion matrix{at * (target.kind == 'binary')}."
+        caption = f"Confusion matrix{_threshold_words(evidence)}."
         yield Table("confusion", caption, ["true \\ predicted", *names], rows, shown=len(names) <= 6)
         if len(names) > 6:
-            drawn = np.sort(np.argsort(-truth.sum(axis=0), kind="stable")[: min(sum(common), MOST_CLASSES_DRAWN)])
+            by_size = np.argsort(-truth.sum(axis=0) * common, kind="stable")
+            drawn = np.sort(by_size[: min(sum(common), MOST_CLASSES_DRAWN)])
             shares = (counts / np.maximum(truth.sum(axis=0), 1)[:, None])[np.ix_(drawn, drawn)]
             if len(drawn):
                 yield Figure(
@@ -104,7 +117,25 @@ def _classes(evidence: Evidence) -> Iterator[Block]:
                     True,
                 )
     rows = []
-    for name, own, chosen, enough in zip(names, truth.T, picked.T, common, strict=True):
+    for name, own, chosen, mask in zip(names, truth.T, picked.T, masked, strict=True):
         scores = metrics.precision_recall_fscore_support(own, chosen, average="binary", zero_division=0)[:3]
-        rows.append([name, int(own.sum()), *map(float, scores)] if enough else [name, SUPPRESSED, None, None, None])
-    yield Table("classes", "Scores by class.", ["class", "samples", "precision", "recall", "F1"], rows)
+        rows.append([name, mask, None, None, None] if mask else [name, int(own.sum()), *map(float, scores)])
+    yield Table("classes", f"Scores by class. {WHY_WITHHELD}", ["class", "samples", "precision", "recall", "F1"], rows)
+
+
+def _class_masks(scored: pl.DataFrame, truth: Array, exclusive: bool) -> list[str | None]:
+    """What stands in place of each class's count, if anything. A label that is not `exclusive` divides by itself."""
+    people = scored.select("patient_id").with_columns(pl.Series(str(place), own) for place, own in enumerate(truth.T))
+    division = {name: pl.col(name) for name in people.columns[1:]}
+    masked: dict[str, str] = {}
+    for own in [division] if exclusive else [{name: test} for name, test in division.items()]:
+        masked |= masks(people, own)
+    return [masked.get(name) if people[name].any() else SUPPRESSED for name in division]
+
+
+def _threshold_words(evidence: Evidence) -> str:
+    if evidence.target.kind != "binary":
+        return ""
+    calibration = evidence.info.calibration
+    words = f" at the threshold {calibration.thresholds[0]:.3f}"
+    return f"{words}, which gave the best F1 on validation" if calibration.is_fitted else words

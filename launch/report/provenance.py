@@ -42,7 +42,7 @@ For research. It is not a medical device, and has been scored only on the data n
 |---|---|---|
 {scores}
 
-{caution}It holds no note text, and names no category or variable that fewer than 11 patients share. Trained weights
+{cautions}It holds no note text, and names no category or variable that fewer than 11 patients share. Trained weights
 can still memorise their data, so share it only as you would share those.
 
 ```
@@ -78,9 +78,8 @@ def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> s
         named = ", ".join(f"{NAMES[name]} {cell(x)}" for name, x in metrics[split].items() if name != "n")
         scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
     facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
-    return CARD.format(
-        facts=facts, scores="\n".join(scores), caution=f"{metrics['caution']}\n\n" if "caution" in metrics else ""
-    )
+    cautions = "".join(f"**Caution:** {caution}\n\n" for caution in metrics["cautions"])
+    return CARD.format(facts=facts, scores="\n".join(scores), cautions=cautions)
 
 
 def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:

@@ -35,7 +35,9 @@ def try_report(folder: Path, title: str, gather: Callable[[], Evidence]) -> dict
 
 
 def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]:
-    found = estimates(evidence) | survey_weighted(evidence)
+    leaks = [f"Possible leak. {one.check}: {one.result}." for one in evidence.findings if one.alarm]
+    cautions = list(dict.fromkeys([*evidence.metrics.get("cautions", []), *leaks]))
+    found = estimates(evidence) | survey_weighted(evidence) | {"cautions": cautions}
     first = [
         summary(evidence, found),
         cohort(evidence),

@@ -4,9 +4,11 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.settings import DISCHARGE
+from chartfuse.data.settings import DISCHARGE, MIN_PATIENTS
+from chartfuse.launch.cautions import few
 from chartfuse.launch.metrics import LOWER_IS_BETTER, NAMES, score
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
 from chartfuse.launch.report.resampling import bootstrap, interval
 
@@ -45,7 +47,9 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
     ]
     patients, events = scored["patient_id"].n_unique(), _events(evidence)
     counted = f"{scored.height:,} {evidence.split} samples of {patients:,} patients"
-    if evidence.target.kind == "binary":
+    if evidence.target.kind == "binary" and outcome_is_hidden(scored):
+        counted += f"; under {MIN_PATIENTS} of the patients have the rarer outcome"
+    elif evidence.target.kind == "binary":
         counted += f"; {scored['label'].sum():,} of the samples have the outcome"
     blocks: list[Block] = [
         Text(task_sentence(evidence), "lead"),
@@ -56,12 +60,11 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
     basis = f"{events} patients" + " with the rarer outcome" * (evidence.target.kind == "binary")
     cautions = [
         "These data are generated: the scores say nothing about real patients." * evidence.manifest.generated,
-        evidence.metrics.get("caution", ""),
-        "There is no test split. These patients chose the checkpoint and the calibration, so the scores are optimistic."
+        *found["cautions"],
+        "There is no test split. These patients helped to choose the model, so the scores are optimistic."
         * (evidence.split == "validation"),
         f"The scores are imprecise: they rest on {basis}, and {FOR_PRECISION} is the usual least."
         * (FOR_A_CLAIM <= events < FOR_PRECISION),
-        *(f"Possible leak. {one.check}: {one.result}." for one in evidence.findings if one.alarm),
     ]
     return Section("", blocks + [Text(text, "caution") for text in cautions if text])
 
@@ -82,12 +85,26 @@ def task_sentence(evidence: Evidence) -> str:
         "" if task.max_age is None else f"aged up to {task.max_age:g}",
     ]
     at, anchor = evidence.scored["at"][0], "first ICU entry" if task.anchor == "icu" else "admission"
-    when = f"from what was known {at} after {anchor}, among those still in hospital then"
+    when = f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
     if neiss:
-        when = "from the narrative without its diagnosis and from the coded fields"
+        needs = evidence.spec.needs
+        sources = {
+            "the narrative without its diagnosis": needs.notes,
+            "the coded fields": needs.static_table or needs.words,
+        }
+        when = " and ".join(f"from {source}" for source, is_read in sources.items() if is_read)
     elif at == DISCHARGE or at not in task.at:
         when = "from the whole stay" if at == DISCHARGE else "from what was known at each label's prediction time"
     return f"For {', '.join([who, *filter(None, limits)])}, the model predicts {what}, {when}."
+
+
+def _who_remains(evidence: Evidence) -> str:
+    has_discharge = evidence.people["has_discharge"]
+    if has_discharge.all():
+        return "among those still in hospital then"
+    if has_discharge.any():
+        return "leaving out those known to have left by then"
+    return "whether or not they had left by then, since the files give no discharge times"
 
 
 def _events(evidence: Evidence) -> int:
@@ -101,7 +118,7 @@ def _events(evidence: Evidence) -> int:
 def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
     if events < FOR_A_CLAIM:
         unit = "events" if evidence.target.kind == "binary" else "patients"
-        return f"Too few {unit} for any claim: {events}, where even {FOR_A_CLAIM} give only a rough idea."
+        return f"Too few {unit} for any claim: {few(events)}, where even {FOR_A_CLAIM} give only a rough idea."
     if not (baseline := found.get("baseline")) or not baseline["interval"]:
         return (
             "There is no baseline to compare with: the model came without its run's folder, or the labels do not vary."

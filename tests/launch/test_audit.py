@@ -2,10 +2,12 @@
 
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 
 import chartfuse
+from support import exports
 
 STAY = "住院号"
 
@@ -68,3 +70,41 @@ def test_notes_that_name_the_label_are_found(raw, tmp_path):
         return rows.with_columns(pl.when(died).then(pl.col("内容") + "患者死亡。").otherwise("内容"))
 
     assert list(alarms(raw, tmp_path, notes=told)) == ["Inputs that name their own label"]
+
+
+def notes_alarm(folder, labels, statements, *settings):
+    """Whether notes that end in the `statements` raise the alarm. Both lists repeat over 180 generated stays."""
+    people, rng = exports.stays(180), np.random.default_rng(0)
+    repeated = [(own * 180)[:180] for own in (labels, statements)]
+    routine = [
+        f"Pulse {rng.integers(50, 120)}. {rng.choice(['Slept well', 'Ate little', 'Walked'])}. " for _ in range(180)
+    ]
+    notes = people.select("stay_id", time=exports.after(1), text=pl.Series(routine) + pl.Series(repeated[1]))
+    store = exports.export_store(folder, stays=people, notes=notes)
+    people.select("stay_id", label=pl.Series(repeated[0])).write_csv(folder / "labels.csv")
+    found = chartfuse.inspect("emr-mortality", {"task.labels": folder / "labels.csv"}, *settings, store=store.path)
+    return found["audit"][-1]["alarm"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "statements", "kind"),
+    [
+        ([1, 0, 0], ["Expired at noon.", "", ""], "binary"),
+        ([1, 0, 0], ["Readmitted in May.", "", "", "", "", ""], "binary"),
+        ([1, 0], ["Sepsis.", "No sepsis."], "binary"),
+        ([1, 0], ["Outcome: 1", "Outcome: 0"], "binary"),
+        ([1, 0, 0], ["已再次入院。", "病情平稳。", "病情平稳。"], "binary"),
+        (["ICU", "home", "home"], ["Going to the ICU.", "", ""], "multiclass"),
+        (["1", "2", "3"], ["Grade 1", "Grade 2", "Grade 3"], "multiclass"),
+        (["I21.4", "J18.9"], ["诊断I21.4。", "诊断J18.9。"], "multiclass"),
+        (["治愈", "好转", "转院"], ["患者治愈。", "患者好转。", ""], "multiclass"),
+        (["a", "b", "c"], ["Left for hospice.", "Went back.", "Began therapy."], "multiclass"),
+        (["aki;delirium", "aki", "delirium"], ["Has AKI.", "Has AKI.", ""], "multilabel"),
+        ([n * 1.37 for n in range(1, 31)], [f"住院{n * 1.37:.1f}天" for n in range(1, 31)], "regression"),
+        ([n * 910 for n in range(1, 31)], [f"Billed ${n * 910:,}." for n in range(1, 31)], "regression"),
+    ],
+)
+def test_notes_that_state_any_kind_of_label_are_found(tmp_path, labels, statements, kind):
+    assert notes_alarm(tmp_path / "stated", labels, statements, f"task.kind={kind}")
+    unrelated = np.random.default_rng(1).choice(statements, 180).tolist()
+    assert not notes_alarm(tmp_path / "unrelated", labels, unrelated, f"task.kind={kind}")
