@@ -20,10 +20,13 @@ export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600  # the launcher would give the ranks o
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 port=$("$CHARTFUSE_PYTHON" -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])') || exit
 
-trap 'ending=yes' USR1
-trap : TERM  # on pre-emption the ranks get it too, and need the time to save
+# On most clusters a signal reaches the launcher and not its ranks, so they watch for this file. Being a file, it also
+# waits for ranks that are still loading.
+export CHARTFUSE_STOP_FILE=${CHARTFUSE_JOB_FOLDER:-$PWD}/.stop-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+trap 'ending=yes; touch "$CHARTFUSE_STOP_FILE"' USR1
+trap 'touch "$CHARTFUSE_STOP_FILE"' TERM  # on pre-emption
 
-# SLURM_NODEID must be read inside each task. The launcher must ignore USR1, which is meant for its ranks.
+# SLURM_NODEID must be read inside each task. USR1 would kill the launcher, and orphan its ranks.
 srun --kill-on-bad-exit=1 --cpus-per-task="$cpus" bash -c '
   trap "" USR1
   exec "$CHARTFUSE_PYTHON" -m accelerate.commands.launch --machine_rank "$SLURM_NODEID" "$@"' chartfuse \
@@ -34,12 +37,11 @@ step=$!
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}  # one task has its array's own id
 
 while kill -0 "$step" 2>/dev/null; do
-  # Ranks that are still loading do not listen yet, so they are told until they have stopped.
-  [ -z "${ending:-}" ] || scancel --quiet --signal=USR1 "$job"
   sleep 1
 done
 wait "$step"
 status=$?
+rm -f "$CHARTFUSE_STOP_FILE"
 
 if [ -n "${ending:-}" ] && ((status != 0)); then
   echo "The time limit is near: requeueing job $SLURM_JOB_ID."

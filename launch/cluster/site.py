@@ -49,13 +49,13 @@ class Site(Settings):
     partition: str | None = None
     """For the training job."""
     account: str | None = None
-    """For both jobs."""
+    """For all of the jobs."""
     feature_partition: str | None = None
-    """For the CPU job that builds the features. By default, `partition`."""
+    """For the CPU jobs, which build the features, and write the model and the report. By default, `partition`."""
     feature_time: Limit | None = None
-    """That job's time limit. By default, `time`."""
+    """Those jobs' time limit. By default, `time`."""
     setup: Several[str] = []  # noqa: RUF012
-    """Shell lines that run first in both jobs, such as `module load cuda`."""
+    """Shell lines that run first in all of the jobs, such as `module load cuda`."""
     sbatch: dict[str, str] = {}  # noqa: RUF012
     """More options for the training job, such as `{qos: high, constraint: a100}`."""
     python: str | None = None

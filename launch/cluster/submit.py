@@ -1,28 +1,22 @@
-"""`submit`: one training as SLURM jobs."""
+"""`submit`: one training as SLURM jobs. CPU jobs come before and after the one that holds the GPUs."""
 
 import os
-from dataclasses import dataclass
+from pathlib import Path
 
+from chartfuse.data.cached import is_cached
 from chartfuse.data.console import say
 from chartfuse.data.documents import fingerprint
 from chartfuse.data.errors import InputError, nearest, require
 from chartfuse.data.outputs import PRIVATE, write_text
-from chartfuse.launch.cluster.scripts import Script, features_script, ranks_script, require_slurm
-from chartfuse.launch.cluster.site import load_site
+from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, require_slurm
+from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
+from chartfuse.launch.cluster.site import Site, load_site
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.training.run_folder import RunFolder
 from chartfuse.launch.training.trackers import check_trackers
 
-COMMANDS = ("train", "adapt")
-
-
-@dataclass(frozen=True)
-class Submission:
-    scripts: list[Script]
-    """In the order in which they run. There are none if all the work is done."""
-    jobs: list[str]
-    """Their ids. There are none after a dry run."""
+COMMANDS = ("train", "adapt", "check")
 
 
 def submit(
@@ -33,27 +27,46 @@ def submit(
     dry_run: bool = False,
     **resources: object,
 ) -> Submission:
-    """Check a recipe, fetch its LM, and queue `train` or `adapt`. `resources` are keys of the site file."""
+    """Check a recipe, fetch its LM, and queue `train`, `adapt` or `check`. `resources` are keys of the site file."""
     if command not in COMMANDS:
         raise InputError(f"Cannot submit {command}. {nearest(command, COMMANDS)}")
-    resolved, place = load_recipe(recipe, overrides).for_command(command), load_site(site, **resources)
+    resolved = load_recipe(recipe, overrides)
+    cluster = load_site(site, **resources)
     if not dry_run:
         require_slurm()
-    inputs, run = checked_inputs(resolved), RunFolder(resolved.run_folder)
-    if run.finished_metrics(inputs.recipe, inputs.fingerprints):
-        say(f"{run.path} is already finished.")
-        return Submission([], [])
+    if command == "check":
+        inputs = checked_inputs(resolved)
+        folder = RunFolder(resolved.run_folder).slurm if resolved.out else resolved.cache_folder / "slurm"
+    else:
+        inputs = checked_inputs(resolved.for_command(command))
+        folder = RunFolder(resolved.run_folder).slurm
+    if resolved.out:
+        finished = RunFolder(resolved.run_folder).finished_metrics(inputs.recipe, inputs.fingerprints)
+        if finished and command != "check":
+            say(f"{resolved.run_folder} is already finished.")
+            return Submission([], [])
     # The jobs read this copy, so that editing the recipe does not change one that is waiting.
-    frozen = run.slurm / f"recipe-{fingerprint(resolved)[:8]}.yaml"
-    scripts = [ranks_script(run.slurm / f"{command}.sbatch", place, [command, frozen])]
-    if not inputs.features_folder().is_dir():
-        scripts.insert(0, features_script(run.slurm / "featurize.sbatch", place, ["featurize", frozen]))
+    frozen = folder / f"recipe-{fingerprint(resolved)[:8]}.yaml"
+    scripts = _scripts(command, inputs, frozen, cluster)
     if dry_run:
         return Submission(scripts, [])
-    for folder in (run.path, run.slurm):
-        folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+    check_partitions(scripts)
+    for path in (folder.parent, folder):
+        path.mkdir(PRIVATE, parents=True, exist_ok=True)
     write_text(frozen, resolved.as_yaml())
     return queue(scripts)
+
+
+def _scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> list[Script]:
+    recipe, folder = inputs.recipe, frozen.parent
+    scripts = []
+    if not is_cached(inputs.features_folder()):
+        scripts.append(cpu_script(folder / "featurize.sbatch", site, ["featurize", frozen]))
+    if command != "train" or not recipe.predicts:
+        return [*scripts, ranks_script(folder / f"{command}.sbatch", site, [command, frozen])]
+    if not RunFolder(recipe.run_folder).scores_so_far(recipe):
+        scripts.append(ranks_script(folder / "train.sbatch", site, ["train", frozen, "--part", "network"]))
+    return [*scripts, cpu_script(folder / "conclude.sbatch", site, ["train", frozen, "--part", "conclusion"])]
 
 
 def checked_inputs(recipe: Recipe) -> Inputs:
@@ -65,10 +78,3 @@ def checked_inputs(recipe: Recipe) -> Inputs:
     if recipe.text.quantize:
         require("bitsandbytes", "text.quantize=4bit")
     return inputs
-
-
-def queue(scripts: list[Script]) -> Submission:
-    jobs: list[str] = []
-    for script in scripts:
-        jobs.append(script.submit(after=jobs[-1] if jobs else None))
-    return Submission(scripts, jobs)

@@ -78,6 +78,15 @@ class SweepFolder:
     def recipe(self, trial: Trial, candidate: dict[str, Any]) -> Recipe:
         return load_recipe(self.base, [self.plan.settings_of(candidate), trial.repeat, {"out": trial.folder}])
 
+    def adaptation_of(self, trial: Trial, candidate: dict[str, Any]) -> Recipe | None:
+        if "text.adapter" in self.plan.settings_of(candidate):
+            return None
+        return self.adapter_recipe(self.recipe(trial, candidate))
+
+    def adapted_recipe(self, trial: Trial, candidate: dict[str, Any]) -> Recipe:
+        adaptation = self.adaptation_of(trial, candidate)
+        return load_recipe(self.recipe(trial, candidate), [{"text.adapter": adaptation.out}] if adaptation else [])
+
     def adapter_recipe(self, recipe: Recipe) -> Recipe | None:
         """The adaptation that a trial starts from."""
         if self.adaptation is None:

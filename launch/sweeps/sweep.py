@@ -8,9 +8,10 @@ from typing import Any
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError
 from chartfuse.data.outputs import write_text
-from chartfuse.launch.cluster.scripts import features_script, queued_tasks, ranks_script, require_slurm
+from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, queued_tasks, require_slurm
+from chartfuse.launch.cluster.scripts import cpu_script, ranks_script
 from chartfuse.launch.cluster.site import load_site
-from chartfuse.launch.cluster.submit import Submission, checked_inputs, queue
+from chartfuse.launch.cluster.submit import checked_inputs
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName
 from chartfuse.launch.sweeps.folder import SweepFolder
@@ -57,36 +58,43 @@ def submit_sweep(
             write_results(folder)
         return Submission([], [])
     parallel = folder.plan.parallel or (PARALLEL_SEARCHES if folder.plan.search else len(waiting))
-    words, array = ["sweep", folder.file, "--part"], f"{','.join(map(str, waiting))}%{parallel}"
-    scripts = [features_script(jobs.with_name("featurize.sbatch"), place, [*words, "features"])]
+    words = ["sweep", folder.file, "--part"]
+    array = ",".join(map(str, waiting))
+    scripts = []
     if adaptations := _adaptations(folder):
         tasks = f"0-{len(adaptations) - 1}"
+        scripts.append(cpu_script(jobs.with_name("tokenise.sbatch"), place, [*words, "notes"]))
         scripts.append(ranks_script(jobs.with_name("adapt.sbatch"), place, [*words, "adapter"], tasks))
-    scripts.append(ranks_script(jobs.with_name("trials.sbatch"), place, [*words, "trial"], array))
+    scripts.append(cpu_script(jobs.with_name("featurize.sbatch"), place, [*words, "features"]))
+    scripts.append(ranks_script(jobs.with_name("trials.sbatch"), place, [*words, "trial"], f"{array}%{parallel}"))
+    scripts.append(cpu_script(jobs.with_name("conclude.sbatch"), place, [*words, "conclusion"], array))
     if dry_run:
         return Submission(scripts, [])
+    check_partitions(scripts)
     folder.begin()
     submission = queue(scripts)
-    write_text(jobs, "\n".join([*known, submission.jobs[-1]]))
+    write_text(jobs, "\n".join([*known, *submission.jobs[-2:]]))
     return submission
 
 
 def run_part(plan: RecipeName, part: str) -> None:
-    """What the queued jobs run: all the features, or the array task's adapter or trial."""
+    """What the queued jobs run: all the notes or features, or the array task's adapter, trial or conclusion."""
     folder = SweepFolder(load_plan(plan, []))
-    if part == "features":
-        for recipe in _adaptations(folder) or _foreseen(folder, sure=True):
+    if part in ("notes", "features"):
+        for recipe in _adaptations(folder) if part == "notes" else _foreseen(folder, sure=True, adapted=True):
             with suppress(InputError):  # the trial will record it
                 Inputs(recipe).features()
         return
     from chartfuse.launch.adapt import adapt
-    from chartfuse.launch.sweeps.trials import run_trial
+    from chartfuse.launch.sweeps.trials import conclude_trial, run_trial
 
     task = int(os.environ["SLURM_ARRAY_TASK_ID"])
     if part == "adapter":
         adapt(_adaptations(folder)[task])
+    elif part == "trial":
+        run_trial(folder, folder.plan.trials[task], _engine(folder), conclude=False)
     else:
-        run_trial(folder, folder.plan.trials[task], _engine(folder))
+        conclude_trial(folder, folder.plan.trials[task])
 
 
 def _engine(folder: SweepFolder) -> Any:
@@ -111,14 +119,18 @@ def _check(folder: SweepFolder) -> None:
     _adaptations(folder)
 
 
-def _foreseen(folder: SweepFolder, sure: bool) -> list[Recipe]:
-    """The recipes of a grid. Of a search, those of its seeds and, unless `sure`, each range's ends and each choice."""
+def _foreseen(folder: SweepFolder, sure: bool, adapted: bool = False) -> list[Recipe]:
+    """The recipes of a grid. Of a search, those of its seeds and, unless `sure`, each range's ends and each choice.
+
+    If `adapted`, they start from the sweep's adapters, which must have been trained.
+    """
     plan = folder.plan
+    recipe = folder.adapted_recipe if adapted else folder.recipe
     if not plan.search:
-        return [folder.recipe(trial, plan.cells[trial.candidate]) for trial in plan.trials]
+        return [recipe(trial, plan.cells[trial.candidate]) for trial in plan.trials]
     ends = {key: [v.low, v.high] if isinstance(v, Range) else v for key, v in plan.search.items()}
     candidates = [{}] if sure else [{key: value} for key, values in ends.items() for value in values]
-    return [folder.recipe(*pair) for pair in product([t for t in plan.trials if not t.candidate], candidates)]
+    return [recipe(*pair) for pair in product([t for t in plan.trials if not t.candidate], candidates)]
 
 
 def _adaptations(folder: SweepFolder) -> list[Recipe]:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch.distributed import DistError
@@ -10,21 +12,24 @@ from chartfuse.data.console import say
 from chartfuse.data.errors import InputError, StoppedError, first_line
 from chartfuse.launch.adapt import Adaptation
 from chartfuse.launch.courses import course_of
-from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
 from chartfuse.launch.sweeps.search import draw, lags
 from chartfuse.launch.training.engine import Engine
 from chartfuse.launch.training.lock import BusyError
+from chartfuse.launch.training.run_folder import RunFolder
 
 
 class PrunedError(StoppedError):
     pass
 
 
-def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
-    """A trial that is stopped or killed stays unfinished, and resumes when it is run again."""
+def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine, conclude: bool = True) -> None:
+    """A trial that is stopped or killed stays unfinished, and resumes when it is run again.
+
+    Without `conclude`, the work that needs no device is left to `conclude_trial`.
+    """
     if engine.from_first_rank(lambda: sweep.outcome(trial).state) != "unfinished":
         return
 
@@ -32,18 +37,35 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
         if sweep.plan.prune and lags(sweep, trial):
             raise PrunedError("its validation score was below the median")
 
-    try:
+    with _recording_failure(sweep, trial):
         candidate = engine.from_first_rank(lambda: _candidate(sweep, trial))
-        recipe = sweep.recipe(trial, candidate)
-        if "text.adapter" not in sweep.plan.settings_of(candidate) and (adaptation := sweep.adapter_recipe(recipe)):
+        if adaptation := sweep.adaptation_of(trial, candidate):
             Adaptation.follow(adaptation)
-            recipe = load_recipe(recipe, [{"text.adapter": adaptation.out}])
-        course_of(recipe).follow(recipe, watch)
+        recipe = sweep.adapted_recipe(trial, candidate)
+        try:
+            course_of(recipe).follow(recipe, watch, conclude)
+        except PrunedError as error:
+            engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
+            say(f"Pruned: {error}.")
+    if conclude:
+        engine.from_first_rank(lambda: write_results(sweep))
+
+
+def conclude_trial(sweep: SweepFolder, trial: Trial) -> None:
+    if sweep.outcome(trial).state == "unfinished" and (candidate := sweep.candidate(trial.candidate)) is not None:
+        with _recording_failure(sweep, trial):
+            recipe = sweep.adapted_recipe(trial, candidate)
+            if RunFolder(trial.folder).scores_so_far(recipe):
+                course_of(recipe).follow_up(recipe)
+    write_results(sweep)
+
+
+@contextmanager
+def _recording_failure(sweep: SweepFolder, trial: Trial) -> Iterator[None]:
+    try:
+        yield
     except BusyError as error:
         say(str(error))
-    except PrunedError as error:
-        engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
-        say(f"Pruned: {error}.")
     except StoppedError, OSError, DistError:
         raise
     except Exception as error:
@@ -55,7 +77,6 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine) -> None:
         if os.environ.get("WORLD_SIZE", "1") != "1" and not isinstance(error, InputError):
             write_results(sweep)
             raise  # the other ranks may be waiting for this one in the middle of a step
-    engine.from_first_rank(lambda: write_results(sweep))
 
 
 def _candidate(sweep: SweepFolder, trial: Trial) -> dict[str, Any]:
