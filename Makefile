@@ -1,8 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/.ready
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
 
-.PHONY: demo test quick lint wheel-check docs gpu
+.PHONY: demo test quick lint wheel-check docs gpu doc2vec
 
 demo: $(READY)
 	$(BIN)/chartfuse demo
@@ -32,7 +33,15 @@ gpu:
 	$(PYTHON) benchmarks/run.py neiss --random 1b --compile --steps 20 --set train.batch_size=256
 	$(PYTHON) benchmarks/run.py notes --random 1b --compile --steps 10 --set train.batch_size=12
 
+# PyPI's last wheel of gensim is for Python 3.13, so Doc2Vec's own tests get a small environment with that.
+PYTHON_3_13 ?= python3.13
+doc2vec:
+	$(PYTHON_3_13) -m venv .venv-doc2vec
+	.venv-doc2vec/bin/python -m pip install --quiet --only-binary :all: --constraint constraints.txt gensim pytest safetensors
+	PYTHONPATH=$(CURDIR)/src .venv-doc2vec/bin/python -m pytest --noconftest tests/data/test_doc2vec.py
+
 $(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 14) and 'chartfuse needs Python 3.14 or later. Name one: make PYTHON=python3.15')"
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

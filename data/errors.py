@@ -21,9 +21,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:40]) or '(nothing)'}."
 
 
-def require(package: str, setting: str) -> None:
+def require(package: str, setting: str, remedy: str | None = None) -> None:
     if not find_spec(package):
-        raise InputError(f"{setting} needs {package}, which is not installed. Run `pip install {package}`.")
+        remedy = remedy or f"Run `pip install {package}`."
+        raise InputError(f"{setting} needs {package}, which is not installed. {remedy}")
 
 
 def first_line(error: BaseException) -> str:

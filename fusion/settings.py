@@ -19,7 +19,7 @@ Classical = Literal["logistic", "forest", "trees"]
 
 class TextSettings(ChunkSettings):
     encoder: Literal["lm", "paper"] = "lm"
-    """`paper` is the T-MAG paper's: Doc2Vec for static notes, and a Transformer-XL for the others. It needs gensim."""
+    """`paper` is the T-MAG paper's: Doc2Vec, which needs gensim, for static notes, and a Transformer-XL for others."""
     model: str = "Qwen/Qwen3-1.7B-Base"
     """Hub name or folder of the LM: a causal one, or an encoder of the BERT family."""
     layers: int | None = Field(default=None, ge=1)

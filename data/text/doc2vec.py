@@ -63,8 +63,16 @@ def _words(note: Sequence[int]) -> list[str]:
     return [str(token) for token in note if token]
 
 
+def require_gensim() -> None:
+    remedy = (
+        "pip has no build of it for Python 3.14 or later. In a conda environment with Python 3.14, run "
+        "`conda install -c conda-forge gensim`; or leave static_notes out of model.modalities."
+    )
+    require("gensim", "With text.encoder=paper, Doc2Vec", remedy)
+
+
 def _gensim() -> Any:
-    require("gensim", "text.encoder=paper")
+    require_gensim()
     from gensim.models import doc2vec
 
     return doc2vec

@@ -1,4 +1,4 @@
-"""The paths that only a GPU takes: fused attention, compiled layers and pinned batches. `make gpu` runs them."""
+"""The paths that only a GPU takes. Each test runs on a GPU under `make gpu`, and as a rehearsal on any CPU."""
 
 import numpy as np
 import polars as pl
@@ -10,32 +10,45 @@ from chartfuse.data.batch import map_tensors
 from chartfuse.data.ragged import Ragged
 from chartfuse.data.text.packing import pack_chunks
 from chartfuse.fusion.text import attention
+from support.cuda_branch import cuda_branch
 from support.runs import log, probabilities
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+HAS_GPU = torch.cuda.is_available()
+REAL = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")])
+REHEARSED = pytest.param("cpu", id="rehearsed", marks=pytest.mark.skipif(HAS_GPU, reason="there is a real GPU"))
+
+
+@pytest.fixture(params=[REAL, REHEARSED])
+def gpu(request):
+    if request.param == "cuda":
+        yield "cuda"
+    else:
+        with cuda_branch():
+            yield "cpu"
 
 
 @pytest.mark.parametrize("window", [None, 20])
 @pytest.mark.parametrize("layout", ["tree", "packed"])
-def test_fused_attention_and_its_gradients_equal_attention_path_by_path(layout, window):
+@pytest.mark.parametrize("shared", [70, 0])
+def test_fused_attention_and_its_gradients_equal_attention_path_by_path(gpu, layout, window, shared):
     trunk = list(range(200))
-    (pack,), _ = pack_chunks(Ragged.from_rows([trunk, [*trunk[:70], 1, 2], trunk[:9], trunk[5:90]]), layout, 1)
-    sight, rules = (
-        map_tensors(torch.Tensor.cuda, pack).visibility,
-        attention.Rules(0.125, layout == "tree", window, None),
-    )
+    chunks = [trunk, [*trunk[:shared], 1, 2], trunk[5:90], *([trunk[:9]] if shared else [])]
+    (pack,), _ = pack_chunks(Ragged.from_rows(chunks), layout, 1)
+    sight = map_tensors(lambda tensor: tensor.to(gpu), pack).visibility
+    rules = attention.Rules(0.125, layout == "tree", window, None)
     shapes = (pack.tokens_RL.shape[1], 4, 64), *[(len(sight.keys), 2, 64)] * 2
-    inputs = [torch.randn(shape, device="cuda").bfloat16().float().requires_grad_() for shape in shapes]
+    inputs = [torch.randn(shape, device=gpu).bfloat16().float().requires_grad_() for shape in shapes]
     fused = attention._fused(*(tensor.bfloat16() for tensor in inputs), sight, rules).float()
     plain, direction = attention._by_paths(*inputs, sight, rules), torch.randn_like(fused)
     ours, theirs = ([output, *torch.autograd.grad(output, inputs, direction)] for output in (fused, plain))
     assert all((one - other).norm() < 0.02 * other.norm() for one, other in zip(ours, theirs, strict=True))
 
 
-def test_a_run_takes_the_fast_path_follows_fp32_and_its_saved_model_agrees(stays, tmp_path, capsys):
-    chartfuse.train("mimic3-mortality", stays, "train.precision=bf16", out=tmp_path / "fast")
+@pytest.mark.slow
+def test_a_run_takes_the_fast_path_follows_fp32_and_its_saved_model_agrees(gpu, stays, tmp_path, capsys):
+    chartfuse.train("mimic3-mortality", stays, "train.precision=auto", out=tmp_path / "fast")
     printed = capsys.readouterr().err
-    assert all(words in printed for words in ("on cuda", "the prefix tree", "layers are compiled"))
+    assert all(words in printed for words in ("bf16", "prefix tree, with fused", "layers are compiled"))
     chartfuse.train("mimic3-mortality", stays, "train.compile=false", out=tmp_path / "exact")
     fast, exact = ([line["loss"] for line in log(tmp_path / run)] for run in ("fast", "exact"))
     assert fast == pytest.approx(exact, rel=0.05)
@@ -44,6 +57,16 @@ def test_a_run_takes_the_fast_path_follows_fp32_and_its_saved_model_agrees(stays
     assert np.abs(probabilities(again) - probabilities(own)).max() < 0.01
 
 
-def test_adaptation_learns_in_bf16(adapting, tmp_path):
-    scores = chartfuse.adapt("adapt-notes", adapting, "train.precision=bf16", out=tmp_path)["test"]
-    assert scores["bits_per_byte"] < 0.98 * scores["base_bits_per_byte"]
+def test_adaptation_learns_in_bf16(gpu, adapting, tmp_path):
+    scores = chartfuse.adapt("adapt-notes", adapting, "train.precision=bf16", "train.compile=false", out=tmp_path)
+    assert scores["test"]["bits_per_byte"] < 0.98 * scores["test"]["base_bits_per_byte"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "quantize"), [("qwen3", None), ("gpt2", None), ("bert", None), ("llama", "4bit")]
+)
+def test_the_check_passes_with_fused_attention(gpu, small, lm, architecture, quantize):
+    text = {"model": lm(architecture), "quantize": quantize}
+    found = chartfuse.check("neiss-hybrid", small, text=text, train={"precision": "bf16", "compile": False})
+    assert "fused variable-length attention" in found.notes_path
+    assert 0 < found.gradient_error < 0.1
