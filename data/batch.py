@@ -76,8 +76,9 @@ def collate(arrays: Arrays, micro: MicroBatch, layout: Layout | None, seed: int 
     real = len(micro.samples) > 0
     samples = micro.samples if real else np.array([arrays.tokens.argmin()])
     base = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
+    numbers = arrays["numbering"][samples] if "numbering" in arrays else samples
     return Batch(
-        noise_S=torch.from_numpy(samples + base),
+        noise_S=torch.from_numpy(numbers + base),
         weights_S=torch.full((len(samples),), float(real)),
         labels=torch.from_numpy(arrays["labels"][samples]),
         numbers_SF=torch.from_numpy(arrays["numbers"][samples]),

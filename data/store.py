@@ -8,15 +8,19 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 
 from chartfuse.data import limits
 from chartfuse.data.digest import TableDigest
 from chartfuse.data.documents import Versioned, fingerprint
 from chartfuse.data.errors import InputError
+from chartfuse.data.ragged import Array
 from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
 
 SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
+ITEM_BYTES = 48
 
 
 class Manifest(Versioned):
@@ -57,6 +61,19 @@ class Store:
     def stays(self) -> pl.DataFrame:
         """All but the inputs, with each stay's `row`."""
         return pl.DataFrame(self.table.drop_columns(list(INPUTS))).with_row_index("row")
+
+    @cached_property
+    def counts(self) -> dict[str, Array]:
+        """How many static values, events and notes each stay has."""
+        return {name: pc.list_value_length(self.table[name]).to_numpy() for name in INPUTS}
+
+    @cached_property
+    def sizes(self) -> Array:
+        """About how many bytes each stay's inputs take."""
+        texts = pc.struct_field(pc.list_flatten(self.table["notes"]), "text")
+        owners = np.repeat(np.arange(self.table.num_rows), self.counts["notes"])
+        text_bytes = np.bincount(owners, pc.binary_length(texts).fill_null(0).to_numpy(), self.table.num_rows)
+        return np.asarray(text_bytes + ITEM_BYTES * sum(self.counts.values()))
 
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""

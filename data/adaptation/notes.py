@@ -40,7 +40,7 @@ def distinct_notes(
     seen: set[bytes] = set()
     for split in SPLITS:
         own = stays.filter(split=split)
-        expected = store.manifest.kept["notes"] * own.height / store.manifest.kept["stays"]
+        expected = int(store.counts["notes"][own["row"].to_numpy()].sum())
         share = 1 if split == "train" else HELD_OUT_NOTES / max(expected, 1)
         for notes in notes_of(store, own, lowercase):
             texts = []

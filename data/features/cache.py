@@ -4,8 +4,10 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from chartfuse.data.adaptation.corpus import NoteCorpus
@@ -62,13 +64,21 @@ class Features:
         samples = cohort.samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
         samples = samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
         left_out: Counter[str] = Counter()
-        arrays = Arrays.write(folder, featurizer.encode(store, samples, left_out, augment))
+        encoded = featurizer.encode(store, samples, left_out, augment)
+        arrays = Arrays.write(folder, chain(encoded, [{"numbering": _numbering(samples, settings.format)}]))
         featurizer.save(folder)
         kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
         cautions = unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
         (folder / "cautions.json").write_text(json.dumps(cautions))
+
+
+def _numbering(samples: pl.DataFrame, format: int) -> Array:
+    """The number that seeds each sample's dropout. Test samples are not counted, so that they change no weight."""
+    if format == 1:
+        return np.arange(samples.height)
+    return np.cumsum(samples["split"].ne_missing("test").to_numpy(), dtype=np.int64)
 
 
 def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:

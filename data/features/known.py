@@ -36,6 +36,12 @@ def _is_known() -> pl.Expr:
 
 
 def parts(store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0) -> Iterator[pl.DataFrame]:
-    """The samples in parts that fit in memory, where each also needs `bytes_per_sample` for its features."""
-    size = PART_BYTES // (store.table.nbytes // store.table.num_rows + bytes_per_sample + 1)
+    """The samples in parts that fit in memory, where each also needs `bytes_per_sample` for its features.
+
+    Scales are fitted on a draw from each part, so the parts depend on these samples alone, and on no test patient.
+    """
+    stay_bytes = int(store.sizes[samples["row"].to_numpy()].sum()) // max(samples.height, 1)
+    if store.manifest.format == 1:  # its unfinished runs must find the same scales again
+        stay_bytes = store.table.nbytes // store.table.num_rows
+    size = PART_BYTES // (stay_bytes + bytes_per_sample + 1)
     return samples.iter_slices(max(1, min(PART_SAMPLES, size)))

@@ -35,9 +35,9 @@ def unused_inputs(store: Store, samples: pl.DataFrame, spec: FeatureSpec, asked:
 
 
 def _unread_notes(store: Store, training: pl.DataFrame, spec: FeatureSpec) -> list[str]:
-    with_notes = reading = 0
+    with_notes = np.count_nonzero(store.counts["notes"][training["row"].to_numpy()])
+    reading = 0
     for part in parts(store, training):
-        with_notes += int((store.inputs("notes", part["row"]).list.len() > 0).sum())
         notes = choose_notes(known(store, part, "notes"), part, spec.grid, spec.text, spec.needs)
         reading += notes["sample"].n_unique()
     if reading >= LEAST_SHARE * with_notes:
