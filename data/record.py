@@ -103,6 +103,7 @@ def both_times(time: pl.Expr, known: pl.Expr) -> dict[str, pl.Expr]:
 
 def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
     """Complete a reader's columns to the record form."""
+    _check_columns(frame)
     columns = []
     for name, dtype in STAY.items():
         column = frame[name] if name in frame.columns else pl.repeat(None, frame.height, eager=True).alias(name)
@@ -113,6 +114,17 @@ def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
             column = column.fill_null([])
         columns.append(_timeline(column) if name in TIMED else column)
     return pl.DataFrame(columns)
+
+
+def _check_columns(frame: pl.DataFrame) -> None:
+    """A misspelt column would be lost without a word. The one that `id` was copied from loses nothing."""
+    for name in frame.columns:
+        if name in STAY or ({"id", "patient_id"} <= set(frame.columns) and frame[name].equals(frame["id"])):
+            continue
+        raise InputError(
+            f"The reader yields a column {name}, which is not one of a stay's. {nearest(name, STAY)} "
+            f'If the reader only worked with it, end with .drop("{name}").'
+        )
 
 
 def _with_fields(items: pl.Series, form: pl.Struct) -> pl.Series:

@@ -68,7 +68,7 @@ class Featurizer:
                 arrays = spec.static.encode(known(store, part, "static"), part.height)
                 arrays |= {"labels": _labels(part["label"], spec.target), "steps": spec.grid.lengths(part)}
                 if spec.series:
-                    events = known(store, part, "events")
+                    events = known(store, part, "events", spec.grid)
                     arrays |= spec.series.encode(events, part, spec.grid, left_out, spec.needs.hidden)
                 if self.chunker:
                     notes = notes_to_read(store, part, spec, augment)

@@ -72,12 +72,14 @@ def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
 
 
 def _fit_series(store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings) -> SeriesSpec | None:
-    events = (known(store, part, "events") for part in parts(store, training))
+    events = (known(store, part, "events", grid) for part in parts(store, training))
     series = SeriesSpec.fit(events, settings.series, any_case=settings.format > 1)
     if not series.variables:
         return None
     profiled = _some_patients(training, PROFILED_PATIENTS)
-    summaries = [series.unscaled_summaries(known(store, part, "events"), part, grid) for part in parts(store, profiled)]
+    summaries = [
+        series.unscaled_summaries(known(store, part, "events", grid), part, grid) for part in parts(store, profiled)
+    ]
     return series.refined(np.concatenate(summaries))
 
 

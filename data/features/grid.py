@@ -71,13 +71,6 @@ class Grid(Settings):
     def steps_of(self, items: pl.DataFrame, samples: pl.DataFrame) -> Array:
         return self._step(items[self.placed_by], self._origins(samples).gather(items["sample"]))
 
-    def in_order(self, items: pl.DataFrame) -> pl.DataFrame:
-        """Events or notes as a model of this grid knows them: with `time` as it places them, and in that order."""
-        if self.placed_by == "time" or items["time"].equals(items["known"]):
-            return items
-        others = [name for name in ("name", "value", "kind", "text") if name in items.columns]
-        return items.with_columns(time="known").sort("sample", "time", *others)
-
     def _origins(self, samples: pl.DataFrame) -> pl.Series:
         earliest = pl.col("cutoff") - pl.duration(seconds=int(self.edges[-1]))
         if self.wide_windows:

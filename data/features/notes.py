@@ -22,7 +22,7 @@ def notes_to_read(
     store: Store, samples: pl.DataFrame, spec: FeatureSpec, augment: Augmenter | None = None
 ) -> pl.DataFrame:
     """The samples' notes as the model is given them."""
-    notes = choose_notes(known(store, samples, "notes"), samples, spec.grid, spec.text, spec.needs)
+    notes = choose_notes(known(store, samples, "notes", spec.grid), samples, spec.grid, spec.text, spec.needs)
     if augment and samples["copy"].max():
         owners = samples.select("id", "copy")[notes["sample"]]
         changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"], strict=True)
@@ -37,7 +37,6 @@ def choose_notes(
     notes: pl.DataFrame, samples: pl.DataFrame, grid: Grid, text: ChunkSettings, needs: Needs
 ) -> pl.DataFrame:
     """The notes to read, each with its `slot`: 0 for a static note, and otherwise one more than its step."""
-    notes = grid.in_order(notes)
     static = pl.col("sample").is_first_distinct()
     if text.static_kinds is not None:
         static = pl.col("kind").str.to_lowercase().is_in([kind.lower() for kind in text.static_kinds])

@@ -102,7 +102,7 @@ class SeriesSpec(Settings):
             spellings = events["name"].unique()
             numbers = dict(zip(spellings, map(numbers.get, matched(spellings, self.variables)), strict=True))
         variable = pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32)
-        rows = grid.in_order(events).with_columns(variable=variable)
+        rows = events.with_columns(variable=variable)
         rows = rows.drop_nulls("variable")
         center, spread = np.array([(s.center, s.spread) for s in self.variables.values()])[
             rows["variable"].to_numpy()

@@ -18,6 +18,7 @@ from chartfuse.data.tables.cells import BLANKS
 
 AGE_BANDS = {1: "infant", 12: "child", 19: "teenager", 45: "young adult", 65: "middle-aged", float("inf"): "elderly"}
 AGE_NAMES = ("age", "年龄")
+BLANK = pl.col("category").is_in([spelling for word in BLANKS for spelling in (word, word.title(), word.upper())])
 
 
 class StaticSpec(Settings):
@@ -33,23 +34,19 @@ class StaticSpec(Settings):
 
     @classmethod
     def fit(cls, values: pl.DataFrame, ranges: dict[str, list[float]], wording: Wording, any_case: bool) -> Self:
-        """`values` has a row per static value of the training samples. A field of mostly numbers is one.
-
-        Dashes and `None` have no say in that, since among numbers they are missing.
-        """
+        """`values` has a row per static value of the training samples."""
         if any_case:
             values = values.with_columns(in_usual_spellings(values["name"]))
             values = _per_field(values, lambda _, categories: in_usual_spellings(categories))
         patients, number = pl.col("patient_id"), pl.col("number")
-        blank = pl.col("category").str.to_lowercase().is_in(BLANKS).fill_null(False) & any_case
         fields = (
             values.with_columns(place=pl.int_range(pl.len()).over("sample"))
             .group_by("name")
-            .agg(pl.col("place").max(), number.drop_nulls(), size=(~blank).sum(), patients=patients.n_unique())
+            .agg(pl.col("place").max(), number.drop_nulls(), numeric=_holds_amounts(), patients=patients.n_unique())
             .filter(pl.col("patients") >= MIN_PATIENTS)
             .sort("place", "name")
         )
-        numeric = fields.filter(number.list.len() > pl.col("size") / 2).sort("name")
+        numeric = fields.filter("numeric").sort("name")
         numbers = {
             name: Scale.fit(some.to_numpy()) for name, some in zip(numeric["name"], numeric["number"], strict=True)
         }
@@ -125,14 +122,31 @@ class StaticSpec(Settings):
         return _per_field(values, spell)
 
     def _binned(self, values: pl.DataFrame) -> pl.DataFrame:
-        """A number's category is where it lies in its reference range, if it has one."""
+        """A number's category is where it lies in its reference range, if it has one.
+
+        A word among a field's numbers, such as stage `4a`, is a category too, except in format 1.
+        """
         name, number = pl.col("name"), pl.col("number")
-        bins = [pl.when(~name.is_in(list(self.numbers))).then("category")]
+        is_category = ~name.is_in(list(self.numbers))
+        if self.any_case:
+            is_category |= number.is_null() & ~BLANK
+        bins = [pl.when(is_category).then("category")]
         for field, ends in self.ranges.items():
             low = (number < min(ends)) & (len(ends) > 1)
             place = pl.when(number > max(ends)).then(pl.lit("high")).when(low).then(pl.lit("low"))
             bins.append(pl.when((name == field) & number.is_not_null()).then(place.otherwise(pl.lit("normal"))))
         return values.with_columns(category=pl.coalesce(bins))
+
+
+def _holds_amounts() -> pl.Expr:
+    """Whether a field is a number: all of its values are, or most are written with digits.
+
+    Dashes and `None` have no say, and `no` is 0 only where no value is a word such as `mild`.
+    """
+    category, is_number = pl.col("category"), pl.col("number").is_not_null()
+    in_digits = is_number & category.str.contains(r"\d").fill_null(True)
+    voters = (~BLANK).fill_null(True).sum()
+    return is_number.any() & ((is_number.sum() >= voters) | (in_digits.sum() > voters / 2))
 
 
 def _per_field(values: pl.DataFrame, spell: Callable[[str, pl.Series], pl.Series]) -> pl.DataFrame:

@@ -38,7 +38,7 @@ def _unread_notes(store: Store, training: pl.DataFrame, spec: FeatureSpec) -> li
     with_notes = np.count_nonzero(store.counts["notes"][training["row"].to_numpy()])
     reading = 0
     for part in parts(store, training):
-        notes = choose_notes(known(store, part, "notes"), part, spec.grid, spec.text, spec.needs)
+        notes = choose_notes(known(store, part, "notes", spec.grid), part, spec.grid, spec.text, spec.needs)
         reading += notes["sample"].n_unique()
     if reading >= LEAST_SHARE * with_notes:
         return []
