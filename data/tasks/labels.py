@@ -45,10 +45,11 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     if not files:
         raise InputError(f"task.labels={path} holds no tables.")
     wanted = {LABEL + name: [name] for name in task.columns or USUAL}
+    as_in_format_1 = format == manifest.format == 1  # such a run must find its samples again
     zone = None if manifest.zoned else manifest.timezone
     conventions = Conventions(timezone=zone)
     sources = [Source(file, encodings=ANY_ENCODING, conventions=conventions) for file in files]
-    tables = [_open(source, wanted, manifest.corpus, format) for source in sources]
+    tables = [_open(source, wanted, manifest.corpus, as_in_format_1) for source in sources]
     blocks = [table.read() for table in tables]
     cells = blocks[0].over(pl.concat([block.frame for block in blocks], how="diagonal"))
 
@@ -64,7 +65,7 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
         rows = rows.with_columns(cells.times("cutoff"))
         keys.append("cutoff")
         cells.refuse("cutoff", rows["cutoff"].is_null(), "each row needs its prediction time")
-        if zone is None and rows.height and format > 1:
+        if zone is None and rows.height and not as_in_format_1:
             _check_clock(path, bool(conventions.zoned), manifest)
 
     label = rows["label"]
@@ -80,8 +81,8 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
 
 
-def _open(source: Source, labels: dict[str, list[str]], corpus: str, format: int) -> Table:
-    if format == 1:
+def _open(source: Source, labels: dict[str, list[str]], corpus: str, as_in_format_1: bool) -> Table:
+    if as_in_format_1:
         keys = ["stay_id", "hadm_id", "id", "subject_id"]
         return Table(source, labels | {"key": keys, "cutoff": [PREDICTION_TIME, "time"]})
     keys = SUBJECT_KEYS if corpus == "meds" else STAY_KEYS

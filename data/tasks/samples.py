@@ -50,7 +50,6 @@ class Cohort:
 
 def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Cohort:
     """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
-    manifest = Manifest.model_construct(corpus=manifest) if isinstance(manifest, str) else manifest
     cohort = Cohort(stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted"))
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
