@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 
 import chartfuse
 from chartfuse.data.errors import InputError, StoppedError, nearest
+from chartfuse.launch import cautions
 from chartfuse.launch.display import (
     show,
     show_counts,
@@ -39,6 +40,12 @@ Run = Annotated[Path, Argument(help="A run's folder, or its model/ folder.")]
 Paths = Annotated[list[Path], Argument(help="Raw files, folders of them, or a store.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 OtherCorpus = Annotated[str | None, Option(help="The raw files' kind, if not the model's own.")]
+Mapped = Annotated[
+    list[str] | None,
+    Option(
+        "--map", metavar="NAME=HEADER", help="neiss, mimic3, meds: the files' header for a column. May be repeated."
+    ),
+]
 Labels = Annotated[Path | None, Option(help="A table of labels or prediction times.")]
 MovedLM = Annotated[str | None, Option("--lm", help="The base LM's folder or Hub name, if it has moved.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the base LM's own Python files run.")]
@@ -91,14 +98,24 @@ def prepare(
     corpus: Corpus,
     paths: Annotated[list[Path], Argument(help="Raw files, or folders of them.")],
     out: Annotated[Path, Option(help="The store's folder.")],
+    mapped: Mapped = None,
     variables: Annotated[Path | None, Option(help="mimic3: an edited `chartfuse draft mimic3`.")] = None,
+    untimed: Annotated[str | None, Option(help="meds: drop a timed code's rows without a time, or static.")] = None,
     column: Annotated[str | None, Option(help="text: the tables' column of text. [default: text]")] = None,
     patient_column: Annotated[str | None, Option(help="text: their column of patient ids.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Read raw files into a store."""
     manifest = chartfuse.prepare(
-        corpus, paths, out, variables=variables, column=column, patient_column=patient_column, overwrite=overwrite
+        corpus,
+        paths,
+        out,
+        columns=_columns(mapped),
+        variables=variables,
+        untimed=untimed,
+        column=column,
+        patient_column=patient_column,
+        overwrite=overwrite,
     )
     show_counts(
         kept=manifest.kept, dropped=manifest.dropped, noted=manifest.noted, **{"for predict only": manifest.unscorable}
@@ -262,6 +279,7 @@ def predict(
     meds: Annotated[bool, Option("--meds", help="Write MEDS's prediction columns.")] = False,
     embeddings: Annotated[bool, Option("--embeddings", help="Add each patient's vector.")] = False,
     corpus: OtherCorpus = None,
+    mapped: Mapped = None,
     labels: Labels = None,
     overwrite: Overwrite = False,
     lm: MovedLM = None,
@@ -270,7 +288,14 @@ def predict(
     """Predict every case in raw files or a store."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
     predictions = predictor.predict(
-        paths, out, corpus=corpus, labels=labels, meds=meds, embeddings=embeddings, overwrite=overwrite
+        paths,
+        out,
+        corpus=corpus,
+        columns=_columns(mapped),
+        labels=labels,
+        meds=meds,
+        embeddings=embeddings,
+        overwrite=overwrite,
     )
     show(f"Wrote {len(predictions):,} predictions to {out}")
 
@@ -281,6 +306,7 @@ def evaluate(
     paths: Paths,
     out: Annotated[Path, Option(help="A new folder.")],
     corpus: OtherCorpus = None,
+    mapped: Mapped = None,
     labels: Labels = None,
     overwrite: Overwrite = False,
     lm: MovedLM = None,
@@ -288,7 +314,9 @@ def evaluate(
 ) -> None:
     """Score a saved model on other data."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    show_scores(predictor.evaluate(paths, out, corpus=corpus, labels=labels, overwrite=overwrite))
+    show_scores(
+        predictor.evaluate(paths, out, corpus=corpus, columns=_columns(mapped), labels=labels, overwrite=overwrite)
+    )
     show(f"The predictions, scores and report.html are in {out}")
 
 
@@ -300,6 +328,7 @@ def explain(
     at: Annotated[str | None, Option(help="Which prediction time. [default: the first]")] = None,
     data: Annotated[list[Path] | None, Option(help="Raw files or a store. [default: the run's store]")] = None,
     corpus: OtherCorpus = None,
+    mapped: Mapped = None,
     labels: Labels = None,
     overwrite: Overwrite = False,
     lm: MovedLM = None,
@@ -307,8 +336,20 @@ def explain(
 ) -> None:
     """Draw one prediction: its timeline, attention, gates, and what each input adds."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    predictor.explain(record, out, at=at, paths=data, corpus=corpus, labels=labels, overwrite=overwrite)
+    predictor.explain(
+        record, out, at=at, paths=data, corpus=corpus, columns=_columns(mapped), labels=labels, overwrite=overwrite
+    )
     show(f"Wrote {out}. It holds a patient's notes and measurements.")
+
+
+def _columns(mapped: list[str] | None) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for pair in mapped or []:
+        name, equals, header = pair.partition("=")
+        if not equals or name in columns:
+            raise InputError(f"--map {pair}: write NAME=HEADER, once for each name.")
+        columns[name] = header
+    return columns
 
 
 def _resources(*values: object) -> dict[str, Any]:
@@ -319,7 +360,8 @@ def _resources(*values: object) -> dict[str, Any]:
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        app(prog_name="chartfuse")
+        with cautions.told_last():
+            app(prog_name="chartfuse")
     except (InputError, OSError, StoppedError) as error:
         stopped = isinstance(error, StoppedError)
         print_once(str(error) if stopped else f"Error: {error}")

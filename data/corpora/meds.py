@@ -15,7 +15,7 @@ from chartfuse.data.settings import MIN_PATIENTS
 from chartfuse.data.tables.times import TIME
 from chartfuse.data.tasks.splits import read_splits
 
-BIRTH, DEATH = (pl.col("code").str.contains(f"^MEDS_{event}(//|$)") for event in ("BIRTH", "DEATH"))
+BIRTH = pl.col("birth")
 SHORTEST_NOTE = 40
 IS_NOTE = (pl.col("number").is_null() & (pl.col("text").str.len_bytes() >= SHORTEST_NOTE)).fill_null(False)
 TRAIT = r"(?i)^(?:sex|gender|race|ethnicity)(?://|$)"
@@ -96,14 +96,19 @@ def _rows(shards: Shards, file: Path, codes: Codes | None, ledger: Ledger) -> pl
         rows = shards.scan(file).collect()
     code, number, timed = pl.col("code"), pl.col("number"), pl.col("time").is_not_null()
     rows = ledger.keep(rows, pl.col("id").is_not_null() & code.is_not_null(), "rows without a subject or a code")
-    rows = ledger.keep(rows, ~DEATH, "deaths, which are outcomes")
+    rows = ledger.keep(rows, ~_is_event("MEDS_DEATH"), "deaths, which are outcomes")
+    rows = rows.with_columns(birth=_is_event("MEDS_BIRTH"))
     rows = ledger.keep(rows, number.is_finite().fill_null(True), "rows with an infinite value")
     if not codes:
         name = pl.when(number.is_null()).then(code + "=" + pl.col("text").str.strip_chars()).fill_null(code)
         return rows.with_columns(name=name)
     rows = rows.with_columns(pl.col("time").fill_null(pl.col("known")))
     rows = ledger.keep(rows, timed | ~(BIRTH | IS_NOTE), "births and notes without a time")
-    return codes.without_lost_times(rows, file).with_columns(name=codes.name())
+    return codes.named(codes.without_lost_times(rows, file))
+
+
+def _is_event(prefix: str) -> pl.Expr:
+    return (pl.col("code") == prefix) | pl.col("code").str.starts_with(f"{prefix}//")
 
 
 def _static(rows: pl.DataFrame, descriptions: dict[str, str]) -> pl.DataFrame:
@@ -161,7 +166,8 @@ def _static_of_format_1(rows: pl.DataFrame) -> pl.DataFrame:
 def _subjects(rows: pl.DataFrame, static: pl.DataFrame) -> pl.DataFrame:
     time = pl.col("time")
     value = pl.struct("name", pl.col("number").cast(pl.Float64), "category", time=pl.lit(None, TIME))
-    subjects = rows.group_by("order", "id").agg(born=time.filter(BIRTH).min(), admitted=time.filter(~BIRTH).min())
+    times = rows.select("order", born=pl.when(BIRTH).then(time), admitted=pl.when(~BIRTH).then(time))
+    subjects = times.group_by("order").min().with_columns(id=pl.col("order").cast(pl.String))
     stays = subjects.join(static.group_by("id").agg(static=value), "id", "left").sort("order").drop("order")
     return stays.with_columns(patient_id=same_id(pl.col("id")), admitted=pl.coalesce("admitted", "born"))
 

@@ -60,20 +60,16 @@ class Codes:
                 )
         return self._ledger.keep(rows, ~lost, "rows of a timed code without a time")
 
-    def name(self) -> pl.Expr:
-        """A row's variable. Numbers in another unit, and rows that lack their code's number, stay apart from it."""
-        code, number = pl.col("code"), pl.col("number")
-        usual = code.replace_strict(self.units, default=None, return_dtype=pl.String)
-        other_unit = _spelling(usual) != UNIT
-        return (
-            pl.when(number.is_not_null() & other_unit)
-            .then(code + " [" + UNIT + "]")
-            .when(number.is_null() & pl.col("text").is_not_null())
-            .then(code + "=" + pl.col("text").str.strip_chars())
-            .when(number.is_null() & code.is_in(self._amounts))
-            .then(code + "=no value")
-            .otherwise(code)
-        )
+    def named(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Adds the variable's `name`. Numbers in another unit, and rows that lack their code's, stay apart from it."""
+        code, text, valueless = pl.col("code"), pl.col("text"), pl.col("number").is_null()
+        names = [pl.when(valueless & text.is_null() & code.is_in(self._amounts)).then(code + "=no value")]
+        if rows["text"].count():
+            names.append(pl.when(valueless).then(code + "=" + text.str.strip_chars()))
+        if self.units:
+            usual = code.replace_strict(self.units, default=None, return_dtype=pl.String)
+            names.append(pl.when(~valueless & (_spelling(usual) != UNIT)).then(code + " [" + UNIT + "]"))
+        return rows.with_columns(name=pl.coalesce(*names, code))
 
     def _usual_units(self, counts: pl.DataFrame) -> dict[str, str]:
         """The unit that the model learned a code in, if it occurs, and otherwise the most common."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -21,6 +22,7 @@ COLUMNS = {
 }
 REQUIRED = ("subject_id", "time", "code")
 FORMAT_1_COLUMNS = ("subject_id", "patient_id", "time", "code", "numeric_value", "text_value")
+HOUR = timedelta(hours=1)
 SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")
 
 # A bound counts as its value. A leading zero makes a code, and a comma before exactly three digits groups thousands.
@@ -105,21 +107,24 @@ class Shards:
             raise InputError(f"{zones[None]} has times without a zone, and others have one. Give all a zone, or none.")
         return next(iter(zones), None)
 
-    def _times(self, file: Path, name: str) -> pl.Expr:
+    def _times(self, file: Path, name: str, earlier: timedelta = timedelta()) -> pl.Expr:
+        """What the store's clock read at a column's times, or so much `earlier`."""
         if not (found := self._find(file, name)):
             return pl.lit(None, TIME)
         times = pl.col(found[0])
         if self.timezone and self._schemas[file][found[0]] == pl.Datetime:
-            times = times.dt.convert_time_zone(self.timezone).dt.replace_time_zone(None)
-        return times.cast(TIME)
+            return (times - earlier).dt.convert_time_zone(self.timezone).dt.replace_time_zone(None).cast(TIME)
+        return times.cast(TIME) - earlier
 
     def _known(self, file: Path) -> pl.Expr:
-        """What has only a date may be from its last minute, and is known from the next midnight."""
         known = []
         for name in ("time", "known"):
+            known.append(self._times(file, name))
             dates = any(self._schemas[file][header] == pl.Date for header in self._find(file, name)[:1])
-            times = self._times(file, name)
-            known.append(times.dt.offset_by("1d") if dates and not self._format_1 else times)
+            if dates and not self._format_1:  # it may be from the day's last minute
+                known.append(self._times(file, name) + timedelta(days=1))
+            if self.timezone:  # when summer time ends an hour repeats, and its second pass must not precede its first
+                known.append(self._times(file, name, earlier=HOUR) + HOUR)
         return pl.max_horizontal(known)
 
 

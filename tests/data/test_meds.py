@@ -142,6 +142,15 @@ def test_a_zone_is_the_stores_clock_and_a_date_is_known_from_the_next_midnight(t
     assert items(store, "events")["time", "known"].row(0) == (datetime(2024, 7, 1), datetime(2024, 7, 2))
 
 
+def test_the_hour_that_repeats_in_autumn_does_not_let_the_future_in(tmp_path):
+    raw = write(tmp_path / "raw", [(1, after(0), "HR")], "subject_id time code")
+    utc = pl.Series([datetime(2024, 11, 3, hour, 10) for hour in (5, 6, 7)]).dt.replace_time_zone("UTC")
+    rows = {"subject_id": 1, "time": utc.dt.convert_time_zone("America/New_York"), "code": "HR"}
+    pl.DataFrame(rows).write_parquet(raw / "data" / "0.parquet")
+    hours = items(prepared(raw), "events").select(pl.col("time", "known").dt.hour())
+    assert hours.rows() == [(1, 1), (1, 2), (2, 2)]
+
+
 def test_a_model_of_format_1_gets_the_names_that_it_learned(tmp_path):
     rows = [(1, None, "UNIT//MICU", None, None), (1, after(0), "CREATININE", None, "1.4")]
     store = open_stays("meds", [write(tmp_path / "raw", rows)], tmp_path / "store", reading=None)

@@ -41,11 +41,24 @@ def test_the_commands_lead_from_raw_files_to_predictions(cli, small, tmp_path):
     assert json.loads(cli("inspect", "neiss-paper", *settings, "--json")[1])["stays"] == 400
 
 
+def test_a_column_is_mapped_wherever_raw_files_are_read(cli, neiss_run, neiss_cases, tmp_path):
+    neiss_cases[:30].write_csv(tmp_path / "usual.csv")
+    neiss_cases[:30].rename({"Narrative_1": "what happened"}).write_csv(tmp_path / "own.csv")
+    mapped = ("--map", "narrative=what happened")
+    assert "--map narrative=HEADER" in cli("predict", neiss_run, "own.csv", "--out", "p.csv")[2]
+    assert cli("prepare", "neiss", "own.csv", *mapped, "--out", "store")[0] == 0
+    for name, words in (("usual", ["usual.csv"]), ("own", ["own.csv", *mapped]), ("stored", ["store"])):
+        assert cli("predict", neiss_run, *words, "--out", f"p-{name}.csv")[0] == 0
+        assert pl.read_csv(f"p-{name}.csv").equals(pl.read_csv("p-usual.csv"))
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("prepare neiss absent.csv --out store", "absent.csv does not exist"),
         ("prepare nies . --out store", "Did you mean neiss"),
+        ("prepare neiss {store} --map narrative --out store", "write NAME=HEADER"),
+        ("predict {run} {store} --map id=case --out p.csv", "--map is for raw files"),
         ("train neiss-hybird", "Did you mean neiss-hybrid"),
         ("train neiss-hybrid out=run", "Set store="),
         ("train neiss-hybrid out=run store={lm}", "is not a store"),

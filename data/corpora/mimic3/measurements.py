@@ -43,10 +43,12 @@ def _numbers(cells: Cells, worded_bounds: bool) -> pl.Series:
     lacking = number.is_null()
     unread = cells.over(cells.frame.filter(lacking))
     if worded_bounds:
-        text = unread.filled("value")
-        bound = text.str.replace(_BOUND, "$1$2").str.replace_all(",", "")
-        text = bound.zip_with(text.str.contains(_BOUND).fill_null(False), text)
-        unread = unread.over(unread.frame.with_columns(text))
+        texts = unread.filled("value")
+        bounds = texts.unique().drop_nulls()
+        bounds = bounds.filter(bounds.str.contains(_BOUND))
+        if len(bounds):
+            texts = texts.replace(bounds, bounds.str.replace(_BOUND, "$1$2").str.replace_all(",", ""))
+            unread = unread.over(unread.frame.with_columns(texts))
     return number.scatter(lacking.arg_true(), unread.numbers("value", strict=False))
 
 
