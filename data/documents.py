@@ -77,12 +77,12 @@ class Versioned(Settings):
     VERSION: ClassVar[int]
 
     checksums: dict[str, int] = Field(default={}, exclude=True)
-    loaded_format: int | None = Field(default=None, exclude=True)
+    stated_format: int | None = Field(default=None, exclude=True)
 
     @property
     def format(self) -> int:
-        """The format of the file that this was loaded from. It is saved again in the same."""
-        return self.loaded_format or self.VERSION
+        """The present format, unless it was loaded from or made in an earlier one. It is saved in the same."""
+        return self.stated_format or self.VERSION
 
     def save(self, folder: Path, parts: Iterable[Path] = ()) -> None:
         """`parts` are the folder's files that `verify` will check."""
@@ -102,7 +102,7 @@ class Versioned(Settings):
             raise InputError(f"{path} is damaged ({first_line(error)}). Copy the {cls.KIND} again.") from error
         if newer:
             raise NewerFormatError(f"{folder} has format {version}, newer than this release reads. Upgrade chartfuse.")
-        return cls.parse(content | {"loaded_format": version}, path)
+        return cls.parse(content | {"stated_format": version}, path)
 
     def verify(self, folder: Path) -> None:
         for name, checksum in self.checksums.items():

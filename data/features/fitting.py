@@ -41,7 +41,9 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
         _check_kinds(store, training, settings.text.static_kinds)
     # The two files' places would tell of the trainer's machine, and their contents travel with the features.
     text = settings.text.model_copy(update={"dictionary": None, "glossary": None})
-    return FeatureSpec(target=target, needs=needs, grid=grid, text=text, static=static, series=series)
+    return FeatureSpec(
+        target=target, needs=needs, grid=grid, text=text, static=static, series=series, stated_format=settings.format
+    )
 
 
 def fit_featurizer(

@@ -1,5 +1,6 @@
 """A user's own label table, or MEDS's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from chartfuse.data.spellings import in_usual_spellings
 from chartfuse.data.store import Manifest
 from chartfuse.data.tables.cells import Cells, Conventions, as_flags
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, per_label
+from chartfuse.data.tasks.target import LABEL_SEPARATOR
 
 STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
 SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
@@ -79,6 +80,18 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
             f"Its header reads: {', '.join(tables[0].header)[:300]}. Name the label column with task.columns=NAME."
         )
     return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
+
+
+def per_label(labels: pl.Series, kind: Kind, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Apply `change` to the names in `labels`: the classes, or each label that holds. Other kinds have none."""
+    if kind == "multiclass":
+        return change(labels)
+    if kind != "multilabel":
+        return labels
+    names = labels.str.split(LABEL_SEPARATOR).to_frame("name").with_row_index("row").explode("name")
+    names = names.with_columns(name=change(names["name"]))
+    joined = names.group_by("row", maintain_order=True).agg(pl.col("name").unique().sort().str.join(LABEL_SEPARATOR))
+    return joined["name"].set(labels.is_null(), None).alias(labels.name)
 
 
 def _open(source: Source, labels: dict[str, list[str]], corpus: str, as_in_format_1: bool) -> Table:

@@ -11,8 +11,8 @@ from chartfuse.data.record import same_id
 from chartfuse.data.settings import DISCHARGE, FORMAT, Kind, TaskSettings, seconds
 from chartfuse.data.spellings import respelled
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.labels import PREDICTION_TIME, Labels, read_labels
-from chartfuse.data.tasks.target import Target, per_label
+from chartfuse.data.tasks.labels import PREDICTION_TIME, Labels, per_label, read_labels
+from chartfuse.data.tasks.target import Target
 
 YEAR = timedelta(days=365.25)
 KINDS: dict[str, Kind] = {"diagnosis": "multiclass", "imputation": "regression"}

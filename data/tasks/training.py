@@ -8,9 +8,10 @@ from chartfuse.data.errors import InputError
 from chartfuse.data.settings import FORMAT, MIN_PATIENTS, SPLITS, SplitSettings, TaskSettings
 from chartfuse.data.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.labels import per_label
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.splits import split_stays
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target, per_label
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 
 
 def training_cohort(

@@ -64,6 +64,16 @@ def test_a_model_of_format_1_places_items_where_they_became_known(charted_late):
     assert read_notes(featurizer.spec, charted_late) == [(0, "second"), (10, "first")]
 
 
+def test_a_run_begun_in_format_1_keeps_the_features_that_its_checkpoints_fit(tmp_path):
+    store = store_of(tmp_path, events=lambda n: [event(1, ("Pulse", "PULSE")[n % 2], n)])
+    (run := tmp_path / "run").mkdir()
+    (run / "inputs.json").write_text(f'{{"store": "{store.manifest.fingerprint}"}}')
+    assert len(features(store, f"out={run}").spec.series.variables) == 1
+    (run / "checkpoints" / "step-00000002").mkdir(parents=True)
+    spec = features(store, f"out={run}").spec
+    assert (list(spec.series.variables), spec.format) == (["PULSE", "Pulse"], 1)
+
+
 def test_an_item_without_a_time_is_read_only_by_a_sample_without_a_cut_off(tmp_path, charted_late):
     spec, untimed = features(charted_late).spec, {"notes": lambda n: [note(None, "undated")]}
     assert read_notes(spec, store_of(tmp_path / "timed", **untimed)) == []
