@@ -1,5 +1,6 @@
 """The two jobs of a submitted training: the network on its devices, and then the conclusion on a CPU."""
 
+from chartfuse.launch.cautions import tell
 from chartfuse.launch.courses import course_of
 from chartfuse.launch.display import show, show_scores
 from chartfuse.launch.recipe import Recipe
@@ -10,5 +11,7 @@ def run_part(recipe: Recipe, part: str) -> None:
         course_of(recipe).follow(recipe, conclude=False)
         show("The network is trained and scored. The job that follows writes the model and the report.")
     else:
-        show_scores(course_of(recipe).follow_up(recipe))
+        metrics = course_of(recipe).follow_up(recipe)
+        show_scores(metrics)
         show(f"The model, predictions and scores are in {recipe.run_folder}")
+        tell(metrics.get("cautions", ()))

@@ -11,6 +11,7 @@ from torch.distributed import DistError
 from chartfuse.data.console import say
 from chartfuse.data.errors import InputError, StoppedError, first_line
 from chartfuse.launch.adapt import Adaptation
+from chartfuse.launch.cautions import tell
 from chartfuse.launch.courses import course_of
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
@@ -43,7 +44,7 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine, conclude: bool =
             Adaptation.follow(adaptation)
         recipe = sweep.adapted_recipe(trial, candidate)
         try:
-            course_of(recipe).follow(recipe, watch, conclude)
+            _tell_cautions(trial, course_of(recipe).follow(recipe, watch, conclude))
         except PrunedError as error:
             engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
             say(f"Pruned: {error}.")
@@ -56,8 +57,12 @@ def conclude_trial(sweep: SweepFolder, trial: Trial) -> None:
         with _recording_failure(sweep, trial):
             recipe = sweep.adapted_recipe(trial, candidate)
             if RunFolder(trial.folder).scores_so_far(recipe):
-                course_of(recipe).follow_up(recipe)
+                _tell_cautions(trial, course_of(recipe).follow_up(recipe))
     write_results(sweep)
+
+
+def _tell_cautions(trial: Trial, metrics: dict[str, Any]) -> None:
+    tell(f"{trial.folder.name}: {caution}" for caution in metrics.get("cautions", ()))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Doc2Vec on gensim itself. It imports little, so that `make doc2vec` can run it on the last Python with PyPI's wheel."""
+"""Doc2Vec on gensim itself. It imports little, so that `make doc2vec` can run it on Python 3.13."""
 
 import os
 import subprocess

@@ -89,11 +89,14 @@ def test_the_lms_activations_are_kept_in_bf16(lm, architecture, quantize):
 def test_the_kernel_gets_unrepeated_keys_and_where_it_can_one_tensor_of_starts(lm, monkeypatch, other, one_tensor):
     calls = []
     kernel = attention.varlen_attn
+
+    def watched(*given, **named):
+        calls.append(given)
+        return kernel(*given, **named)
+
     with cuda_branch():
         model = probed(backbone(lm("llama")))
-        monkeypatch.setattr(
-            attention, "varlen_attn", lambda *given, **named: calls.append(given) or kernel(*given, **named)
-        )
+        monkeypatch.setattr(attention, "varlen_attn", watched)
         model(pack_of(range(3, 35), other))
     query, key, _, query_starts, key_starts, *_ = calls[0]
     assert (query.shape[1], key.shape[1], query_starts is key_starts) == (4, 2, one_tensor)

@@ -10,10 +10,12 @@ import chartfuse
 from chartfuse import InputError
 from chartfuse.launch.cluster.site import limit_seconds
 from support.cluster import can_start, running_cluster
+from support.cuda_branch import NAME, ON_RANKS
 from support.manual import ROOT
 from support.runs import as_words, log, steps_logged, wait_until, weight_gap
 
 AWKWARD = 'a "b" it\'s $HOME 5%j #1'
+AS_GPUS = f"export PYTHONPATH={shlex.quote(ON_RANKS['PYTHONPATH'])}"
 LONG = {"train.max_steps": 60, "train.batch_size": 4, "model.members": 1, "train.patience": 99}
 
 
@@ -31,11 +33,14 @@ def job_logs(folder):
 
 @pytest.mark.slow
 def test_a_two_node_job_that_is_signalled_and_requeued_ends_with_the_same_weights(cluster, stays, tmp_path):
-    chartfuse.train("mimic3-mortality", stays, LONG, out=tmp_path / "whole")
+    """The cluster has no network, and its ranks take the CUDA branch. No signal can reach them, as under cgroups."""
+    blended = LONG | {"model.blend": 0.5, "report.enabled": True, "train.compile": False}
+    chartfuse.train("mimic3-mortality", stays, blended, out=tmp_path / "whole")
     run = tmp_path / AWKWARD
-    settings = as_words(stays | LONG | {"out": run, "cache": tmp_path / "cache", "train.zero_stage": 3})
+    settings = as_words(stays | blended | {"out": run, "cache": tmp_path / "cache", "train.zero_stage": 3})
     flags = "--nodes", 2, "--gpus-per-node", 0, "--setup", "srun echo set up on $SLURMD_NODENAME"
-    _, job = re.findall(
+    flags += "--setup", AS_GPUS, "--setup", "scancel() { :; }"
+    _, job, last = re.findall(
         r"job (\d+)", cluster.run("chartfuse", "submit", *flags, "train", "mimic3-mortality", *settings)
     )
     wait_until(lambda: steps_logged(run) > 2 or job not in cluster.queue())
@@ -47,6 +52,39 @@ def test_a_two_node_job_that_is_signalled_and_requeued_ends_with_the_same_weight
     cluster.drain()
     assert all(line in job_logs(run) for line in ("set up on alpha", "ZeRO-3", f"Resuming from step {stopped}."))
     assert weight_gap(run, tmp_path / "whole") < 1e-5
+    assert NAME in (run / "report.html").read_text()
+    on_devices, on_cpu = ((run / "slurm" / name).read_text() for name in (f"train-{job}.log", f"conclude-{last}.log"))
+    assert ("Fitting the linear model" in on_devices, "Fitting the linear model" in on_cpu) == (False, True)
+
+
+@pytest.mark.slow
+def test_a_submitted_check_rehearses_on_the_nodes_and_leaves_only_its_logs(cluster, small, tmp_path):
+    settings = as_words(small | {"out": tmp_path, "train.precision": "bf16", "train.compile": False})
+    flags = "--nodes", 2, "--gpus-per-node", 0, "--setup", AS_GPUS
+    cluster.run("chartfuse", "submit", *flags, "check", "neiss-hybrid", *settings)
+    cluster.drain()
+    assert all(words in job_logs(tmp_path) for words in (f"2 x {NAME}", "with fused", "The check passed."))
+    assert list(tmp_path.iterdir()) == [tmp_path / "slurm"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("site", "message"),
+    [
+        ("partition: short", "asks for 4:00:00, and the partition short allows 01:00:00"),
+        ("{partition: short, time: 30, nodes: 2}", "asks for 2 nodes, and the partition short allows 1 to 1"),
+        ("feature_partition: short", "Set the site file's feature_time"),
+        ("{partition: short, feature_partition: all, sbatch: {time-min: 90}}", "SLURM says PartitionTimeLimit"),
+        ("sbatch: {constraint: h100}", "sbatch refused"),
+    ],
+)
+def test_a_job_that_could_never_start_is_refused_and_nothing_is_queued(cluster, small, tmp_path, site, message):
+    (tmp_path / "site.yaml").write_text(site)
+    settings = as_words(small | {"out": tmp_path / "run", "cache": tmp_path / "cache"})
+    flags = "--site", tmp_path / "site.yaml", "--gpus-per-node", 0
+    status, _, err = cluster.attempt("chartfuse", "submit", *flags, "train", "neiss-hybrid", *settings)
+    assert (status, message in err) == (1, True), err
+    assert set(cluster.queue().values()) <= {"COMPLETING"}
 
 
 @pytest.mark.slow
@@ -56,7 +94,7 @@ def test_a_sweep_over_two_nodes_finishes_though_a_task_is_killed(cluster, small,
     )
     settings = as_words(small | LONG | {"out": (out := tmp_path / "sweep"), "train.checkpoint_steps": 2})
     sweep = "chartfuse", "sweep", plan, *settings, "--slurm", "--gpus-per-node", 0
-    array = re.findall(r"job (\d+)", cluster.run(*sweep))[-1]
+    array = re.findall(r"job (\d+)", cluster.run(*sweep))[-2]
     assert "Queued" not in cluster.run(*sweep)
     wait_until(lambda: steps_logged(out / "trial-001") > 4)
     cluster.run("scancel", "--full", "--signal=KILL", f"{array}_1")
@@ -86,11 +124,12 @@ def test_a_dry_run_shows_the_site_file_under_the_flags_and_writes_nothing(small,
     )
     settings = small | {"out": tmp_path / AWKWARD, "cache": tmp_path / "cache"}
     dry = chartfuse.submit("train", "neiss-hybrid", settings, site=site, nodes=2, gpus_per_node=4, dry_run=True)
-    features, ranks = (script.text.splitlines() for script in dry.scripts)
+    features, ranks, conclusion = (script.text.splitlines() for script in dry.scripts)
     wanted = {"partition=gpu", "nodes=2", "gpus-per-node=4", "cpus-per-task=16", "signal=B:USR1@150", "qos=x"}
     assert {f"#SBATCH --{option}" for option in wanted} < set(ranks)
-    assert "#SBATCH --partition=cpu" in features
-    assert not any("gpus" in line for line in features)
+    for cpu_job in (features, conclusion):
+        assert "#SBATCH --partition=cpu" in cpu_job
+        assert not any("gpus" in line for line in cpu_job)
     assert shlex.split(next(line for line in ranks if line.startswith("set --")))[3].startswith(str(tmp_path / AWKWARD))
     assert list(tmp_path.iterdir()) == [site]
 

@@ -26,11 +26,16 @@ class Cluster:
     def start(self, *words, **options):
         return subprocess.Popen([*self._inside, *map(str, words)], env=self._environment, text=True, **options)
 
-    def run(self, *words):
+    def attempt(self, *words):
+        """The exit status, and both streams."""
         process = self.start(*words, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         out, err = process.communicate(timeout=300)
-        assert process.returncode == 0, err
-        return out.strip()
+        return process.returncode, out.strip(), err
+
+    def run(self, *words):
+        status, out, err = self.attempt(*words)
+        assert status == 0, err
+        return out
 
     def queue(self):
         """Each job's or task's state."""
@@ -97,4 +102,5 @@ def _configure(folder):
         (folder / node).mkdir()
         lines.append(f"NodeName={node} NodeAddr={address} Port={port} CPUs=4 RealMemory=8000")
     lines.append(f"PartitionName=all Nodes={','.join(NODES)} Default=YES")
+    lines.append(f"PartitionName=short Nodes={','.join(NODES)} MaxTime=60 MaxNodes=1")
     (folder / "slurm.conf").write_text("\n".join(lines) + "\n")

@@ -18,9 +18,11 @@ ENVIRONMENT = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "
 COMPARABLE = {"train.adam_epsilon": 1e-3, "train.precision": "fp32"}
 
 
-def command(*words, **options):
+def command(*words, environment=None, **options):
     words = [str(word) for word in words]
-    return subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True, timeout=900, **options)
+    return subprocess.run(
+        words, env=ENVIRONMENT | (environment or {}), capture_output=True, text=True, timeout=900, **options
+    )
 
 
 def start(*words, **options):
@@ -49,10 +51,11 @@ def steps_logged(run):
     return (run / "log.jsonl").read_text().count("\n") if (run / "log.jsonl").exists() else 0
 
 
-def train_on_two_ranks(cases, folder):
+def train_on_two_ranks(cases, folder, ranks=2, environment=None):
     """Many trainings in one launch, because a launch takes far longer than a tiny training."""
     (folder / "cases.json").write_text(json.dumps(cases, default=str))
-    done = launch("--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json")
+    words = "--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json"
+    done = command(*launcher(ranks), *words, environment=environment)
     assert done.returncode == 0, done.stderr[done.stderr.rfind("CASE") :]
     return done
 
