@@ -76,12 +76,12 @@ def test_the_lms_activations_are_kept_in_bf16(lm, architecture, quantize):
     kept = []
     with cuda_branch():
         model = probed(backbone(lm(architecture), quantize=quantize)).train()
-        (pack,), _ = pack_chunks(Ragged.from_rows([range(3, 99)]), model.layout, 1)
+        (pack,), _ = pack_chunks(Ragged.from_rows([range(3, 131)]), model.layout, 1)
         with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda one: one):
             states = model(pack)
     assert states.dtype == torch.bfloat16
     # On a CPU, `rms_norm` is made of fp32 steps, where CUDA has one kernel. The linear layers' inputs are the test.
-    inputs = [tensor for tensor in kept if tensor.shape in ((96, 32), (96, 48))]
+    inputs = [tensor for tensor in kept if tensor.shape in ((128, 32), (128, 48))]
     assert {tensor.dtype for tensor in inputs} == {torch.bfloat16}
 
 
