@@ -28,9 +28,16 @@ def without_paths(part):
 with TemporaryDirectory() as name:
     folder = Path(name).resolve()
     events = [
-        {"stay_id": n, "time": after(hour), "name": name, "value": 70 + 9 * (n % 3 == 0) + (n * hour) % 11}
+        {
+            "stay_id": n,
+            "time": after(hour),
+            "known": after(hour + n % 5),
+            "name": name,
+            "value": 70 + 9 * (n % 3 == 0) + (n * hour) % 11,
+            "unit": unit,
+        }
         for n in IDS
-        for hour, name in ((1, "pulse"), (7, "pulse"), (9, "血糖"))
+        for hour, name, unit in ((1, "pulse", "/min"), (7, "pulse", "/min"), (9, "血糖", "mg/dL"))
     ]
     notes = [
         {"stay_id": n, "time": after(hour), "text": f"Seen on day {n}. {'No' if n % 3 else 'Has'} shock. 神志清楚。"}
@@ -38,7 +45,8 @@ with TemporaryDirectory() as name:
         for hour in (1, 8)
     ]
     table = stays(len(IDS), sex=pl.when(pl.col("stay_id") % 2 == 0).then(pl.lit("f")).otherwise(pl.lit("m")))
-    export_store(folder, {"stays": {"static": ["age", "sex"]}}, stays=table, events=events, notes=notes)
+    mapping = {"stays": {"static": ["age", "sex"]}, "timezone": "Asia/Shanghai"}
+    export_store(folder, mapping, stays=table, events=events, notes=notes)
     narrow = {"hidden_size": 8, "head_dim": 2, "intermediate_size": 8, "vocab_size": 650, "tie_word_embeddings": True}
     shared = {
         "store": folder / "store",
@@ -53,7 +61,7 @@ with TemporaryDirectory() as name:
     small = {"model": {"width": 4, "members": 1, "blend": 0.3}, "task.at": "12h", "text.adapter": folder / "adapted"}
     chartfuse.train("emr-mortality", shared, small, out=folder / "run")
     chartfuse.predict(folder / "run", folder / "store", folder / "predictions.csv")
-    for spare in ("raw", "store.cache", "adapted/checkpoints"):
+    for spare in ("store.cache", "adapted/checkpoints"):
         shutil.rmtree(folder / spare)
     without_paths(folder)
     (folder / "GENERATED.md").write_text(

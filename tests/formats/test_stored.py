@@ -49,6 +49,12 @@ def test_an_old_store_and_model_give_the_same_predictions(old):
     assert np.abs(probabilities(found) - probabilities(expected)).max() < 1e-5 < expected["probability"].std()
 
 
+@pytest.mark.parametrize("raw", sorted(Path(__file__).parent.glob("v*/raw")), ids=lambda raw: raw.parent.name)
+def test_an_old_model_gives_the_same_predictions_on_its_raw_files(raw):
+    found = chartfuse.load(raw.parent / "run" / "model", lm=raw.parent / "lm").predict(raw)
+    assert np.abs(probabilities(found) - probabilities(pl.read_csv(raw.parent / "predictions.csv"))).max() < 1e-5
+
+
 def test_an_old_checkpoint_resumes_and_an_old_adapter_merges(old, capsys):
     assert train_on(old)["training"]["steps"] == 3
     assert "Resuming from step 2" in capsys.readouterr().err
