@@ -6,30 +6,35 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
+from torch import Tensor
+from torch.nn import functional
 
-from chartfuse.data.adaptation.batch import collate_text
+from chartfuse.data.adaptation.batch import TextBatch, collate_text
 from chartfuse.data.adaptation.corpus import NoteCorpus
-from chartfuse.data.console import progress, say
+from chartfuse.data.console import say
 from chartfuse.data.errors import InputError
-from chartfuse.data.order import TrainingOrder, deal_in_order
+from chartfuse.data.order import MicroBatch, TrainingOrder
 from chartfuse.data.ragged import Array
 from chartfuse.data.settings import SPLITS
 from chartfuse.data.tables.writer import write_table
-from chartfuse.data.threads import ahead
+from chartfuse.data.tasks.identity import split_record
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.next_token import NextTokenModel
-from chartfuse.launch.adapter_files import save_adapter
+from chartfuse.launch import cautions
 from chartfuse.launch.assembly import build_next_token_model
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.saved_adapter import save_adapter
 from chartfuse.launch.training.course import Course
 from chartfuse.launch.training.engine import Weights
 from chartfuse.launch.training.loop import Job
+from chartfuse.launch.training.passes import Keeping, Pass
 
 
 def adapt(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
     """Adapt the LM, or resume, and return the scores of `metrics.json`. Settings are given as for `train`."""
-    return Adaptation.follow(load_recipe(recipe, [*overrides, settings]).for_command("adapt"))
+    metrics = Adaptation.follow(load_recipe(recipe, [*overrides, settings]).for_command("adapt"))
+    cautions.tell(metrics.get("cautions", []))
+    return metrics
 
 
 class Adaptation(Course):
@@ -47,6 +52,7 @@ class Adaptation(Course):
             collate=lambda micro, step: collate_text(arrays, micro, self.lm.layout),
             validate=lambda: ("negative_bits_per_byte", -self._scores(corpus.rows("validation"))["bits_per_byte"]),
             count=lambda samples: max(int(arrays["predicted"][samples].sum()), 1),
+            rows=corpus.rows,
         )
         counts = (
             f"{len(rows):,} {split} ({arrays['predicted'][rows].sum():,} tokens)"
@@ -67,20 +73,26 @@ class Adaptation(Course):
         for split in SPLITS[1:]:
             if len(rows := self._corpus.rows(split)):
                 with self.lm.unadapted():
-                    base = self._scores(self._corpus.rows(f"base {split}"))
-                metrics[split] = {"n": len(rows), **self._scores(rows), **{f"base_{k}": v for k, v in base.items()}}
+                    base = self._scores(self._corpus.rows(f"base {split}"), self.keeping(f"base-{split}"))
+                adapted = self._scores(rows, self.keeping(split))
+                metrics[split] = {"n": len(rows), **adapted, **{f"base_{k}": v for k, v in base.items()}}
         self.engine.from_first_rank(lambda: self._save(best, metrics))
-        return metrics | {"excluded": self._corpus.spec.excluded}
+        doubts = self.engine.from_first_rank(lambda: self.inputs.adapter_doubts)
+        return metrics | {"excluded": self._corpus.spec.excluded, "cautions": [*self.model.carried.cautions, *doubts]}
 
-    def _scores(self, rows: Array) -> dict[str, Any]:
-        engine, arrays = self.engine, self._corpus.arrays
-        hand = deal_in_order(arrays.by_opening(rows), arrays.tokens, engine.ranks, engine.token_budget)[engine.rank]
-        losses = []
-        with progress("scoring", len(hand), " batches") as bar:
-            for batch in ahead(collate_text(arrays, micro, self.lm.layout) for micro in hand):
-                losses.append(engine.predict(batch))
-                bar.update()
-        nats = sum(engine.gather(float(torch.stack(losses).cpu().double().sum())))
+    def _scores(self, rows: Array, keeping: Keeping | None = None) -> dict[str, Any]:
+        arrays = self._corpus.arrays
+
+        def collate(micro: MicroBatch) -> tuple[int, TextBatch]:
+            return len(micro.samples), collate_text(arrays, micro, self.lm.layout)
+
+        def compute(counted: tuple[int, TextBatch]) -> Tensor:
+            """Notes that start alike share their loss, so the whole batch's stands as its first note's."""
+            count, batch = counted
+            return functional.pad(self.engine.predict(batch).float().reshape(1), (0, max(count - 1, 0)))
+
+        losses = Pass("scoring", arrays.tokens, collate, compute).over(arrays.by_opening(rows), self.engine, keeping)
+        nats = float(losses(rows).sum(dtype=np.float64))
         tokens, size = (max(int(np.sum(arrays[name][rows])), 1) for name in ("predicted", "bytes"))
         if not nats / tokens < 700:
             raise InputError(
@@ -91,6 +103,8 @@ class Adaptation(Course):
     def _save(self, best: Weights, metrics: dict[str, Any]) -> None:
         names = {parameter: name for name, parameter in self.model.named_parameters()}
         weights = {key: best[names[parameter]] for key, parameter in self.model.adapter_parameters().items()}
-        earlier = self.inputs.adapter.patients() if self.inputs.adapter else None
-        write_table(pl.concat([self._corpus.stays, *([] if earlier is None else [earlier])]).unique(), self.run.split)
-        save_adapter(self.run.adapter, self.inputs, weights, self._corpus.spec.added, metrics)
+        records = [split_record(self.inputs.store, self._corpus.stays)]
+        if self.inputs.adapter and (earlier := self.inputs.adapter.patients()) is not None:
+            records.append(earlier)
+        write_table(pl.concat(records, how="diagonal_relaxed").unique(maintain_order=True), self.run.split)
+        save_adapter(self.run.adapter, self.inputs, weights, self.model.carried, self._corpus.spec.added, metrics)

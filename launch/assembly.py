@@ -5,20 +5,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from chartfuse.data.console import say
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.imputers import IMPUTERS, Filling, Imputer
 from chartfuse.fusion.model import FusedModel
-from chartfuse.fusion.text.backbone import ADDED_KEY, Backbone, in_lm
+from chartfuse.fusion.text.adapter_weights import AdapterWeights
+from chartfuse.fusion.text.added_rows import KeptRows
+from chartfuse.fusion.text.backbone import KEPT, Backbone, in_lm
 from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
 from chartfuse.fusion.text.loading import Placement, load_lm
 from chartfuse.fusion.text.next_token import NextTokenModel
 from chartfuse.fusion.text.paper import PaperEncoder
 from chartfuse.fusion.text.probe import choose_layout
+from chartfuse.fusion.text.starting_adapter import no_lora, start_backbone, start_next_token_model
 from chartfuse.launch.adapters import WEIGHTS, Adapter
 from chartfuse.launch.inputs import Inputs
 from chartfuse.launch.recipe import Recipe
@@ -33,17 +37,23 @@ PATHS = {
 
 
 def build_model(
-    recipe: Recipe, spec: FeatureSpec, lm: Path | None, engine: Engine, adapter: Adapter | None = None
+    recipe: Recipe,
+    spec: FeatureSpec,
+    lm: Path | None,
+    engine: Engine,
+    adapter: Adapter | None = None,
+    saved_weights: dict[str, Tensor] | None = None,
 ) -> FusedModel:
+    """A model starts from an `adapter`, or is made ready for a trained model's `saved_weights`."""
     placement = _placement(engine)
     backbone = Backbone(load_lm(lm, recipe.text, placement, with_head=False), placement) if lm else None
     with _seeded(recipe.seed):
         encoder: ChunkEncoder | None = None
-        if backbone:
-            backbone.add_lora(recipe.lora, strict=adapter is None)
-            backbone.add_tokens(spec.added)
+        if backbone and lm:
             if adapter:
-                backbone.load_adapter(read_tensors(adapter.folder / WEIGHTS), adapter.folder)
+                _start_encoder(backbone, adapter, adapter.vocabulary(lm, recipe.text.trust_remote_code))
+            else:
+                _prepare_encoder(backbone, recipe, spec, saved_weights or {})
             encoder = NoteEncoder(backbone, recipe.text, recipe.model.width)
         elif spec.needs.notes and spec.needs.encoder == "paper":
             encoder = PaperEncoder(spec.vocabulary, recipe.text, recipe.model.width)
@@ -61,14 +71,40 @@ def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: En
     recipe, adapter, placement = inputs.recipe, inputs.adapter, _placement(engine)
     model = NextTokenModel(load_lm(inputs.lm, recipe.text, placement, with_head=True), placement)
     with _seeded(recipe.seed):
-        model.lm.add_lora(recipe.lora, strict=adapter is None)
-    model.add_tokens(added)
-    if adapter:
-        model.lm.load_adapter(weights := read_tensors(adapter.folder / WEIGHTS), adapter.folder)
-        for key, parameter in model.adapter_parameters().items():
-            if key.endswith(ADDED_KEY):  # the head may have rows of its own
-                parameter.data.copy_(weights[key])
+        if adapter:
+            assert inputs.vocabulary is not None
+            new_tokens = inputs.vocabulary.new_tokens(special=False)
+            start_next_token_model(model, _adapter_weights(adapter, model.lm), adapter.lora, added, new_tokens)
+        else:
+            model.add_lora(recipe.lora)
+            model.lm.add_tokens(added)
+            model.add_head_rows(added)
     return model
+
+
+def _start_encoder(lm: Backbone, adapter: Adapter, vocabulary: VocabularySource) -> None:
+    weights = _adapter_weights(adapter, lm)
+    if not any(layer.has_lora for layer in weights.body.values()):
+        raise no_lora(weights)
+    start_backbone(lm, weights, adapter.lora, adapter.added, vocabulary.new_tokens(special=False))
+    unused = [weights.head.stored] if weights.head and weights.head.has_lora else []
+    if unused := unused + list(weights.others):
+        say(f"The note encoder has no {unused[0]}, so the adapter's weights outside the LM's text layers are not used.")
+
+
+def _prepare_encoder(lm: Backbone, recipe: Recipe, spec: FeatureSpec, saved_weights: dict[str, Tensor]) -> None:
+    """The saved weights tell what an adapter did to the embedding."""
+    saved = {".".join(name.split(".")[-2:]): tensor for name, tensor in saved_weights.items()}
+    if f"{KEPT}.tokens" in saved:
+        lm.kept_rows = KeptRows(saved[f"{KEPT}.tokens"], saved[f"{KEPT}.rows"])
+    table_length = saved["embedding_lora.lora_a"].shape[1] if "embedding_lora.lora_a" in saved else lm.vocabulary
+    lm.vocabulary = min(lm.vocabulary, table_length)
+    lm.add_lora(recipe.lora, table_length)
+    lm.add_tokens(spec.added)
+
+
+def _adapter_weights(adapter: Adapter, lm: Backbone) -> AdapterWeights:
+    return AdapterWeights(adapter.config, read_tensors(adapter.folder / WEIGHTS), lm.model, adapter.folder)
 
 
 def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from chartfuse.data.adaptation.notes import adapted_stays
 from chartfuse.data.cached import is_cached
-from chartfuse.data.errors import require
+from chartfuse.data.console import say
 from chartfuse.data.features.cache import build_features, data_fingerprints, features_folder, features_format
 from chartfuse.data.settings import AugmentSettings, FeatureSettings, Needs
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.splits import split_stays
 from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.text.doc2vec import require_gensim
 from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.vocabulary import VocabularySource
-from chartfuse.launch.adapters import Adapter
+from chartfuse.launch.adapters import Adapter, MergedInfo, check_merged_patients
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 
 HIDDEN_SHARE = 0.2
@@ -28,16 +30,14 @@ class Inputs:
         needs, text = self.settings.needs, recipe.text
         if recipe.adapts and not needs.notes:
             self.check_cohort()
-        if needs.notes and needs.encoder == "paper":
-            require("gensim", "text.encoder=paper")
+        if needs.static_notes and needs.encoder == "paper":
+            require_gensim()
         self.fingerprints = data_fingerprints(self.store, self.settings)
         self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
-        self.lm = lm_folder(text.model, text.trust_remote_code) if needs.lm else None
+        revision = self.adapter.revision_of(text.model) if self.adapter else None
+        self.lm = lm_folder(text.model, text.trust_remote_code, revision) if needs.lm else None
         self.base = BaseLM.of(text.model, self.lm) if self.lm else None
-        added = self.adapter.info.added if self.adapter and self.adapter.info else None
-        self.vocabulary = (
-            VocabularySource(self.lm, text.trust_remote_code, bool(self.adapter), added) if self.lm else None
-        )
+        self.vocabulary = self._vocabulary(self.lm) if self.lm else None
         if self.base:
             self.fingerprints["text.model"] = self.base.fingerprint
         if self.base and self.adapter:
@@ -52,8 +52,17 @@ class Inputs:
             training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format)
 
     def check_adapter(self) -> None:
-        if self.adapter:
-            self.adapter.check_patients(split_stays(self.store, self.recipe.split))
+        for doubt in self.adapter_doubts:
+            say(doubt)
+
+    @cached_property
+    def adapter_doubts(self) -> list[str]:
+        """Cautions on whom the LM has seen. An adapter, merged or not, that saw held-out patients is refused."""
+        if self.lm is None or not (self.adapter or MergedInfo.origins_of(self.lm)):
+            return []
+        stays = split_stays(self.store, self.recipe.split)
+        own = self.adapter.check_patients(self.store, stays) if self.adapter else []
+        return own + check_merged_patients(self.lm, self.store, stays)
 
     def features_folder(self) -> Path:
         return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary)
@@ -64,6 +73,12 @@ class Inputs:
         if not is_cached(folder := self.features_folder()):
             build_features(folder, self.store, self.settings, self.vocabulary)
         return folder
+
+    def _vocabulary(self, lm: Path) -> VocabularySource:
+        trusted = self.recipe.text.trust_remote_code
+        if self.adapter:
+            return self.adapter.vocabulary(lm, trusted)
+        return VocabularySource(lm, trusted, whole_words=self.settings.format > 1)
 
 
 def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:

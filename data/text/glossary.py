@@ -33,7 +33,7 @@ class AddedTokens(Settings):
     """In format 1, a term also matched the start of a longer word."""
 
     @classmethod
-    def plan(cls, tokenizer: Tokenizer, terms: Iterable[str], lowercase: bool) -> Self | None:
+    def plan(cls, tokenizer: Tokenizer, terms: Iterable[str], lowercase: bool, whole_words: bool = True) -> Self | None:
         """A token for each term that takes several. It includes the space before a word, so no text is lost."""
         spellings = dict.fromkeys(as_token(term.lower() if lowercase else term) for term in terms)
         pieces = {one: tokenizer.encode(one, add_special_tokens=False).ids for one in spellings}
@@ -41,7 +41,7 @@ class AddedTokens(Settings):
         if not pieces:
             return None
         first = max(tokenizer.get_vocab().values()) + 1
-        return cls(first=first, spellings=list(pieces), pieces=list(pieces.values()), whole_words=True)
+        return cls(first=first, spellings=list(pieces), pieces=list(pieces.values()), whole_words=whole_words)
 
     def extend(self, tokenizer: Tokenizer) -> Tokenizer:
         """A copy of the tokenizer, with these tokens."""

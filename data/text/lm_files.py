@@ -7,11 +7,12 @@ from typing import Self
 import huggingface_hub
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from chartfuse.data.console import is_first_rank
+from chartfuse.data.console import is_first_rank, say
 from chartfuse.data.documents import Settings
 from chartfuse.data.errors import InputError, first_line
 
 SMALL_FILES = ["*.json", "*.txt", "*.model"]
+CHAT_TEMPLATES = ["chat_template.jinja", "additional_chat_templates/*.jinja"]
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 SAMPLE_BYTES = 1 << 16
 
@@ -71,6 +72,16 @@ def lm_folder(name: str, trust_remote_code: bool = False, revision: str | None =
         f"({first_line(failure) if failure else 'it has no weights'}). Check the name; for a gated model, accept its "
         "terms and run `hf auth login`; with no network, download it elsewhere and give its folder."
     )
+
+
+def fetch_chat_templates(name: str, folder: Path) -> None:
+    """Add them to the `folder` that `lm_folder` gave for this name. Only `merge` needs them."""
+    if Path(name).expanduser().is_dir() or (folder / CHAT_TEMPLATES[0]).exists():
+        return
+    try:
+        huggingface_hub.snapshot_download(name, revision=folder.name, allow_patterns=CHAT_TEMPLATES)
+    except Exception as error:  # as in `lm_folder`
+        say(f"The Hub cannot be asked whether {name} has a chat template ({first_line(error)}).")
 
 
 def weight_files(folder: Path) -> list[Path]:

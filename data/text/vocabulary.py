@@ -15,6 +15,8 @@ from chartfuse.data.text.lm_files import SMALL_FILES
 TOKENIZER_FILES = (
     "tokenizer*", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", "*.model",
 )  # fmt: skip
+OWN_STEPS = "whole_word_terms"
+"""In tokenizer_config.json, it says that tokenizer.json has to be loaded as it is."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class VocabularySource:
     added: AddedTokens | None = None
     adapter: Path | None = None
     """An adapter's folder, which may hold a tokenizer or a chat template."""
+    whole_words: bool = True
+    """False for a format-1 run that is resumed."""
 
     def files(self) -> list[Path]:
         """Those that decide the tokens."""
@@ -53,7 +57,7 @@ class VocabularySource:
         base, added = _backend(tokenizer), self.added
         if text.glossary and text.add_tokens and not self.adapted:
             terms = (term for entry in read_glossary(text.glossary) for term in entry)
-            added = AddedTokens.plan(base, terms, text.lowercase)
+            added = AddedTokens.plan(base, terms, text.lowercase, self.whole_words)
         positions = getattr(config, "max_position_embeddings", None) or 0
         longest = min(text.chunk_tokens, positions - 2) if positions > 0 else text.chunk_tokens  # RoBERTa reserves two
         own = None if added else self.adapter_tokenizer()
@@ -83,6 +87,15 @@ class VocabularySource:
                 "Save it there again, with all of its files."
             ) from error
 
+    def new_tokens(self, special: bool) -> list[int]:
+        """Those of the adapter's tokenizer that the base LM's lacks, but for padding. No note holds a `special` one."""
+        if (own := self.adapter_tokenizer()) is None:
+            return []
+        new = set(own.get_vocab().values()) - set(self.pretrained()[0].get_vocab().values())
+        unread = {token for token, added in own.added_tokens_decoder.items() if added.special and not special}
+        unread.add(own.pad_token_id)
+        return sorted(new - (unread - {_start(own)}))
+
     def save(self, folder: Path, added: AddedTokens | None) -> None:
         """Write the adapted LM's tokenizer, with the adapter's chat template or else the base LM's."""
         base, _ = self.pretrained()
@@ -100,16 +113,18 @@ class VocabularySource:
         tokenizer.save_pretrained(folder)
         if added and added.whole_words:  # a model's own class would build its steps anew, without ours
             path = folder / "tokenizer_config.json"
-            settings = json.loads(path.read_bytes()) | {"tokenizer_class": "TokenizersBackend"}
+            settings = json.loads(path.read_bytes()) | {"tokenizer_class": "TokenizersBackend", OWN_STEPS: True}
             path.write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
 
     def _adapter_files(self) -> list[Path]:
         return [path for pattern in TOKENIZER_FILES for path in self.adapter.glob(pattern)] if self.adapter else []
 
     def _tokenizer(self, folder: Path) -> Any:
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, TokenizersBackend
 
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=self.trust_remote_code)
+        if tokenizer.init_kwargs.get(OWN_STEPS) and type(tokenizer) is not TokenizersBackend:
+            tokenizer = TokenizersBackend.from_pretrained(folder)  # some architectures insist on their own class
         backend = tokenizer.backend_tokenizer
         if not backend.encode("the patient fell", add_special_tokens=False).ids or backend.get_vocab_size() < 16:
             raise ValueError("its tokenizer files are missing")

@@ -1,4 +1,4 @@
-"""The trained embeddings of added tokens, beside a frozen table."""
+"""Rows that stand in for some of a frozen table's, or lie past its end."""
 
 from contextlib import nullcontext
 
@@ -22,3 +22,21 @@ class AddedRows(nn.Module):
     def forward(self, places: Tensor | None = None) -> Tensor:
         """The rows at `places`, or all. ZeRO-3 gathers a weight only for its module's own call, so these are copies."""
         return self.rows.clone() if places is None else functional.embedding(places, self.rows)
+
+
+class KeptRows(nn.Module):
+    """The rows in which an adapter's embedding differs from the base LM's. They are saved, but not trained."""
+
+    tokens: Tensor
+    rows: Tensor
+
+    def __init__(self, tokens: Tensor, rows: Tensor) -> None:
+        """`tokens` are in rising order."""
+        super().__init__()
+        self.register_buffer("tokens", tokens.clone())
+        self.register_buffer("rows", rows.clone())
+
+    def forward(self, tokens_RL: Tensor) -> tuple[Tensor, Tensor]:
+        """Which tokens have a row here, and those rows."""
+        places = torch.searchsorted(self.tokens, tokens_RL.long().contiguous()).clamp(max=len(self.tokens) - 1)
+        return self.tokens[places] == tokens_RL, self.rows[places]

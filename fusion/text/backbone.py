@@ -1,8 +1,7 @@
 """A pretrained language model without its head, frozen, with LoRA. Transformers' and PEFT's quirks stay here."""
 
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,23 +9,32 @@ import transformers
 from peft import LoraConfig, inject_adapter_in_model
 from peft.helpers import rescale_adapter_scale
 from torch import Tensor, nn
+from torch.nn import functional
 
 from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.packing import Layout, Pack
 from chartfuse.fusion.devices import ActivationBytes
+from chartfuse.fusion.peft_keys import ADDED_KEY
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text import attention, kernels
-from chartfuse.fusion.text.added_rows import AddedRows
-from chartfuse.fusion.text.loading import Placement, by_ending, using_peft
+from chartfuse.fusion.text.added_rows import AddedRows, KeptRows
+from chartfuse.fusion.text.loading import Placement, using_peft
+from chartfuse.fusion.text.low_rank import LowRank
+from chartfuse.fusion.text.names import by_ending, name_of
 
-ADDED_KEY = "token_adapter.trainable_tokens_delta"
-"""PEFT's name for the rows of added tokens, within their embedding or head."""
+KEPT = "kept_rows"
 
 
 def in_lm(name: str) -> bool:
-    """Whether a model's weight of this name is the LM's, or its adapter's."""
-    return "lm" in name.split(".")
+    """Whether a model's weight of this name is the LM's, or its LoRA's. An adapter's kept rows count as neither."""
+    parts = name.split(".")
+    return "lm" in parts and KEPT not in parts
+
+
+def runs(layer: str) -> bool:
+    """Longformer's layers for global attention never do."""
+    return not layer.endswith("_global")
 
 
 class Backbone(nn.Module):
@@ -39,6 +47,8 @@ class Backbone(nn.Module):
         self.layout: Layout = "padded"
         self.adapted: list[str] = []
         self.added: AddedRows | None = None
+        self.kept_rows: KeptRows | None = None
+        self.embedding_name = name_of(model.get_input_embeddings(), model)
         self.plain = False
         self._own_attention = model.config._attn_implementation
         # RoBERTa and its kin count positions from one past the padding token.
@@ -46,25 +56,37 @@ class Backbone(nn.Module):
         reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
         self._first_position: int = 0 if reserved is None else reserved + 1
 
-    def add_lora(self, lora: LoraSettings, strict: bool = True) -> None:
-        """An adapter's targets are not `strict`: they may name the head, or layers that were left out."""
+    @property
+    def embedding_lora(self) -> LowRank | None:
+        return getattr(self.model, "embedding_lora", None)
+
+    def add_lora(self, lora: LoraSettings, table_length: int | None = None) -> None:
         if not lora.rank:
             return
         kinds = (nn.Linear, transformers.pytorch_utils.Conv1D)
-        # Longformer's layers for global attention never run.
-        linear = [
-            n for n, layer in self.model.named_modules() if isinstance(layer, kinds) and not n.endswith("_global")
-        ]
-        endings, chosen = by_ending(linear) | {"all-linear": linear}, set[str]()
+        linear = [name for name, layer in self.model.named_modules() if isinstance(layer, kinds) and runs(name)]
+        layers = [*linear, self.embedding_name]
+        endings = by_ending(layers) | {"all-linear": linear}
+        chosen: set[str] = set()
         for target in lora.targets:
             named = endings.get(target) or endings.get(target.removeprefix(f"{self.model.base_model_prefix}."), [])
-            if not named and (strict or (not chosen and target == lora.targets[-1])):
-                names = dict.fromkeys(["all-linear", *(name.rpartition(".")[2] for name in linear)])
-                key = "lora.targets" if strict else "text.adapter was made for another LM"
-                raise InputError(f"{key}: this LM has no linear layer {target}. {nearest(target, names)}")
+            if not named:
+                names = dict.fromkeys(["all-linear", *(name.rpartition(".")[2] for name in layers)])
+                raise InputError(f"lora.targets: this LM has no linear layer {target}. {nearest(target, names)}")
             chosen.update(named)
-        self.adapted = sorted(chosen)
-        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=self.adapted)  # type: ignore[arg-type]
+        self.add_lora_to(list(chosen), lora, table_length or self.vocabulary)
+
+    def add_lora_to(self, layers: list[str], lora: LoraSettings, table_length: int) -> None:
+        """`table_length` is the embedding's, which an adapter may have resized."""
+        self.adapted = sorted(layers)
+        if inner := [name for name in self.adapted if name != self.embedding_name]:
+            self._inject(inner, lora)
+        if self.embedding_name in layers:
+            width = self.model.get_input_embeddings().embedding_dim
+            self.model.embedding_lora = LowRank(table_length, width, lora, on_embedding=True)
+
+    def _inject(self, layers: list[str], lora: LoraSettings) -> None:
+        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers)  # type: ignore[arg-type]
         with using_peft():
             inject_adapter_in_model(config, self.model)
         for parameter in self.model.parameters():
@@ -86,38 +108,31 @@ class Backbone(nn.Module):
         self.use("padded")
 
     def add_tokens(self, added: AddedTokens | None) -> None:
+        if added and self.embedding_lora:
+            raise InputError(f"text.glossary: PEFT cannot train added tokens beside LoRA on {self.embedding_name}.")
         self.added = AddedRows(self.model.get_input_embeddings().weight, added, self._shares) if added else None
+
+    def whole(self, weight: Tensor) -> Tensor:
+        """A copy of a frozen weight, even if ZeRO-3 has partitioned it."""
+        with self._shares.gathered([weight]) if self._shares else nullcontext():
+            return weight.data.to("cpu", copy=True)
 
     def adapter_parameters(self) -> dict[str, nn.Parameter]:
         """The trained weights, under PEFT's names for a model without a head."""
-        named = {n.replace(".default.", "."): p for n, p in self.model.named_parameters() if p.requires_grad}
+        named = {n.replace(".default.", "."): p for n, p in self.model.named_parameters() if ".default." in n}
+        if self.embedding_lora:
+            named |= self.embedding_lora.under_peft_names(self.embedding_name)
         if self.added is not None:
-            table = next(n for n, layer in self.model.named_modules() if layer is self.model.get_input_embeddings())
-            named[f"{table}.{ADDED_KEY}"] = self.added.rows
+            named[f"{self.embedding_name}.{ADDED_KEY}"] = self.added.rows
         return named
-
-    def load_adapter(self, weights: dict[str, Tensor], source: object) -> None:
-        """PEFT itself only warns when an adapter's keys have another prefix than the model's, and loads nothing."""
-        endings, unused = by_ending(weights), set(weights)
-        for name, parameter in self.adapter_parameters().items():
-            if len(endings[name]) != 1:
-                raise InputError(f"text.adapter: {source} lacks {name}. It is damaged, or was made for another LM.")
-            unused.remove(key := endings[name][0])
-            if weights[key].shape != parameter.shape:
-                shapes = f"{tuple(weights[key].shape)}, where this LM needs {tuple(parameter.shape)}"
-                raise InputError(f"text.adapter: {source} was made for another LM: its {name} has the shape {shapes}.")
-            parameter.data.copy_(weights[key])
-        for key in sorted(unused):
-            layer = re.search(r"\.(\d+)\.", key)
-            if not (int(layer[1]) >= self.model.config.num_hidden_layers if layer else ".lm_head." in key):
-                raise InputError(f"text.adapter: {source} holds {key}, for which this LM has no place.")
 
     @contextmanager
     def unadapted(self) -> Iterator[None]:
         """The base LM, as it was without LoRA and added tokens."""
+        has_lora = any(name != self.embedding_name for name in self.adapted)
         self.plain = True
         try:
-            with rescale_adapter_scale(self.model, 0):
+            with rescale_adapter_scale(self.model, 0) if has_lora else nullcontext():
                 yield
         finally:
             self.plain = False
@@ -175,10 +190,23 @@ class Backbone(nn.Module):
         return states.flatten(0, 1)
 
     def _embedded(self, tokens_RL: Tensor) -> dict[str, Tensor]:
-        if self.added is None:
+        if self.plain or not (self.added or self.kept_rows or self.embedding_lora):
             return {"input_ids": tokens_RL}
-        table, places = self.model.get_input_embeddings(), tokens_RL - self.added.first
-        is_added = (places >= 0) & (places < self.added.count)
-        known = table(tokens_RL.masked_fill(is_added, 0))
-        added = self.added(places * is_added).to(known.dtype) * getattr(table, "embed_scale", 1)
-        return {"inputs_embeds": torch.where(is_added[..., None], added.to(known.dtype), known)}
+        table = self.model.get_input_embeddings()
+        scale = getattr(table, "embed_scale", 1)
+        vectors_RLD = table(tokens_RL.clamp(max=table.num_embeddings - 1))
+
+        def scaled(rows: Tensor) -> Tensor:
+            return (rows.to(vectors_RLD.dtype) * scale).to(vectors_RLD.dtype)
+
+        if self.kept_rows:
+            is_kept, rows = self.kept_rows(tokens_RL)
+            vectors_RLD = torch.where(is_kept[..., None], scaled(rows), vectors_RLD)
+        if self.added:
+            places = tokens_RL - self.added.first
+            is_added = (places >= 0) & (places < self.added.count)
+            vectors_RLD = torch.where(is_added[..., None], scaled(self.added(places * is_added)), vectors_RLD)
+        if self.embedding_lora:
+            a, b = self.embedding_lora()
+            vectors_RLD = vectors_RLD + scaled(functional.embedding(tokens_RL, a.T) @ b.T)
+        return {"inputs_embeds": vectors_RLD}

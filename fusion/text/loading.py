@@ -3,8 +3,7 @@
 import logging
 import sys
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -22,6 +21,7 @@ from torch import nn
 from chartfuse.data.errors import InputError, first_line, require
 from chartfuse.data.text.lm_files import weight_files
 from chartfuse.fusion.settings import TextSettings
+from chartfuse.fusion.text.names import by_ending, name_of, text_body, text_prefix
 
 
 class Shares(Protocol):
@@ -38,6 +38,7 @@ class Placement:
 
 
 def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: bool) -> Any:
+    """The text body, or `with_head` the whole model, of which only the body and the head may be used."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     kind: Any = transformers.AutoModelForCausalLM if with_head else transformers.AutoModel
@@ -56,8 +57,8 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
         }
         if placement.shares:
             with init_empty_weights(include_buffers=False):
-                model = _text_part(kind.from_config(config, **options))
-            return _fill(model, folder, placement.shares)
+                model = kind.from_config(config, **options)
+            return _fill(_text_part(model, with_head), folder, placement.shares, with_head)
         options |= _four_bits(placement) if text.quantize else {}
         # With kernels, the first training step on a GPU would fetch code from the Hub, which a job may not reach.
         model, report = kind.from_pretrained(
@@ -72,17 +73,7 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
     for layer in model.modules() if text.quantize else ():
         if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack the weights for good at the first validation
             layer.support_avx512bf16_for_cpu = False
-    return _text_part(model)
-
-
-def by_ending(keys: Iterable[str]) -> dict[str, list[str]]:
-    """Keys under each of their dotted endings: a model's names lose a prefix when it is loaded without its head."""
-    found = defaultdict(list)
-    for key in keys:
-        parts = key.split(".")
-        for start in range(len(parts)):
-            found[".".join(parts[start:])].append(key)
-    return found
+    return _text_part(model, with_head)
 
 
 @contextmanager
@@ -91,6 +82,7 @@ def using_peft() -> Iterator[None]:
     _import_bitsandbytes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # PEFT sets it right for GPT-2, and says so
+        warnings.filterwarnings("ignore", ".*(tie_word_embeddings|ensure_weight_tying)")  # `merge` sees to tied tables
         yield
 
 
@@ -117,39 +109,51 @@ def _four_bits(placement: Placement) -> dict[str, Any]:
     return {"quantization_config": config, "device_map": {"": placement.device}}
 
 
-def _text_part(model: Any) -> Any:
-    model = getattr(model, "language_model", model)  # without a vision tower
-    if getattr(model, "pooler", None) is not None:
-        model.pooler = None
-    return model
+def _text_part(model: Any, with_head: bool) -> Any:
+    body = text_body(model)
+    # A multimodal model may state it only beside its text's settings.
+    body.config.tie_word_embeddings = getattr(model.config, "tie_word_embeddings", False)
+    if getattr(body, "pooler", None) is not None:
+        body.pooler = None
+    return model if with_head else body
 
 
-def _fill(model: Any, folder: Path, shares: Shares) -> Any:
-    """No rank ever holds more than its share and one whole weight."""
-    stored: dict[str, tuple[Path, list[int]]] = {}
+def _fill(model: Any, folder: Path, shares: Shares, with_head: bool) -> Any:
+    """No rank ever holds more than its share and one whole weight. A tower for images is not read."""
+    stored: dict[str, tuple[Path, str, list[int]]] = {}
     for path in weight_files(folder):
         if path.suffix != ".safetensors":
             raise ValueError("ZeRO-3 reads safetensors files. Load the model in Transformers and save it again")
         with safe_open(path, "pt") as file:
-            stored |= {key: (path, file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
-    renamed = {key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): key for key in stored}
-    endings, head = by_ending(renamed), model.get_output_embeddings()
-    tied = head is not None and model.config.tie_word_embeddings
-    for name, empty in model.state_dict(keep_vars=True).items():
-        if tied and empty is head.weight:
-            continue
-        options = endings[name] or endings[name.removeprefix(f"{model.base_model_prefix}.")]
-        keys = [renamed[key] for key in options if stored[renamed[key]][1] == list(empty.shape)]
-        if len(keys) != 1:
+            for key in file.keys():  # noqa: SIM118
+                name = key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+                stored[name] = path, key, file.get_slice(key).get_shape()
+
+    def read(module: nn.Module, name: str, candidates: list[str]) -> None:
+        owner, _, attribute = name.rpartition(".")
+        empty = getattr(layer := module.get_submodule(owner), attribute)
+        found = [stored[one] for one in candidates if one in stored and stored[one][2] == list(empty.shape)]
+        if len(found) != 1:
             raise ValueError(f"its files do not hold {name} as one tensor, which ZeRO-3 needs. Use train.zero_stage=2")
-        with safe_open(stored[keys[0]][0], "pt") as file:  # opened anew, or every page that was read would stay mapped
-            value = file.get_tensor(keys[0]).to(empty.dtype, copy=True)
+        path, key, _ = found[0]
+        with safe_open(path, "pt", backend="pread") as file:
+            value = file.get_tensor(key).to(empty.dtype)
         if isinstance(empty, nn.Parameter):
             shares.partition(value := nn.Parameter(value, requires_grad=False))
-        owner, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(owner), attribute, value)
-    if tied:
-        head.weight = model.get_input_embeddings().weight
+        setattr(layer, attribute, value)
+
+    body = text_body(model) if with_head else model
+    own = list(body.state_dict(keep_vars=True))
+    prefix = text_prefix(stored, set(own))
+    for name in own:
+        read(body, name, [f"{prefix}{name}"])
+    if with_head and (head := model.get_output_embeddings()) is not None:
+        endings = by_ending(stored)
+        for part in list(head.state_dict()):
+            if part == "weight" and body.config.tie_word_embeddings:
+                head.weight = body.get_input_embeddings().weight
+            else:
+                read(model, name := f"{name_of(head, model)}.{part}", endings[name])
     return model.eval()
 
 
@@ -166,4 +170,5 @@ def _adjust(config: Any, layers: int | None) -> None:
     for name in ("layer_types", "mlp_layer_types", "attention_window", "no_rope_layers"):
         if isinstance(per_layer := vars(config).get(name), list):
             setattr(config, name, per_layer[:layers])
+    config.stored_layers = total
     config.num_hidden_layers = layers

@@ -20,7 +20,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.order import MicroBatch
 from chartfuse.data.ragged import Ragged
 from chartfuse.data.store import Store
-from chartfuse.fusion.text import next_token
+from chartfuse.fusion.text import head
 from chartfuse.fusion.text.probe import token_states
 from chartfuse.launch.assembly import build_model, build_next_token_model, probe
 from chartfuse.launch.inputs import Inputs
@@ -77,7 +77,7 @@ def test_the_packed_loss_and_its_gradients_are_transformers_own(adapting, tmp_pa
     corpus = NoteCorpus(inputs.features())
     model, rows = build_next_token_model(inputs, corpus.spec.added, engine), np.array([0, 1, 2, 3, 1, 9, 20])
     probe(model.lm, 64, engine)
-    monkeypatch.setitem(next_token.BLOCK_LOGITS, "cpu", 40_000)
+    monkeypatch.setattr(head, "CPU_BLOCK_LOGITS", 40_000)
     ours = model.train()(collate_text(corpus.arrays, MicroBatch(rows, slices=2), model.lm.layout))
     ours.backward()
 

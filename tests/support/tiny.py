@@ -51,3 +51,13 @@ def save_lm(folder, architecture, seed=0, **changes):
     specials = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"}
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer(encoder), **specials).save_pretrained(folder)
     return folder
+
+
+def save_multimodal_lm(folder):
+    """Gemma 3 with a vision tower, as MedGemma is. The tower is as wide as the text, so shapes tell nothing apart."""
+    save_lm(folder, "llama")
+    text = {**GROUPED, "vocab_size": 1024, "initializer_range": 0.1, "bos_token_id": 0, "pad_token_id": 1}
+    vision = {**SIZES, "image_size": 28, "patch_size": 14}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
