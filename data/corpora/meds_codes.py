@@ -86,13 +86,14 @@ class Codes:
 
 def _count(shards: Shards) -> pl.DataFrame:
     """The rows and subjects of each code, by unit and by whether they have a time and a number."""
-    kinds = {"timed": pl.col("time").is_not_null(), "number": pl.col("number").is_not_null()}
+    kinds = ("code", "unit", "timed", "number")
     counts = []
     for file in shards.files:
         with explained(file):
-            rows = shards.scan(file).drop_nulls(["order", "code"]).group_by("code", "unit", **kinds)
-            counts.append(rows.agg(rows=pl.len(), subjects=pl.col("order").n_unique()).collect())
-    return pl.concat(counts).group_by("code", "unit", *kinds).sum()
+            rows = shards.scan(file).drop_nulls(["order", "code"])
+            rows = rows.with_columns(pl.col("number").is_not_null(), timed=pl.col("time").is_not_null())
+            counts.append(rows.group_by(kinds).agg(rows=pl.len(), subjects=pl.col("order").n_unique()).collect())
+    return pl.concat(counts).group_by(kinds).sum()
 
 
 def _codes(counts: pl.DataFrame, least_subjects: int) -> list[str]:

@@ -145,7 +145,7 @@ def write_stay(folder, chart=(), labs=(), notes=()):
         "ADMISSIONS": [
             "subject_id hadm_id admittime dischtime ethnicity marital_status insurance admission_type "
             "admission_location",
-            (1, 7, at(0), at(120), "WHITE", "SINGLE", "Private", "URGENT", "CLINIC"),
+            (1, 7, at(0), at(120), "WHITE", "SINGLE", "Private", "Urgent.", "CLINIC"),
         ],
         "ICUSTAYS": ["hadm_id intime first_careunit", (7, at(0), "MICU")],
         "CHARTEVENTS": [
@@ -197,6 +197,7 @@ def test_a_value_lies_at_its_charttime_and_is_known_when_stored_or_after_a_delay
         "Discharge summary": [(24, pytest.approx(120, abs=0.001))],
     }
     assert (store.manifest.units["lactate"], store.stays["age"].item()) == ("mmol/L", 90)
+    assert items(store, "static").filter(name="admission_type")["category"].item() == "urgent"
 
 
 def test_twins_and_copies_count_once_from_when_the_first_was_known(tmp_path):
@@ -244,11 +245,12 @@ def test_other_scales_tubes_and_whole_blood_mean_what_staff_meant(tmp_path):
         *[(678, 2, 2, 36.5, 36.5), (677, 2, 2, 2.5, 2.5)],
         *[(676, 3, 3, 0, 0), (679, 3, 3, 32, 32)],  # a probe that is off, and its twin
         *[(723, 1, 1, "1.0 ET/Trach", 1), (223900, 2, 2, "No Response-ETT", 1), (223900, 3, 3, "No Response", 1)],
+        *[(723, 4, 4, " ", 1), (723, 5, 5, None, 5)],
     ]
     assert timeline(prepared(tmp_path, chart=chart, labs=[(50803, 1, 22, 22), (50811, 1, 8.1, 8.1)])) == {
         "temperature": [(1, 1, 38), (2, 2, 36.5)],
-        "gcs_verbal": [(3, 3, 1)],
-        "intubated": [(1, 1, 1), (2, 2, 1), (3, 3, 0)],
+        "gcs_verbal": [(3, 3, 1), (4, 4, 1), (5, 5, 5)],
+        "intubated": [(1, 1, 1), (2, 2, 1), (3, 3, 0), (5, 5, 0)],
         "bicarbonate": [(1, 3, 22)],
         "hemoglobin": [(1, 3, 8.1)],
     }

@@ -53,11 +53,10 @@ def _numbers(cells: Cells, worded_bounds: bool) -> pl.Series:
 
 
 def _with_words(rows: pl.DataFrame, variables: Variables) -> pl.DataFrame:
-    text = pl.coalesce("text", pl.col("value").cast(pl.String)).str.strip_chars().str.to_lowercase()
-    worded = rows.filter("has_words").with_columns(text=text)
-    worded = worded.with_columns(
-        value=variables.worded(pl.col("name"), pl.col("text").replace("", None), pl.col("value"))
-    )
+    text, number = pl.col("text"), pl.col("value")
+    written = pl.coalesce(text.str.strip_chars().replace("", None), number.cast(pl.String)).str.to_lowercase()
+    worded = rows.filter("has_words").with_columns(text=written)
+    worded = worded.with_columns(value=variables.worded(pl.col("name"), text, number))
     return pl.concat([rows.filter(~pl.col("has_words")), worded])
 
 

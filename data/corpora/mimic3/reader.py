@@ -115,7 +115,7 @@ def _open_table(name: str, path: Path, headers: Headers) -> Table:
 
 def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
     admissions, patients, icu = (tables[name].read() for name in ("ADMISSIONS", "PATIENTS", "ICUSTAYS"))
-    stays = pl.DataFrame([admissions.filled(name).str.to_lowercase() for name in CATEGORIES]).with_columns(
+    stays = pl.DataFrame([_category(admissions, name) for name in CATEGORIES]).with_columns(
         id=admissions.ids("hadm_id"),
         hadm_id=same_id(admissions.ids("hadm_id")),
         patient_id=same_id(admissions.ids("subject_id")),
@@ -131,13 +131,13 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
 
     people = {
         "patient_id": same_id(patients.ids("subject_id")),
-        "sex": patients.filled("gender"),
+        "sex": _category(patients, "gender"),
         "dob": patients.times("dob", placeholders=False),
     }
     entries = {
         "hadm_id": same_id(icu.ids("hadm_id")),
         "icu_entered": icu.times("intime"),
-        "unit": icu.filled("first_careunit"),
+        "unit": icu.filled("first_careunit").str.strip_chars_end("."),
     }
     first_entries = (
         pl.DataFrame(entries).drop_nulls("icu_entered").sort("icu_entered", "unit").unique("hadm_id", keep="first")
@@ -153,13 +153,18 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
 
     age = ((pl.col("admitted") - pl.col("dob")).dt.total_days() / 365.25).clip(0, OLDEST)
     static = [
-        static_value("sex", category=pl.col("sex").str.to_lowercase().replace({"m": "male", "f": "female"})),
+        static_value("sex", category=pl.col("sex").replace({"m": "male", "f": "female"})),
         static_value("age", number=age),
         *(static_value(name, category=pl.col(name)) for name in CATEGORIES),
         static_value("unit", category=pl.col("unit").str.to_lowercase(), time=pl.col("icu_entered")),
     ]
     stays = stays.with_columns(age=age, static=static_column(static)).sort("hadm_id")
     return stays.drop("hadm_id", "sex", "dob", *CATEGORIES)
+
+
+def _category(cells: Cells, name: str) -> pl.Series:
+    """A label without the differences that retyping brings. None of MIMIC-III's ends in a full stop."""
+    return cells.filled(name).str.strip_chars_end(".").str.to_lowercase()
 
 
 def _prescriptions(cells: Cells, variables: Variables, ledger: Ledger) -> pl.DataFrame:

@@ -68,7 +68,7 @@ variables:
 
   intubated:
     chart: [723, 223900]
-    words: {1.0 ET/Trach: 1, 1 ET/Trach: 1, No Response-ETT: 1, "": 0}
+    words: {1.0 ET/Trach: 1, 1 ET/Trach: 1, No Response-ETT: 1, "1.0": null, "": 0}  # a bare 1 could be either
     range: [0, 1]
   urine:
     unit: mL
