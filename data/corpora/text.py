@@ -9,7 +9,7 @@ import polars as pl
 from chartfuse.data.console import progress
 from chartfuse.data.errors import InputError
 from chartfuse.data.record import Ledger, note_text, same_id
-from chartfuse.data.tables.cells import ROW
+from chartfuse.data.tables.cells import ROW, composed
 from chartfuse.data.tables.decoding import read_text
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
 
@@ -36,7 +36,7 @@ def read_text_collection(
     with progress("texts", None, " texts") as bar:
         for texts in _texts(documents, tables, named):
             bar.update(texts.height)
-            texts = texts.with_columns(note_text(pl.col("text")))
+            texts = texts.with_columns(note_text(composed(texts["text"])))
             texts = ledger.keep(texts, pl.col("text").fill_null("") != "", "empty texts")
             texts = ledger.keep(texts, pl.col("patient_id").is_not_null(), "texts without a patient")
             note = pl.struct(time=pl.lit(None, pl.Datetime("us")), kind=pl.lit("text"), text="text")

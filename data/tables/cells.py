@@ -34,6 +34,11 @@ def as_flags(words: pl.Series) -> pl.Series:
     return words.str.to_lowercase().replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
 
 
+def composed(text: pl.Series) -> pl.Series:
+    """With each accent joined to its letter: macOS may save the two apart."""
+    return text.str.normalize("NFC") if text.str.contains(r"\p{M}").any() else text
+
+
 @dataclass(frozen=True)
 class Cells:
     """Rows of a table as text, under our column names. A column that the file lacks reads as all missing."""
@@ -67,9 +72,11 @@ class Cells:
     def ids(self, name: str) -> pl.Series:
         """Ids as they were before a spreadsheet made numbers of them."""
         ids = self.filled(name)
-        if not ids.str.contains(r"[., ]").any():
+        if not ids.str.contains(r"[.,+ ]").any():
             return ids
-        self.refuse(name, ids.str.contains(r"^\d[.,]\d+[eE]\+\d+$"), "a spreadsheet has rounded it. Export it as text")
+        self.refuse(
+            name, ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d+$"), "a spreadsheet has rounded it. Export it as text"
+        )
         decimal = self.conventions.decimal or ("," if self.semicolons else ".")
         mark = "[. ]" if decimal == "," else "[, ]"
         grouped = ids.str.contains(rf"^[1-9]\d{{0,2}}({mark}\d{{3}})+$").fill_null(False)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date, datetime, time
 from functools import lru_cache
 from typing import Literal, get_args
 
@@ -66,6 +66,6 @@ def _with_month_name(text: str, year_first: bool) -> date | None:
         one, other = (parser.parse(text, default=default, yearfirst=year_first) for default in defaults)
     except ValueError, OverflowError:
         return None
-    if one != other or one.time() != datetime.min.time():
+    if one != other or one.time() != time.min:
         return None
-    return one.date()
+    return date(one.year, one.month, one.day)

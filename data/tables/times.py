@@ -22,7 +22,7 @@ PLACEHOLDER_DAYS = (
 )
 
 _ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
-_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?)?$"
+_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?)?$"
 _REWRITES = (
     (r"^(1[7-9]\d\d|2\d{3}|9999|000[01])(\d\d)(\d\d)(?:[ T]?(\d\d)(\d\d)(\d\d)?)?(\D.*)?$", "$1-$2-$3 $4:$5:$6 $7"),
     (r" ::|: |:$", " "),
@@ -47,6 +47,7 @@ def iso_times(text: pl.Series) -> pl.Series | None:
     """The quick way, for a column in which every time is written like `2024-01-31 13:05`. Otherwise None."""
     if not text.str.contains(_ISO).all():
         return None
+    text = text.str.replace("T", " ", literal=True)
     times = pl.repeat(None, len(text), dtype=TIME, eager=True)
     for form in _ISO_FORMATS:
         times = times.fill_null(text.str.to_datetime(form, time_unit="us", strict=False, cache=False))
@@ -95,6 +96,9 @@ def later(times: pl.Series, others: pl.Series) -> pl.Series:
 
 def _without_excel_serials(text: pl.Series) -> pl.Series:
     """A cell that has lost its format shows the days since 1899, such as 45352.5."""
-    days = text.str.extract(r"^([0-9]{5}(?:[.,][0-9]+)?|2958465)$").str.replace(",", ".").cast(pl.Float64)
+    # Six digits alone, as in de-identified dates after 2173, could also be a packed date such as 120301.
+    digits = "[0-9]{5}|1[0-4][0-9]{4}" if text.str.contains(r"^([0-9]{5}$|[0-9]{5,6}[.,])").any() else "[0-9]{5}"
+    serials = text.str.extract(rf"^((?:{digits}|2958465)(?:[.,][0-9]+)?)$")
+    days = serials.str.replace(",", ".").cast(pl.Float64)
     times = ((days * 86400).round() * 1e6).cast(pl.Duration("us")) + EXCEL_EPOCH
     return times.dt.to_string("%Y-%m-%d %H:%M:%S").fill_null(text)

@@ -16,6 +16,11 @@ BLOCK_BYTES = 8 << 20
 _ROW_START = r"<(?:\w+:)?row[\s/>]"
 _CELL_START = r"<(?:\w+:)?c[\s/>]"
 _PLACE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]+"""
+# Up to cell BZ999999 a sheet is within the limit. This finds any other place, and any cell without a plain one.
+_FAR = (
+    r"""\sr(?:\s+=|=[^"]|="(?:[a-z]|[AB][a-z]|[C-Z][A-Za-z]|[A-Z]{2}[A-Za-z]|[A-Z]*[0-9]{7}))"""
+    r"|<(?:[A-Za-z0-9_]+:)?c(?:[/>]|\s(?:[^r]|r[^=]))"
+)
 
 
 def open_workbook(path: Path) -> fastexcel.ExcelReader:
@@ -25,10 +30,11 @@ def open_workbook(path: Path) -> fastexcel.ExcelReader:
         for part in archive.infolist():
             name = part.filename.lower()
             with archive.open(part) as sheet:
-                if not name.endswith(".bin"):
-                    limits.SHEET_CELLS.check(_xml_range(sheet), path)
-                elif "worksheets/sheet" in name:
+                if name.endswith(".bin") and "worksheets/" in name:
                     limits.SHEET_CELLS.check(_binary_range(sheet.read()), path)
+                elif not name.endswith(".bin") and any(text.str.contains(_FAR).any() for text in _whole_tags(sheet)):
+                    sheet.seek(0)
+                    limits.SHEET_CELLS.check(_xml_range(sheet), path)
     return fastexcel.read_excel(path)
 
 
@@ -39,8 +45,7 @@ def read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
 def _xml_range(sheet: IO[bytes]) -> int:
     """By the rows and cells themselves: the range that a sheet states may be absent or wrong."""
     last_row = last_column = rows = cells_in_row = 0
-    for block in _whole_tags(sheet):
-        text = pl.Series([block.decode("latin-1")])
+    for text in _whole_tags(sheet):
         pieces = text.str.replace_all(_ROW_START, "\0 ").str.split("\0").explode()
         rows += len(pieces) - 1
         cells = pieces.str.count_matches(_CELL_START).to_list()
@@ -55,13 +60,17 @@ def _xml_range(sheet: IO[bytes]) -> int:
     return max(last_row, rows) * last_column
 
 
-def _whole_tags(sheet: IO[bytes]) -> Iterator[bytes]:
+def _whole_tags(sheet: IO[bytes]) -> Iterator[pl.Series]:
+    """The XML in blocks, each as a column of one text, for Polars's quick search."""
     rest = b""
-    while block := sheet.read(BLOCK_BYTES):
-        whole, mark, rest = (rest + block).rpartition(b"<")
-        rest = mark + rest if mark else b""
-        yield whole.replace(b"\0", b"")
-    yield rest.replace(b"\0", b"")
+    while True:
+        more = sheet.read(BLOCK_BYTES)
+        block = rest + more
+        end = block.rfind(b"<") if more and b"<" in more else len(block)
+        rest = block[end:]
+        yield pl.Series([block[:end].replace(b"\0", b"").decode("latin-1")])
+        if not more:
+            return
 
 
 def _column_number(letters: str) -> int:

@@ -254,6 +254,14 @@ def test_static_codes_and_blanks_keep_their_spelling(tmp_path):
     assert static(store, "kg") == [(70.5, "70.5")]
 
 
+def test_a_full_stop_or_a_loose_accent_makes_no_other_word(tmp_path):
+    events = results(["Positive.", "positive"], ["CULTURE.", "Culture"])
+    notes = {"stay_id": [1], "time": [after(1)], "text": ["Fie\u0300vre."]}
+    store = export_store(tmp_path, stays=stays(1), events=events, notes=notes)
+    assert [row[2] for row in rows(store)] == ["Culture=positive"] * 2
+    assert items(store, "notes")["text"].item() == "Fi\xe8vre."
+
+
 def test_prose_under_static_is_pointed_out(tmp_path):
     table = stays(story=[f"fell {n} hours ago" for n in range(60)], ward=[*"abc"] * 20)
     store = export_store(tmp_path, {"stays": {"static": ["story", "ward"]}}, stays=table)

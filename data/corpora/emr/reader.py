@@ -13,6 +13,7 @@ from chartfuse.data.corpora.emr.spelling import Names
 from chartfuse.data.corpora.emr.stays import TIMES, read_stays
 from chartfuse.data.corpora.timelines import Timelines
 from chartfuse.data.record import Ledger, note_text
+from chartfuse.data.tables.cells import composed
 
 
 def read_emr(paths: Sequence[Path], ledger: Ledger, format_1: bool = False) -> Iterator[pl.DataFrame]:
@@ -40,8 +41,10 @@ def read_emr(paths: Sequence[Path], ledger: Ledger, format_1: bool = False) -> I
                     timelines.add("events", events.from_long(rows, cells, mapping))
         for table, notes in zip(export.notes, export.mapping.notes, strict=True):
             for rows, cells in items.placed(table, notes, "notes"):
-                kind = cells.names("kind").fill_null("note")
-                rows = rows.with_columns(note_text(cells.raw("text")), kind if format_1 else kinds.of_all(kind))
+                text, kind = cells.raw("text"), cells.names("kind").fill_null("note")
+                if not format_1:
+                    text, kind = composed(text), kinds.of_all(kind)
+                rows = rows.with_columns(note_text(text), kind)
                 timelines.add("notes", ledger.keep(rows, pl.col("text").fill_null("") != "", "notes without text"))
     for results in events.blank_results():
         timelines.add("events", results)

@@ -28,9 +28,10 @@ class Names:
         self._first: dict[str, str] = {}
 
     def of(self, name: str) -> str:
-        return self._first.setdefault(name_key(name), name)
+        return self._first.setdefault(name_key(name).removesuffix("."), name)
 
     def of_all(self, names: pl.Series) -> pl.Series:
-        spellings = {name: self.of(name) for name in names.drop_nulls().unique().sort()}
+        plainest_first = sorted(names.drop_nulls().unique(), key=lambda name: (len(name), name.swapcase()))
+        spellings = {name: self.of(name) for name in plainest_first}
         others = {name: first for name, first in spellings.items() if name != first}
         return names.replace(others) if others else names

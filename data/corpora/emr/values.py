@@ -12,6 +12,13 @@ def read_values(cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.
     `codes` and `amounts` mark the cells that the mapping says are so. A code is never a number, and among amounts
     `None` and `-` are missing.
     """
+    values = _as_written(cells, column, codes, amounts)
+    if not values["word"].str.ends_with(".").any():
+        return values
+    return values.with_columns(pl.col("word").str.replace(r"(\p{L}{2})\.$", "$1"))  # `positive.` is `positive`
+
+
+def _as_written(cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.Series | bool) -> pl.DataFrame:
     stated = pl.DataFrame([cells.words(column).alias("word")]).with_columns(code=codes, amount=amounts)
     words = stated["word"].set(stated["code"], None)
     uncoded = cells.over(cells.frame.with_columns(words.alias(column)))
@@ -33,7 +40,7 @@ def read_values(cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.
 
 def read_format_1_values(cells: Cells, column: str) -> pl.DataFrame:
     """As the models of format 1 were given them: `None` and `-` are missing, and a code is spelled as its number."""
-    return as_plain_numbers(read_values(cells, column, codes=False, amounts=True))
+    return as_plain_numbers(_as_written(cells, column, codes=False, amounts=True))
 
 
 def as_plain_numbers(values: pl.DataFrame) -> pl.DataFrame:
