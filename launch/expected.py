@@ -117,7 +117,7 @@ def has_own_times(samples: pl.DataFrame, task: TaskSettings) -> bool:
 
 
 def prediction_hours(samples: pl.DataFrame) -> Array:
-    return ((samples["cutoff"] - samples["anchor"]).dt.total_seconds() / 3600).to_numpy()
+    return np.asarray((samples["cutoff"] - samples["anchor"]).dt.total_seconds() / 3600)
 
 
 def quiet_hours(arrays: Arrays, rows: Array, spec: FeatureSpec) -> Array:

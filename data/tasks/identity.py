@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,7 @@ TELLING_EVENTS = 20
 TELLING_BYTES = 200
 """With this many measurements, or a first note this long, a stay is known under any id."""
 DIGESTS = ("fields", "measurements", "note")
-TRAITS = {
+TRAITS: dict[str, Any] = {
     "admitted": pl.Datetime("us"),
     "length": pl.Duration("us"),
     "birth_year": pl.Float64,
