@@ -14,7 +14,7 @@ from chartfuse.data.documents import dump_yaml
 from chartfuse.launch.cautions import tell
 
 if TYPE_CHECKING:
-    from chartfuse.launch.cluster.submit import Submission
+    from chartfuse.launch.cluster.queue import Submission
     from chartfuse.launch.sweeps.results import Results
 
 

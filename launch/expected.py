@@ -131,7 +131,7 @@ def quiet_hours(arrays: Arrays, rows: Array, spec: FeatureSpec) -> Array:
         notes = arrays.sample_notes.take(rows)
         np.maximum.at(last_step, notes.owners(), arrays["note_slots"][notes.values])
     hours = (spec.grid.edges[arrays["steps"][rows]] - spec.grid.edges[last_step]) / 3600
-    return np.where(last_step > 0, hours, np.nan)
+    return np.asarray(np.where(last_step > 0, hours, np.nan))
 
 
 def _series_name(variable: str, spec: FeatureSpec) -> str:

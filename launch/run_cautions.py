@@ -54,7 +54,7 @@ def score_cautions(predictions: dict[str, pl.DataFrame], metrics: dict[str, Any]
 def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:
     needs = features.spec.needs
     if recipe.text.adapter and not (needs.lm and features.arrays.tokens.any()):
-        reason = "no note reached an LM" if needs.lm or not needs.notes else "this model reads notes without an LM"
+        reason = "no notes reached an LM" if needs.lm or not needs.notes else "this model reads notes without an LM"
         yield f"text.adapter was not used: {reason}."
     for key in ("dictionary", "glossary"):
         if getattr(recipe.text, key) and not needs.notes:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import get_args
 
 import numpy as np
@@ -19,7 +20,8 @@ from support.runs import COMPARABLE, command, probabilities, resume_from, train_
 
 CASES = {name: {"model.fusion": name} for name in (*get_args(Network), *get_args(Classical))}
 CASES |= {name: {"series.fill": name} for name in ("msda", "gain")}
-CASES |= {"paper": {"text.encoder": "paper"}, "blend": {"model.blend": 0.5}}
+WITHOUT_DOC2VEC = {"model.modalities": ["static_table", "temporal_table", "temporal_notes"]}
+CASES |= {"paper": {"text.encoder": "paper", **WITHOUT_DOC2VEC}, "blend": {"model.blend": 0.5}}
 COUNT = 360
 
 
@@ -109,6 +111,8 @@ def test_each_learns_a_planted_signal_ignores_padding_and_survives_saving_and_tw
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("modality", ["static_table", "static_notes"])
 def test_each_runs_on_one_modality(planted, tmp_path, case, modality):
+    if (case, modality) == ("paper", "static_notes"):
+        pytest.importorskip("gensim")
     assert train(planted, tmp_path, CASES[case], "train.max_steps=1", f"model.modalities={modality}")["test"]["n"]
 
 
@@ -156,7 +160,8 @@ def test_the_papers_recipe_reads_chinese_and_predicts_alike_in_another_process(t
     raw = chartfuse.synth("emr", 120, tmp_path / "raw", note_words=20)
     chartfuse.prepare("emr", raw, tmp_path / "store")
     run = tmp_path / "run"
-    train({"store": tmp_path / "store", "model.width": 16, "train.epochs": 1}, run, recipe="t-mag-paper")
+    settings = {"store": tmp_path / "store", "model.width": 16, "train.epochs": 1}
+    train(settings, run, {} if find_spec("gensim") else WITHOUT_DOC2VEC, recipe="t-mag-paper")
     assert "休克" in json.loads((run / "model" / "tokenizer.json").read_bytes())["model"]["vocab"]
     assert command("chartfuse", "predict", run, raw, "--out", tmp_path / "again.parquet").returncode == 0
     own = pl.read_parquet(run / "predictions.parquet")

@@ -72,7 +72,7 @@ def test_calibration_mends_a_miscalibrated_model_and_its_threshold_has_the_best_
     precision, recall, _ = reference.precision_recall_curve(truth[:2000], probabilities)
     best = (2 * precision * recall / (precision + recall + 1e-30)).max()
     assert reference.f1_score(truth[:2000], probabilities >= fitted.thresholds[0]) == pytest.approx(best)
-    theirs = LogisticRegression(C=np.inf, tol=1e-8).fit(outputs, truth[:, 0])
+    theirs = LogisticRegression(alpha=0, tol=1e-8).fit(outputs, truth[:, 0])
     assert platt(outputs[:, 0], truth[:, 0]) == pytest.approx((theirs.coef_.item(), theirs.intercept_.item()), abs=1e-3)
 
 
