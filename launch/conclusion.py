@@ -67,6 +67,7 @@ class _Conclusion:
         store, network = self._inputs.store, self._network.outputs.get("validation")
         metrics["cautions"] = [
             *score_cautions(predictions, metrics, target),
+            *self._inputs.adapter_doubts,
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
         info = self._info(calibration)

@@ -217,7 +217,7 @@ class Predictor:
         exact = not is_gpu(self._engine.device) and self._engine.precision != "fp32" and bool(self._lm)
         say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
         spec = self._saved.featurizer.spec
-        model = build_model(self._recipe, spec, self._lm, self._engine)
+        model = build_model(self._recipe, spec, self._lm, self._engine, saved_weights=self._saved.weights)
         load_weights(model, self._saved.weights, self._folder)
         self._engine.prepare(model)
         make_exact(model, self._engine)
