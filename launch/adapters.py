@@ -14,7 +14,7 @@ from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.features.cache import digest
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.identity import match_patients
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.lm_files import BaseLM
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.peft_keys import split_key

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from chartfuse.data.console import say
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.imputers import IMPUTERS, Filling, Imputer

@@ -7,7 +7,7 @@ from peft import LoraConfig
 from torch import Tensor
 
 from chartfuse.data.outputs import new_folder
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.fusion.peft_keys import ADDED_KEY, split_key
 from chartfuse.fusion.text.next_token import Carried
 from chartfuse.launch.adapters import SENSITIVE, WEIGHTS, AdapterInfo

@@ -19,8 +19,8 @@ from chartfuse.data.settings import SPLITS, FeatureSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.splits import SPLIT_RECORD
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.augmenter import Augmenter
-from chartfuse.data.text.glossary import AddedTokens
 from chartfuse.data.text.vocabulary import Vocabulary
 
 ROLES = (*SPLITS, "augmented", "base validation", "base test")

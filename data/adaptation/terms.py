@@ -13,7 +13,7 @@ from chartfuse.data.console import progress
 from chartfuse.data.errors import InputError
 from chartfuse.data.settings import MIN_PATIENTS, SplitSettings
 from chartfuse.data.store import Store
-from chartfuse.data.text.glossary import AddedTokens, as_token
+from chartfuse.data.text.added_tokens import AddedTokens, as_token
 from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 PATIENTS_READ = 20_000

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chartfuse.data.text.term_lists import CHINESE, read_entries
+from chartfuse.data.text.added_tokens import CHINESE
+from chartfuse.data.text.term_lists import read_entries
 
 __all__ = ["CHINESE", "Segmenter", "read_dictionary"]
 

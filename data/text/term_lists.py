@@ -1,19 +1,26 @@
 """Lists of terms, as jieba, a spreadsheet or a person writes them. Glossaries and dictionaries are both such lists."""
 
 import csv
+import io
 import re
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.tables.decoding import not_text, open_text
+from chartfuse.data.tables.reader import ANY_ENCODING
+from chartfuse.data.text.added_tokens import CHINESE
 
-CHINESE = re.compile(r"[\u4e00-\u9fff]")
-_HEADINGS = re.compile(
-    r"(?:term|word|token|synonym|alias|abbreviation|abbr|meaning|name|freq|frequency|count|tag|pos|id|code)s?[ _]?\d*"
-    r"|词|词语|词汇|词条|术语|名称|同义词|别名|缩写|词频|频率|频次|词性|序号",
-    re.IGNORECASE,
+_TERM_HEADING = re.compile(
+    r"(?:term|word|token|synonym|alias|abbreviation|abbr|meaning|name)s?[ _]?\d*"
+    r"|词|词语|词汇|词条|术语|名称|同义词|别名|缩写"
 )
+_FREQUENCY_HEADING = re.compile(r"freq|frequency|count|词频|频率|频次")
+_OTHER_HEADING = re.compile(r"(?:tag|pos|id|code|remark|comment|note|source|definition)s?|词性|序号|编码|备注|来源")
 _NUMBER = re.compile(r"\d[\d,. ]*")
+_NO_TERM = re.compile(r"[\W_]*|#.*|N/A|n/a|NaN")
 _TAG = re.compile(r"n|n[grstwz]|v|v[dn]|a|a[dn]|[bcdfijlmpqrstuxz]|eng")
 """jieba's parts of speech."""
 _CHINESE_ENTRY = re.compile(r"(?P<term>.+?)(?: (?P<frequency>\d+)(?: [A-Za-z]+)?| [a-z]+)?")
@@ -34,61 +41,99 @@ class Entry:
 
 def read_entries(path: Path, setting: str, commas_always_part: bool = False) -> list[Entry]:
     """An entry for each line that has a term. `setting` is the key that names the file."""
-    lines = {
-        number: line
-        for number, line in enumerate(_read(path, setting).splitlines(), 1)
-        if line.strip() and not line.lstrip('" ').startswith(("#", "sep="))
-    }
-    is_csv = path.suffix.lower() == ".csv"
-    has_bars = any(_BAR.search(line) or "\t" in line.strip() for line in lines.values())
-    delimiter = ";" if 2 * sum(";" in line for line in lines.values()) > len(lines) else ","
-    rows = []
-    for number, line in lines.items():
-        if "\t" in line.strip() or (_BAR.search(line) and not is_csv):
-            cells = [cell for part in _cells(line, "\t") for cell in _BAR.split(part)]
-        elif is_csv or line.startswith('"'):
-            cells = _spreadsheet_cells(line, delimiter)
-        elif commas_always_part or ", " not in line or CHINESE.search(line):
-            cells = _COMMA.split(line)
-        elif has_bars:
-            cells = [line]
+    text = _read(path, setting)
+    source = f"{setting}={path}"
+    try:
+        if path.suffix.lower() == ".csv":
+            rows = _table_rows(text)
         else:
-            raise InputError(
-                f"{setting}={path}, line {number}: a comma may part two terms, or belong to one. "
-                "Part terms with |, or end the line with | if it is one term."
-            )
-        rows.append([" ".join(cell.split()) for cell in cells if cell.strip()])
+            rows = list(_text_rows(text, source, commas_always_part))
+    except csv.Error as error:
+        raise InputError(f"{source} cannot be read ({first_line(error)}). Is a quote left open?") from error
+    rows = [[" ".join(cell.split()) for cell in row] for row in rows]
+    rows = [row for row in rows if any(row) and not row[0].startswith(("#", "sep="))]
+    rows = [[cell for cell in row if not _NO_TERM.fullmatch(cell)] for row in _under_headings(rows, source)]
     rows = [row for row in rows if row]
-    if heading := next((place + 1 for place, row in enumerate(rows[:5]) if _is_heading(row, place)), 0):
-        rows = rows[heading:]  # any line above it is a title
     counted = len(rows) > 1 and all(re.search(r" \d+( [a-z]+)?$", row[-1]) for row in rows)
-    return [entry for row in rows if (entry := _entry(row, counted)).terms]
+    entries = [entry for row in rows if (entry := _entry(row, counted)).terms]
+    if not entries:
+        raise InputError(f"{source} holds no terms. Write one on each line.")
+    return entries
 
 
 def _read(path: Path, setting: str) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{setting}={path} is not UTF-8 text. Save it as UTF-8.") from error
+        content: bytes = open_text(path, ANY_ENCODING).read()
+        return unicodedata.normalize("NFC", content.decode("utf-8-sig").replace("\0", ""))
+    except UnicodeError:
+        raise InputError(f"{setting}={not_text(path, ANY_ENCODING)}. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"{setting}={path} cannot be read as a text file: {first_line(error)}") from error
+
+
+def _table_rows(text: str) -> list[list[str]]:
+    lines = text.splitlines()
+    delimiter = max("\t;,", key=lambda sign: sum(sign in line for line in lines))  # a tie goes to the rarer sign
+    text = re.sub("[，、；]", "|", text)
+    return list(csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True))
+
+
+def _text_rows(text: str, source: str, commas_always_part: bool) -> Iterator[list[str]]:
+    lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not line.lstrip().startswith("#")}
+    has_bars = any(_BAR.search(line) or "\t" in line.strip() for line in lines.values())
+    for number, line in lines.items():
+        if "\t" in line.strip() or (has_bars and line.startswith("\t")):
+            yield _cells(line, "\t")
+        elif _BAR.search(line):
+            yield _BAR.split(line)
+        elif line.startswith('"'):
+            yield _cells(line, ",")
+        elif commas_always_part or ", " not in line or CHINESE.search(line):
+            yield _COMMA.split(line)
+        elif has_bars:
+            yield [line]
+        else:
+            raise InputError(
+                f"{source}, line {number}: a comma may part two terms, or belong to one. "
+                "Part terms with |, or end the line with | if it is one term."
+            )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
-def _spreadsheet_cells(line: str, delimiter: str) -> list[str]:
-    return [part for cell in _cells(line, delimiter) for part in re.split("[，、；;|｜]", cell)]
+def _under_headings(rows: list[list[str]], source: str) -> list[list[str]]:
+    """Where an early row has headings, the terms and the frequency of each row below it. Any line above is a title."""
+    place = next((place for place, row in enumerate(rows[:5]) if _is_heading(row, place)), None)
+    if place is None:
+        return rows
+    headings = [cell.lower() for cell in rows[place]]
+    if unknown := [cell for cell in rows[place] if cell and not _is_known_heading(cell)]:
+        raise InputError(f"{source}: does the column {unknown[0]} hold terms? Head it `synonym` if so, or `remarks`.")
+    frequencies = [column for column, name in enumerate(headings) if _FREQUENCY_HEADING.fullmatch(name)]
+    others = {column for column, name in enumerate(headings) if _OTHER_HEADING.fullmatch(name)} | {*frequencies}
+    return [
+        [cell for column, cell in enumerate(row) if column not in others]
+        + [row[column] for column in frequencies if column < len(row) and _NUMBER.fullmatch(row[column])]
+        for row in rows[place + 1 :]
+    ]
 
 
 def _is_heading(cells: list[str], place: int) -> bool:
-    return (place == 0 or len(cells) > 1) and all(map(_HEADINGS.fullmatch, cells))
+    known = sum(map(_is_known_heading, cells))
+    return known > 1 or (place == 0 and _is_known_heading(cells[0]))
+
+
+def _is_known_heading(cell: str) -> bool:
+    return any(kind.fullmatch(cell.lower()) for kind in (_TERM_HEADING, _FREQUENCY_HEADING, _OTHER_HEADING))
 
 
 def _entry(cells: list[str], counted: bool) -> Entry:
     """`counted` says that every line of the file ends in a frequency."""
     terms: list[str] = []
     frequency = None
-    for cell in cells:
+    for cell in (part.strip() for whole in cells for part in _BAR.split(whole) if part.strip()):
         if _NUMBER.fullmatch(cell):  # before any term, it is the row's number
             frequency = int(re.sub(r"\.0*$|\D", "", cell)) if terms else None
         elif terms and _TAG.fullmatch(cell.lower() if frequency else cell):

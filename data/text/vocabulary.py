@@ -9,7 +9,8 @@ from tokenizers import Tokenizer
 
 from chartfuse.data.errors import InputError, first_line
 from chartfuse.data.settings import ChunkSettings
-from chartfuse.data.text.glossary import AddedTokens, read_glossary
+from chartfuse.data.text.added_tokens import AddedTokens
+from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.lm_files import SMALL_FILES
 
 TOKENIZER_FILES = (

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.packing import Layout, Pack
 from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.peft_keys import ADDED_KEY

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from chartfuse.data.adaptation.batch import TextBatch
 from chartfuse.data.errors import InputError
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.fusion.peft_keys import ADDED_KEY, PREFIX
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text.added_rows import AddedRows

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from chartfuse.data.errors import InputError
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.fusion.peft_keys import ADDED_KEY, LINEAR_LORA, PREFIX, lora_parts
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text.adapter_weights import AdapterWeights, Layer

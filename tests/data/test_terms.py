@@ -4,7 +4,8 @@ import pytest
 import transformers
 
 from chartfuse import InputError
-from chartfuse.data.text.glossary import AddedTokens, read_glossary
+from chartfuse.data.text.added_tokens import AddedTokens
+from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.segmenter import Segmenter, read_dictionary
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.data.text.words import words_of
@@ -29,11 +30,22 @@ def written(folder, name, text):
             "term\tsynonym\tfreq\npulmonary embolism\tPE\t1,200\n1,25-dihydroxyvitamin D\t\t3\n肺栓塞\t肺梗\t5\tn",
         ),
         ("a.csv", 'Term,Synonym\r\npulmonary embolism, PE\r\n"1,25-dihydroxyvitamin D",\r\n,\r\n肺栓塞,肺梗\r\n'),
+        (
+            "a.csv",
+            'Our terms\nterm,alias,count,remarks\n"pulmonary\nembolism",PE,n/a,checked\n'
+            '"1,25-dihydroxyvitamin D",-,2E+01,\n肺栓塞|肺梗,,,new\n',
+        ),
         ("a.csv", "1;pulmonary embolism;PE\n2;1,25-dihydroxyvitamin D;\n3;肺栓塞;肺梗\n"),
     ],
 )
 def test_a_glossary_gives_the_same_terms_however_it_is_saved(tmp_path, name, text):
     assert read_glossary(written(tmp_path, name, text)) == MEANINGS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "gb18030"])
+def test_a_glossary_may_be_in_any_encoding_that_a_table_may(tmp_path, encoding):
+    (tmp_path / "a.txt").write_text("肺栓塞\t肺梗\n心力衰竭\t心衰\n", encoding=encoding)
+    assert read_glossary(tmp_path / "a.txt") == [["肺栓塞", "肺梗"], ["心力衰竭", "心衰"]]
 
 
 def test_a_number_is_a_frequency_only_where_the_file_shows_it(tmp_path):

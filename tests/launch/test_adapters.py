@@ -3,7 +3,9 @@
 import json
 import math
 import warnings
+from fnmatch import fnmatch
 
+import huggingface_hub
 import numpy as np
 import peft
 import polars as pl
@@ -29,7 +31,7 @@ from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.saved_adapter import save_adapter
 from chartfuse.launch.training.engine import Engine
 from support import tiny
-from support.runs import probabilities
+from support.runs import probabilities, train_on_two_ranks, weight_gap
 
 WEIGHTS = "adapter_model.safetensors"
 TEXT = "The nurse found sleep stable at 5 minutes past the hour."
@@ -261,6 +263,25 @@ def test_the_chat_template_is_the_adapters_or_else_the_base_lms(tmp_path):
     assert merged_template() == f"Note: {TEMPLATE}"
 
 
+def test_merge_fetches_the_chat_template_that_a_cached_lm_lacks(tmp_path, monkeypatch):
+    name, commit = "clinic/small-lm", "c" * 40
+    cached = tmp_path / "hub" / "models--clinic--small-lm"
+    base = tiny.save_lm(cached / "snapshots" / commit, "llama")
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    save_peft_adapter(tmp_path / "adapter", base, INNER)
+
+    def download(asked, revision, allow_patterns):
+        assert (asked, revision) == (name, commit)
+        if any(fnmatch("chat_template.jinja", pattern) for pattern in allow_patterns):
+            (base / "chat_template.jinja").write_text(TEMPLATE)
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    merged = chartfuse.merge(tmp_path / "adapter", tmp_path / "merged", lm=name)
+    assert AutoTokenizer.from_pretrained(merged).chat_template == TEMPLATE
+
+
 def test_a_merged_lm_that_saw_held_out_patients_is_refused(stays, adapter_run, tmp_path, capsys):
     settings = stays | {"text.model": chartfuse.merge(adapter_run, tmp_path / "merged")}
     with pytest.raises(InputError, match=r"has seen \d+ of this run's validation or test patients"):
@@ -269,3 +290,19 @@ def test_a_merged_lm_that_saw_held_out_patients_is_refused(stays, adapter_run, t
     path.write_text(json.dumps(info | {"origins": [info["origins"][0] | {"folder": str(tmp_path / "gone")}]}))
     chartfuse.featurize("mimic3-mortality", settings)
     assert "cannot tell whether it has seen these patients" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_zero_3_reads_a_multimodal_lm_and_an_adapters_own_tables(bases, adapting, stays, tmp_path):
+    settings = {"target_modules": ["q_proj", *BOTH_TABLES]}
+    save_peft_adapter(tmp_path / "start", bases["vision"], settings, grown=True)
+    own = {"text.model": bases["vision"], "text.adapter": tmp_path / "start", "train.max_steps": 2}
+    cases = {"adapt-notes": adapting | own | {"text.glossary": None}, "mimic3-mortality": stays | own}
+    chartfuse.adapt("adapt-notes", cases["adapt-notes"], out=tmp_path / "adapt-notes")
+    chartfuse.train("mimic3-mortality", cases["mimic3-mortality"], out=tmp_path / "mimic3-mortality")
+    partitioned = [(name, one | {"train.zero_stage": 3, "out": tmp_path / f"{name}-3"}) for name, one in cases.items()]
+    train_on_two_ranks(partitioned, tmp_path)
+    for name in cases:
+        one, two = (json.loads((tmp_path / run / "metrics.json").read_text())["test"] for run in (name, f"{name}-3"))
+        assert two == pytest.approx(one, rel=1e-4)
+        assert weight_gap(tmp_path / name, tmp_path / f"{name}-3") < 1e-5
