@@ -15,7 +15,9 @@ def matched(words: pl.Series, known: Iterable[str]) -> pl.Series:
 
 def respelled(words: pl.Series, known: Iterable[str]) -> pl.Series:
     """Like `matched`, but a word that is not known stays as it is."""
-    return matched(words, known).fill_null(words)
+    distinct = words.drop_nulls().unique()
+    spelled = matched(distinct, known).fill_null(distinct)
+    return words if spelled.equals(distinct) else words.replace(distinct, spelled)
 
 
 def usual_spellings(words: pl.Series) -> list[str]:
