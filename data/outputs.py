@@ -14,16 +14,6 @@ from chartfuse.data.errors import InputError
 PRIVATE = 0o770
 
 
-def check_free(path: Path, overwrite: bool, marker: str | None = None) -> None:
-    """Refuse to replace what is at `path`. A folder is replaced only if it holds `marker`, which makes it ours."""
-    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
-        return
-    if not ((path / marker).exists() if marker else path.is_file()):
-        raise InputError(f"{path} exists and is not an earlier output of this command. Choose another --out.")
-    if not overwrite:
-        raise InputError(f"{path} exists. Choose another --out, or pass --overwrite to replace it.")
-
-
 class Output:
     """A path that a user has asked a command to write. Make it before the work, and write through it afterwards.
 
@@ -34,7 +24,7 @@ class Output:
     def __init__(self, path: Path, overwrite: bool, marker: str | None = None) -> None:
         self.path = path
         self._earlier = _identity(path.resolve())
-        check_free(path, overwrite, marker)
+        _check_free(path, overwrite, marker)
 
     @contextmanager
     def file(self) -> Iterator[Path]:
@@ -83,6 +73,16 @@ class Output:
             raise FileExistsError(path) from None
         if _identity(old) != self._earlier:  # the other command came between the look and the rename
             raise FileExistsError(path)
+
+
+def _check_free(path: Path, overwrite: bool, marker: str | None = None) -> None:
+    """Refuse to replace what is at `path`. A folder is replaced only if it holds `marker`, which makes it ours."""
+    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
+        return
+    if not ((path / marker).exists() if marker else path.is_file()):
+        raise InputError(f"{path} exists and is not an earlier output of this command. Choose another --out.")
+    if not overwrite:
+        raise InputError(f"{path} exists. Choose another --out, or pass --overwrite to replace it.")
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

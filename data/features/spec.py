@@ -9,7 +9,7 @@ from chartfuse.data.features.static import StaticSpec
 from chartfuse.data.settings import FORMAT, ChunkSettings, Needs
 from chartfuse.data.sizes import Sizes
 from chartfuse.data.tasks.target import Target
-from chartfuse.data.text.glossary import AddedTokens
+from chartfuse.data.text.added_tokens import AddedTokens
 
 
 class FeatureSpec(Versioned):

@@ -186,7 +186,7 @@ def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Ser
 
 def _classes(cells: Cells, column: str) -> pl.Series:
     """A class is its cell's text, so that `250.00` is not `250.0`, and `None` and `-` are classes."""
-    classes = cells.words(column)
+    classes = cells.words(column).str.replace(r"(\p{L}{2})\.$", "$1")  # a full stop after a word
     if classes.str.contains(r"^(0|-?[1-9]\d*)\.0$").all():  # pandas writes whole numbers so, once one is missing
         return classes.str.strip_suffix(".0")
     return classes

@@ -118,7 +118,7 @@ def test_a_label_column_of_another_name_is_asked_for_but_not_to_predict(store, t
 @pytest.mark.parametrize(
     ("cells", "classes"),
     [
-        (["ICU", "ICU", "icu", "Ward", "Ward", "WARD"], ["ICU", "Ward"]),
+        (["ICU", "ICU", "icu", "Ward", "Ward.", "WARD"], ["ICU", "Ward"]),
         (["none", "-", "mild", "NA"], ["-", "mild", "none"]),
         (["038.9", "38.9", "410.10", "410.1"], ["038.9", "38.9", "410.1", "410.10"]),
         (["1.0", "2.0", "3.0", None], ["1", "2", "3"]),
