@@ -120,6 +120,7 @@ def _load_base(adapter: Adapter, tensors: dict[str, Tensor], folder: Path, trust
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"Cannot load the base LM {folder}: {first_line(error)}") from error
     brought = {layer for layer, part in map(split_key, tensors) if part in ("weight", "base_layer.weight")}
+    brought.add("pooler.dense")  # a headless encoder's, on which no state depends
     if missing := sorted(key for key in report["missing_keys"] if key.rpartition(".")[0] not in brought):
         raise InputError(f"Neither {folder} nor the adapter holds {missing[0]}, which a {type(model).__name__} needs.")
     return model
@@ -134,6 +135,8 @@ def _model_class(adapter: Adapter, tensors: dict[str, Tensor], config: Any) -> A
         return getattr(transformers, TASKS.get(str(task), "AutoModelForSequenceClassification"))
     if task in TASKS:
         return getattr(transformers, TASKS[task])
+    if any("pooler" in layer.split(".") for layer, _ in by_name):  # an encoder with its masked-LM head has none
+        return transformers.AutoModel
     own = getattr(transformers, (config.architectures or [""])[0], None)
     is_headless = own is not None and own.__name__.endswith("Model") and "LMHead" not in own.__name__
     return transformers.AutoModelForCausalLM if own is None or (is_headless and task == "CAUSAL_LM") else own

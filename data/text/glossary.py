@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from chartfuse.data.text.added_tokens import AddedTokens as AddedTokens
 from chartfuse.data.text.term_lists import read_entries
 
 

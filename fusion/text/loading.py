@@ -73,6 +73,8 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
     for layer in model.modules() if text.quantize else ():
         if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack the weights for good at the first validation
             layer.support_avx512bf16_for_cpu = False
+    if torch.device(placement.device).type == "cpu":
+        _unmap(model)
     return _text_part(model, with_head)
 
 
@@ -107,6 +109,13 @@ def _four_bits(placement: Placement) -> dict[str, Any]:
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=placement.dtype
     )
     return {"quantization_config": config, "device_map": {"": placement.device}}
+
+
+def _unmap(model: nn.Module) -> None:
+    """Transformers leaves weights mapped to their file, which is a SIGBUS if that is replaced or pruned on NFS."""
+    for weight in (*model.parameters(), *model.buffers()):
+        if weight.is_floating_point():
+            weight.data = weight.data.clone()
 
 
 def _text_part(model: Any, with_head: bool) -> Any:

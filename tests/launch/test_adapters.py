@@ -22,7 +22,8 @@ from chartfuse.data.adaptation.corpus import NoteCorpus
 from chartfuse.data.features.cache import Features
 from chartfuse.data.order import MicroBatch
 from chartfuse.data.ragged import Ragged
-from chartfuse.fusion.text.loading import using_peft
+from chartfuse.fusion.settings import TextSettings
+from chartfuse.fusion.text.loading import Placement, load_lm, using_peft
 from chartfuse.fusion.text.names import text_body
 from chartfuse.fusion.text.probe import token_states
 from chartfuse.launch.assembly import build_model, build_next_token_model
@@ -204,6 +205,30 @@ def test_what_is_not_plain_lora_is_refused_by_training_and_merged(bases, stays, 
         )
     merged, ids = chartfuse.merge(tmp_path / "adapter", tmp_path / "merged"), torch.arange(9, 30)[None]
     assert torch.allclose(AutoModel.from_pretrained(merged)(ids)[0], adapted(ids)[0], atol=1e-4)
+
+
+def test_an_encoders_adapter_is_merged_even_with_lora_on_its_pooler(lm, tmp_path):
+    adapted, _ = save_peft_adapter(tmp_path / "adapter", lm("bert"), {"target_modules": "all-linear"}, AutoModel)
+    merged, ids = chartfuse.merge(tmp_path / "adapter", tmp_path / "merged"), torch.arange(9, 30)[None]
+    assert torch.allclose(AutoModel.from_pretrained(merged)(ids)[0], adapted(ids)[0], atol=1e-4)
+
+
+def test_a_loaded_lm_does_not_depend_on_its_file(tmp_path):
+    base = tiny.save_lm(tmp_path / "lm", "llama")
+    model = load_lm(base, TextSettings(), Placement(), with_head=True)
+    expected = {name: weight.clone() for name, weight in model.state_dict().items()}
+    with (base / "model.safetensors").open("r+b") as file:
+        file.write(bytes((base / "model.safetensors").stat().st_size))
+    assert all(torch.equal(weight, expected[name]) for name, weight in model.state_dict().items())
+
+
+def test_lora_targets_may_name_the_embedding_and_the_head(bases, adapting, tmp_path):
+    own = {"text.model": bases["tied"], "lora.targets": BOTH_TABLES, "train.max_steps": 2}
+    with pytest.raises(InputError, match="cannot train added tokens beside LoRA on embed_tokens"):
+        chartfuse.adapt("adapt-notes", adapting, own, out=tmp_path / "refused")
+    scores = chartfuse.adapt("adapt-notes", adapting, own, {"text.glossary": None}, out=tmp_path / "run")["test"]
+    assert scores["perplexity"] < scores["base_perplexity"]
+    assert len(load_file(tmp_path / "run" / "adapter" / WEIGHTS)) == 4
 
 
 def test_an_adapter_that_cannot_be_right_is_refused_by_name(bases, stays, tmp_path):
