@@ -80,7 +80,7 @@ def _mark_starts(tokenizer: Tokenizer, spellings: set[str]) -> None:
         tokenizer.decoder = decoders.Sequence([decoders.Replace(_MARK, ""), decoder])
 
 
-def _steps(step: Any, sequence: type) -> list[Any]:
+def _steps(step: Any, sequence: Any) -> list[Any]:
     """`tokenizers` keeps only the first step of a sequence that is put into another."""
     if step is None:
         return []

@@ -17,7 +17,7 @@ def text_body(model: Any) -> Any:
 
 
 def name_of(layer: nn.Module, model: nn.Module) -> str:
-    return next(name for name, other in model.named_modules() if other is layer)
+    return next(str(name) for name, other in model.named_modules() if other is layer)
 
 
 def endings(name: str) -> list[str]:
