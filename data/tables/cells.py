@@ -24,14 +24,17 @@ BLANKS = ("none", "-", "--", "---", "–", "—", "/")
 
 TOO_LARGE = "it is too large for a measurement. Mend or empty that cell"
 
-_YES = ("1", "1.0", "1,0", "true", "yes", "y", "是", "有")
-_NO = ("0", "0.0", "0,0", "false", "no", "n", "否", "无")
+_YES = ("1", "true", "yes", "y", "是", "有")
+_NO = ("0", "false", "no", "n", "否", "无")
 
 
 def as_flags(words: pl.Series) -> pl.Series:
     """True or false; null for any other word."""
     spellings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
-    return words.str.to_lowercase().replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
+    distinct = words.drop_nulls().unique()
+    plain = distinct.str.to_lowercase().str.replace(r"^([01])(?:[.,]0+)?(?:e\+0+)?$", "$1")  # 1.00 and 1E+00 are 1
+    flags = plain.replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
+    return _spread(words, distinct, flags)
 
 
 def composed(text: pl.Series) -> pl.Series:

@@ -318,3 +318,8 @@ def test_a_second_sheet_with_the_columns_is_not_passed_over(tmp_path):
     april = Table(Source(tmp_path / "t.xlsx", "April"), COLUMNS)
     april.require(["id", "value"])
     assert april.read().ids("id").to_list() == ["2"]
+
+
+def test_flags_in_other_spellings(tmp_path):
+    cells = column(tmp_path, ["Yes", "1,00", "1E+00", "否", "0.00E+00", "-"])
+    assert cells.flags("value").to_list() == [True, True, True, False, False, None]
