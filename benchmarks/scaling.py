@@ -21,6 +21,7 @@ def initialise(self, resumed):
 def finish(self, best):
     peaks = self.engine.gather([idle, self.loaded, self.engine.peak_memory()])
     return {"peaks": peaks}
+train.Training.conclude = staticmethod(lambda inputs, run: {})
 train.Training.initialise, train.Training.finish = initialise, finish
 chartfuse.train(*sys.argv[1:])
 """

@@ -25,7 +25,7 @@ class TextSettings(ChunkSettings):
     layers: int | None = Field(default=None, ge=1)
     """Use only the LM's first N layers. The Transformer-XL has this many, or 12."""
     adapter: Place | None = None
-    """An `adapt` run or a PEFT adapter to start from. Its rank, alpha and targets replace those under `lora`."""
+    """An `adapt` run or a PEFT adapter to start from. Its rank, alpha, targets and tokenizer replace the recipe's."""
     quantize: Literal["4bit"] | None = None
     """Keep the frozen LM in 4 bits (QLoRA). It needs bitsandbytes."""
     pooling: Literal["mean", "last"] = "mean"

@@ -27,7 +27,7 @@ from chartfuse.launch.training.signals import StopWish
 from chartfuse.launch.training.trackers import check_trackers
 
 TIMED_SECONDS = 20
-TIMED_STEPS = range(2, 21)
+TIMED_STEPS = range(2, 11)
 TIMED_MICRO_BATCHES = 2
 """For each rank. A batch that is larger is timed in part."""
 COMPARED_TOKENS = 2048

@@ -1,5 +1,6 @@
 """Runs a sweep's trials, in this process or on the ranks that it is one of."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine, conclude: bool =
         except PrunedError as error:
             engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
             say(f"Pruned: {error}.")
+    gc.collect()  # a trial that ended in an error held its model until that was handled
     if conclude:
         engine.from_first_rank(lambda: write_results(sweep))
 

@@ -85,10 +85,6 @@ class Engine:
         return f"{self.ranks} rank{'s' * (self.ranks > 1)} on {self.device.type}, {kind}, {self.precision}"
 
     @property
-    def token_budget(self) -> int:
-        return self.budget.scoring
-
-    @property
     def hardware(self) -> str:
         return f"{self} ({device_name(self.device)}, {torch.get_num_threads()} threads a rank)"
 

@@ -41,12 +41,13 @@ class Job:
     order: TrainingOrder
     costs: Array
     """Each sample's distinct tokens."""
+    rows: Callable[[str], Array]
+    """A split's samples."""
     collate: Callable[[MicroBatch, int], Counted]
     validate: Callable[[], tuple[str, float]]
     """The name and value of the score that chooses the checkpoint. Higher is better."""
     count: Callable[[Array], int] = len
     """What a global batch's summed loss is divided by."""
-    rows: Any = None
 
     def micro_batches(self, samples: Array, steps_done: int, engine: Engine) -> list[Counted]:
         """This rank's share of a global batch."""

@@ -32,7 +32,7 @@ from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.saved_adapter import save_adapter
 from chartfuse.launch.training.engine import Engine
 from support import tiny
-from support.runs import probabilities, train_on_two_ranks, weight_gap
+from support.runs import probabilities, train_on_ranks, weight_gap
 
 WEIGHTS = "adapter_model.safetensors"
 TEXT = "The nurse found sleep stable at 5 minutes past the hour."
@@ -326,7 +326,7 @@ def test_zero_3_reads_a_multimodal_lm_and_an_adapters_own_tables(bases, adapting
     chartfuse.adapt("adapt-notes", cases["adapt-notes"], out=tmp_path / "adapt-notes")
     chartfuse.train("mimic3-mortality", cases["mimic3-mortality"], out=tmp_path / "mimic3-mortality")
     partitioned = [(name, one | {"train.zero_stage": 3, "out": tmp_path / f"{name}-3"}) for name, one in cases.items()]
-    train_on_two_ranks(partitioned, tmp_path)
+    train_on_ranks(partitioned, tmp_path)
     for name in cases:
         one, two = (json.loads((tmp_path / run / "metrics.json").read_text())["test"] for run in (name, f"{name}-3"))
         assert two == pytest.approx(one, rel=1e-4)

@@ -16,7 +16,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.order import MicroBatch
 from chartfuse.fusion.settings import Classical, Network
 from support.exports import after, export_store, stays
-from support.runs import COMPARABLE, command, probabilities, resume_from, train_on_two_ranks, weight_gap
+from support.runs import COMPARABLE, command, probabilities, resume_from, train_on_ranks, weight_gap
 
 CASES = {name: {"model.fusion": name} for name in (*get_args(Network), *get_args(Classical))}
 CASES |= {name: {"series.fill": name} for name in ("msda", "gain")}
@@ -76,7 +76,7 @@ def on_two_ranks(planted, tmp_path_factory):
     """Under ZeRO-3, which is the first to fail when ranks differ in their calls."""
     folder = tmp_path_factory.mktemp("ranks")
     cases = [["emr-study", briefly(planted, case) | {"train.zero_stage": 3, "out": folder / case}] for case in CASES]
-    train_on_two_ranks(cases, folder)
+    train_on_ranks(cases, folder)
     return folder
 
 

@@ -3,6 +3,7 @@
 import json
 from datetime import timedelta
 from functools import cache
+from importlib.util import find_spec
 
 import polars as pl
 import pytest
@@ -78,8 +79,8 @@ def learned(run):
     ],
 )
 def test_other_test_patients_give_the_same_model(stores, lm, tmp_path, recipe, corpus, setting):
-    if recipe == "t-mag-paper":
-        pytest.importorskip("gensim")
+    if recipe == "t-mag-paper" and not find_spec("gensim"):  # the Transformer-XL alone
+        setting = setting | {"model.modalities": ["static_table", "temporal_table", "temporal_notes"]}
     command = chartfuse.adapt if recipe == "adapt-notes" else chartfuse.train
     brief = {"text.model": lm("llama"), "train.max_steps": 2, "train.batch_size": 8, "report.enabled": False}
     runs = tmp_path / "one", tmp_path / "other"

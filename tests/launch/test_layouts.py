@@ -12,7 +12,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.order import TrainingOrder, deal
 from chartfuse.launch.recipe import SHIPPED
 from support import tiny
-from support.runs import as_words, launch, log, probabilities, resume_from, train_on_two_ranks, weight_gap
+from support.runs import as_words, launch, log, probabilities, resume_from, train_on_ranks, weight_gap
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def runs(settings, small, tmp_path_factory):
         resume_from(shutil.copytree(folder / "hybrid", folder / f"resumed-{stage}"), 4)
         cases += [case("neiss-hybrid", small, "resumed", stage)]
         cases += [case("neiss-hybrid", small | {"train.precision": "bf16"}, "bf16", stage)]
-    printed = train_on_two_ranks(cases, folder).stderr
+    printed = train_on_ranks(cases, folder).stderr
     assert all(
         f"2 ranks on cpu, {engine}, fp32" in printed for engine in ("DDP", *(f"DeepSpeed ZeRO-{n}" for n in "123"))
     )

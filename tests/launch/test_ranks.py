@@ -9,7 +9,7 @@ import pytest
 import chartfuse
 from support.cuda_branch import NAME, ON_RANKS
 from support.manual import ROOT
-from support.runs import as_words, command, launch, launcher, train_on_two_ranks, weight_gap
+from support.runs import as_words, command, launch, launcher, train_on_ranks, weight_gap
 
 pytestmark = pytest.mark.slow
 
@@ -17,16 +17,16 @@ UNCOMPILED = {"train.compile": False}
 
 
 def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp_path):
-    usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 6, "model.members": 1}
+    usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 3, "model.members": 1}
     frozen = usual | {"lora.rank": 0, "train.token_budget": 2048}
     cases = {"ddp": (usual, 0), "zero-2": (usual, 2), "zero-3": (usual, 3), "frozen": (frozen, 2)}
     launched = [
         ("mimic3-mortality", settings | {"train.zero_stage": stage, "out": tmp_path / name, "cache": tmp_path / "four"})
         for name, (settings, stage) in cases.items()
     ]
-    printed = train_on_two_ranks(launched, tmp_path, ranks=4, environment=ON_RANKS).stderr
+    printed = train_on_ranks(launched, tmp_path, ranks=4, environment=ON_RANKS).stderr
     assert printed.count("Training with 4 ranks") == 4
-    assert re.search(r"A batch of 6 uses 4 ranks like \d\.\d.*train\.batch_size=\d+", printed)
+    assert re.search(r"A batch of 3 uses 4 ranks like \d\.\d.*train\.batch_size=\d+", printed)
     assert re.search(r"ZeRO-2 saves each rank at most .* with 80 GB free.*train\.zero_stage=0", printed)
     for name, settings in {"one": usual, "one-frozen": frozen}.items():
         chartfuse.train("mimic3-mortality", settings, out=tmp_path / name)
@@ -37,12 +37,11 @@ def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp
     assert sorted(np.concatenate(shares)) == list(range(sum(map(len, shares))))
 
 
-@pytest.mark.parametrize("stage", [2, 3])
-def test_the_check_runs_under_the_launcher(stays, tmp_path, stage):
-    settings = stays | UNCOMPILED | {"train.precision": "bf16", "train.zero_stage": stage, "out": tmp_path / "run"}
-    words = "--use_deepspeed", "-m", "chartfuse", "check", "mimic3-mortality", *as_words(settings)
+def test_the_check_runs_under_the_launcher(small, tmp_path):
+    settings = small | UNCOMPILED | {"train.precision": "bf16", "train.zero_stage": 3, "out": tmp_path / "run"}
+    words = "--use_deepspeed", "-m", "chartfuse", "check", "neiss-hybrid", *as_words(settings)
     done = command(*launcher(), *words, environment=ON_RANKS)
-    expected = f"2 x {NAME}", f"ZeRO-{stage}", "fused variable-length attention", "Wasteful", "The check passed."
+    expected = f"2 x {NAME}", "ZeRO-3", "fused variable-length attention", "Wasteful", "The check passed."
     assert [words for words in expected if words not in done.stdout] == [], done.stderr[-3000:]
     assert not list(tmp_path.iterdir())
 

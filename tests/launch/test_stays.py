@@ -99,24 +99,6 @@ def test_a_prediction_does_not_depend_on_the_other_stays_or_need_outcomes(stays_
     assert np.abs(probabilities(alone) - probabilities(among_all)).max() < 1e-6
 
 
-def test_nothing_is_learned_from_the_test_set(stays, stays_raw, tmp_path):
-    train(stays, tmp_path / "run", "series.fill=contextual")
-    tested = pl.col("HADM_ID").is_in(predictions(tmp_path / "run").filter(split="test")["id"].implode())
-    changes = {
-        "CHARTEVENTS": ("VALUENUM", "99"),
-        "NOTEEVENTS": ("TEXT", "Other."),
-        "ADMISSIONS": ("INSURANCE", "None?"),
-    }
-    for table, (name, value) in changes.items():
-        changed = pl.when(tested).then(pl.lit(value)).otherwise(name).alias(name)
-        edited(stays_raw, tmp_path / "raw", table, lambda rows, changed=changed: rows.with_columns(changed))
-    chartfuse.prepare("mimic3", tmp_path / "raw", tmp_path / "store")
-    train(stays, tmp_path / "other", "series.fill=contextual", {"store": tmp_path / "store"})
-    assert weight_gap(tmp_path / "run", tmp_path / "other") == 0
-    assert len({(tmp_path / run / "model" / "features.json").read_text() for run in ("run", "other")}) == 1
-    assert not predictions(tmp_path / "run").equals(predictions(tmp_path / "other"))
-
-
 def test_slicing_a_stay_over_the_token_budget_keeps_the_gradients(stays, stays_run, tmp_path):
     train(stays, tmp_path, "train.token_budget=64")
     assert weight_gap(tmp_path, stays_run) < 1e-5

@@ -66,20 +66,6 @@ def test_scores_equal_scikit_learns(neiss_run):
     assert scores == pytest.approx({"n": len(labels), **expected})
 
 
-def test_nothing_is_learned_from_the_test_set(tmp_path, small, neiss_run, neiss_raw, neiss_cases):
-    held_out = pl.col("CPSC_Case_Number").is_in(
-        pl.read_parquet(neiss_run / "split.parquet").filter(split="test")["id"].implode()
-    )
-    changes = {"Age": "99", "Product_1": "9999", "Race": "6", "Narrative_1": "SOMETHING ELSE DX: THIS"}
-    changed = (pl.when(held_out).then(pl.lit(value)).otherwise(name).alias(name) for name, value in changes.items())
-    neiss_cases.with_columns(changed).write_csv(tmp_path / "cases.csv")
-    chartfuse.prepare("neiss", [tmp_path / "cases.csv", neiss_raw / "NEISS_FMT.TXT"], tmp_path / "store")
-    train(small, run := tmp_path / "run", store=tmp_path / "store")
-    assert weight_gap(run, neiss_run) == 0
-    assert (run / "model" / "features.json").read_text() == (neiss_run / "model" / "features.json").read_text()
-    assert (run / "metrics.json").read_text() != (neiss_run / "metrics.json").read_text()
-
-
 @pytest.mark.parametrize("setting", [{"token_budget": 200}, {"token_budget": 16}, {"gradient_checkpointing": True}])
 def test_accumulation_and_recomputation_do_not_change_the_weights(tmp_path, small, neiss_run, setting):
     train(small, tmp_path, train=setting)

@@ -51,7 +51,7 @@ def steps_logged(run):
     return (run / "log.jsonl").read_text().count("\n") if (run / "log.jsonl").exists() else 0
 
 
-def train_on_two_ranks(cases, folder, ranks=2, environment=None):
+def train_on_ranks(cases, folder, ranks=2, environment=None):
     """Many trainings in one launch, because a launch takes far longer than a tiny training."""
     (folder / "cases.json").write_text(json.dumps(cases, default=str))
     words = "--use_deepspeed", Path(__file__).with_name("train_cases.py"), folder / "cases.json"
