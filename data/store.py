@@ -21,6 +21,8 @@ from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
 
 SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
 ITEM_BYTES = 48
+# In every format's shards, `time` is when an item became known, so a program that cuts at it cannot see the future.
+SHARD_NAMES = {"time": "measured", "known": "time"}
 
 
 class Manifest(Versioned):
@@ -79,9 +81,11 @@ class Store:
         """One list column of the given rows, which should lie close together."""
         first, last = rows.sort().gather([0, -1])
         items = pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(rows - first)
-        if column in TIMED and self.manifest.format == 1:  # its one time is both
+        if column not in TIMED:
+            return items
+        if self.manifest.format == 1:  # its one time is both
             return items.list.eval(pl.element().struct.with_fields(known=pl.field("time")))
-        return items
+        return items.list.eval(pl.element().struct.rename_fields(list(TIMED[column].to_schema())))
 
 
 def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> Manifest:
@@ -95,7 +99,8 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
             writer = _datasets().arrow_writer.ArrowWriter(stream=file)
             for frame in members:
                 _check_notes(frame)
-                writer.write_table(table := frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
+                table = _with_shard_names(frame).to_arrow(compat_level=pl.CompatLevel.oldest())
+                writer.write_table(table)
                 written += table.nbytes
                 content.update(table)
                 kept.update(stays=frame.height, **{name: int(frame[name].list.len().sum()) for name in INPUTS})
@@ -131,6 +136,13 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
     (folder / "state.json").write_text(json.dumps(state, indent=1))
     manifest.save(folder, folder.iterdir())
     return manifest
+
+
+def _with_shard_names(stays: pl.DataFrame) -> pl.DataFrame:
+    for column, form in TIMED.items():
+        names = [SHARD_NAMES.get(name, name) for name in form.to_schema()]
+        stays = stays.with_columns(pl.col(column).list.eval(pl.element().struct.rename_fields(names)))
+    return stays
 
 
 def _check_notes(stays: pl.DataFrame) -> None:

@@ -153,7 +153,8 @@ def _part_traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     def opening(column: str, count: int | None) -> pl.DataFrame:
         lists = store.table[column].slice(stays["row"][0], stays.height)
         items = stays.select("row", item=pl.Series(pc.list_slice(lists, 0, count) if count else lists))
-        return items.explode("item").drop_nulls("item").unnest("item")
+        items = items.explode("item").drop_nulls("item").unnest("item")
+        return items.with_columns(time="measured") if "measured" in items.columns else items
 
     admitted = pl.col("admitted")
     age = pl.coalesce("age", (admitted - pl.col("born")) / YEAR, "stated_age")

@@ -194,7 +194,7 @@ def test_an_item_has_the_time_of_its_measurement_and_the_time_it_became_known(tm
     )
     mapping = {kind: {"columns": {"known": "filed"}} for kind in ("events", "notes")}
     store = export_store(tmp_path, mapping, stays=stays(), events=table, notes=table)
-    expected = [(after(time), after(known)) for time, known in ((1, 3), (2, 2), (4, 4), (5, 16))]
+    expected = [(after(time), after(known)) for time, known in ((-8, 4), (1, 3), (2, 2), (5, 16))]
     assert [items(store, kind).select("time", "known").drop_nulls().rows() for kind in mapping] == [expected] * 2
     assert store.manifest.dropped == {"event rows not yet known": 2, "notes not yet known": 2}
 
@@ -203,7 +203,7 @@ def test_an_item_has_the_time_of_its_measurement_and_the_time_it_became_known(tm
 def test_a_midnight_is_a_date_whatever_other_rows_hold(tmp_path, other):
     events = {"stay_id": [1, 2], "time": [after(16), other], "name": "x", "value": 1}
     store = export_store(tmp_path, stays=stays(), events=events)
-    assert items(store, "events").filter(id="1")["known"].item() == after(40)
+    assert items(store, "events").filter(id="1")["time", "known"].row(0) == (after(16), after(40))
     assert any("next midnight" in note for note in store.manifest.noted)
     store = export_store(tmp_path, {"events": {"midnight": "time"}}, stays=stays(), events=events)
     assert items(store, "events").filter(id="1")["known"].item() == after(16)

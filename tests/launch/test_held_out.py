@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import chartfuse
-from chartfuse.data.record import Ledger
+from chartfuse.data.record import INPUTS, Ledger
 from chartfuse.data.settings import SplitSettings
 from chartfuse.data.store import Store, write_store
 from chartfuse.data.tasks.splits import split_stays
@@ -35,7 +35,8 @@ def with_other_test_patients(store, folder):
         .then(pl.min_horizontal("discharged", pl.col("admitted") + timedelta(hours=1)))
         .otherwise(pl.col("discharged") + timedelta(days=20)),
     }
-    stays = pl.DataFrame(store.table).with_columns(
+    stays = store.stays.drop("row").with_columns(store.inputs(column, store.stays["row"]) for column in INPUTS)
+    stays = stays.with_columns(
         pl.when(tested).then(changed).otherwise(name).alias(name) for name, changed in changes.items()
     )
     kept = store.manifest.model_dump(include={"wording", "timezone", "units", "descriptions", "reading"})

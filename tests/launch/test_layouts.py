@@ -35,6 +35,14 @@ CASES = {
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),
 }
 PAIRS = [(name, stage) for name, (_, _, stages) in CASES.items() for stage in stages]
+# Adam's own epsilon magnifies the rounding of gradients that are almost zero, so here only the results can be compared.
+DEFAULTS = {
+    "default-fp32": ("neiss-hybrid", {"train.adam_epsilon": 1e-8, "train.checkpoint_steps": 4}, (0, 2, 3)),
+    "default-tmag": ("mimic3-mortality", {"train.adam_epsilon": 1e-8}, (2,)),
+    "bf16": ("neiss-hybrid", {"train.adam_epsilon": 1e-8, "train.precision": "bf16"}, (0, 2, 3)),
+}
+DEFAULT_PAIRS = [(name, stage) for name, (_, _, stages) in DEFAULTS.items() for stage in stages]
+CASES |= DEFAULTS
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +64,13 @@ def runs(settings, small, tmp_path_factory):
     def case(recipe, own, name, stage):
         return recipe, own | {"train.zero_stage": stage, "out": folder / f"{name}-{stage}"}
 
-    cases = [case(CASES[n][0], settings(n) | {"train.cpu_offload": n == "offloaded"}, n, stage) for n, stage in PAIRS]
+    cases = [
+        case(CASES[name][0], settings(name) | {"train.cpu_offload": name == "offloaded"}, name, stage)
+        for name, stage in PAIRS + DEFAULT_PAIRS
+    ]
     for stage in (0, 2, 3):
         resume_from(shutil.copytree(folder / "hybrid", folder / f"resumed-{stage}"), 4)
         cases += [case("neiss-hybrid", small, "resumed", stage)]
-        cases += [case("neiss-hybrid", small | {"train.precision": "bf16"}, "bf16", stage)]
     printed = train_on_ranks(cases, folder).stderr
     assert all(
         f"2 ranks on cpu, {engine}, fp32" in printed for engine in ("DDP", *(f"DeepSpeed ZeRO-{n}" for n in "123"))
@@ -76,6 +86,20 @@ def test_two_ranks_end_with_the_weights_and_scores_of_one_process(runs, case, st
     assert [line["loss"] for line in log(two)] == pytest.approx([line["loss"] for line in log(one)], abs=1e-5)
     scores = [json.loads((run / "metrics.json").read_text())["test"] for run in (one, two)]
     assert scores[1] == pytest.approx(scores[0], rel=1e-4)
+
+
+@pytest.mark.parametrize(("case", "stage"), DEFAULT_PAIRS)
+def test_at_the_default_epsilon_two_ranks_give_the_probabilities_of_one_process(runs, case, stage):
+    one, two = (pl.read_parquet(runs / run / "predictions.parquet") for run in (case, f"{case}-{stage}"))
+    gap = np.abs(probabilities(one) - probabilities(two)).max()
+    print("GAP", case, stage, gap, weight_gap(runs / case, runs / f"{case}-{stage}"))
+    assert gap < (0.02 if case == "bf16" else 1e-4)
+
+
+def test_at_the_default_epsilon_a_resumed_run_ends_with_the_very_same_weights(runs, settings, tmp_path):
+    stopped = resume_from(shutil.copytree(runs / "default-fp32", tmp_path / "run"), 4)
+    chartfuse.train("neiss-hybrid", settings("default-fp32"), out=stopped)
+    assert weight_gap(stopped, runs / "default-fp32") == 0
 
 
 def test_two_ranks_report_what_one_does(runs):

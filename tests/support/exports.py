@@ -44,7 +44,7 @@ def export_store(folder, mapping=None, **tables):
 
 
 def items(store, column):
-    return pl.DataFrame(store.table).select("id", column).explode(column).unnest(column)
+    return store.stays.select("id", store.inputs(column, store.stays["row"])).explode(column).unnest(column)
 
 
 def write_meds(folder, rows, splits=None):

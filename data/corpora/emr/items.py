@@ -32,15 +32,17 @@ class Items:
             if self.format_1 and dates_only is None:
                 conventions.midnight = "time"
                 dates_only = _has_only_midnights(cells)
-            times = _both_times(cells, bool(dates_only))
-            rows = cells.frame.with_columns(_key=same_id(cells.ids("stay_id")), _time=times[0], _known=times[1])
+            measured, known = _both_times(cells, bool(dates_only))
+            if self.format_1:
+                measured = known
+            rows = cells.frame.with_columns(_key=same_id(cells.ids("stay_id")), _time=measured, _known=known)
             rows = rows.join(self.places, left_on="_key", right_on="key", how="left", maintain_order="left")
             rows = self.ledger.keep(rows, pl.col("stay").is_not_null(), f"{what} of unknown stays")
             rows = self.ledger.keep(rows, pl.col("_time").is_not_null(), f"{what} without a time")
             rows = self.ledger.keep(rows, pl.col("_known").is_not_null(), f"{what} not yet known")
             cells = cells.over(rows)
             if dated := _count_dated(cells):
-                self.ledger.noted[f"{what} with only a date or at 00:00, counted from the next midnight"] += dated
+                self.ledger.noted[f"{what} with only a date or at 00:00, known from the next midnight"] += dated
             placed = rows.select("stay", time="_time", known="_known")
             yield self.export.on_clock(placed, ("time", "known"), self.ledger.timezone), cells
 
@@ -48,12 +50,10 @@ class Items:
 def _both_times(cells: Cells, dates_only: bool) -> tuple[pl.Series, pl.Series]:
     """When each row was measured, and when it became known. Where the table has both, the second must be filled."""
     if "known" not in cells.headers:
-        measured = cells.available("time", dates_only)
-        return measured, measured
+        return cells.times("time"), cells.available("time", dates_only)
     cells.show_date_order(("time", "known"))
-    known = later(cells.available("known"), cells.times("time"))
-    measured = cells.available("time")
-    return measured.zip_with((measured <= known).fill_null(known.is_null()), known), known
+    measured, known = cells.times("time"), cells.available("known")
+    return measured.fill_null(known), later(known, measured)
 
 
 def _count_dated(cells: Cells) -> int:
