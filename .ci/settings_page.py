@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
+from chartfuse.data.base.documents import Settings, section_of
 from chartfuse.data.corpora.emr.mapping import ExportMapping
-from chartfuse.data.documents import Settings, section_of
 from chartfuse.launch.cluster.site import Site
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.sweeps.plan import Plan

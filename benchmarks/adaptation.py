@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 
 import chartfuse
-from chartfuse.data.adaptation.corpus import NoteCorpus
-from chartfuse.data.order import TrainingOrder
-from chartfuse.launch.display import show_table
-from chartfuse.launch.inputs import Inputs
+from chartfuse.data.batching.order import TrainingOrder
+from chartfuse.data.features.note_corpus import NoteCorpus
+from chartfuse.launch.commands.display import show_table
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.training.engine import Engine
 
 WARM_UP = 2
 QUICK = {"gradient_checkpointing": False}

@@ -13,7 +13,7 @@ import polars as pl
 from timing import measured, seconds
 
 import chartfuse
-from chartfuse.launch.display import show_table
+from chartfuse.launch.commands.display import show_table
 
 
 def commands(options, folder: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from timing import measured
 
 import chartfuse
-from chartfuse.launch.display import show_table
+from chartfuse.launch.commands.display import show_table
 
 RANK = """
 import json, os, sys, psutil, chartfuse

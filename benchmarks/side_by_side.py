@@ -8,17 +8,17 @@ from stock import all_tokens, stock_batch, stock_model
 from timing import in_turns, seconds
 
 import chartfuse
-from chartfuse.data.batch import collate
+from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.order import TrainingOrder, deal
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import TrainingOrder, deal
 from chartfuse.fusion.text.kernels import product
 from chartfuse.fusion.text.probe import try_compiling
-from chartfuse.launch.assembly import build_model, probe
-from chartfuse.launch.display import show_table
-from chartfuse.launch.inputs import Inputs
-from chartfuse.launch.predictions import model_outputs
+from chartfuse.launch.commands.display import show_table
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.preparation.assembly import build_model, probe
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.scoring.predictions import model_outputs
 from chartfuse.launch.training.loop import parameter_groups
 
 WARM_UP = 2

@@ -8,10 +8,10 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from chartfuse.data.batch import collate
-from chartfuse.data.order import MicroBatch
-from chartfuse.data.ragged import Ragged
-from chartfuse.data.text.packing import Pack, padded
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.order import MicroBatch
+from chartfuse.data.batching.packing import Pack, padded
 
 CALL_TOKENS = {"cpu": 512, "cuda": 8192}["cuda" if torch.cuda.is_available() else "cpu"]
 

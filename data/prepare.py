@@ -10,15 +10,15 @@ from typing import Any
 
 import polars as pl
 
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.base.outputs import Output, scratch_folder
 from chartfuse.data.corpora.emr.draft import draft_mapping
 from chartfuse.data.corpora.emr.reader import read_emr
-from chartfuse.data.corpora.meds import read_meds
+from chartfuse.data.corpora.meds.reader import read_meds
 from chartfuse.data.corpora.mimic3.reader import read_mimic3
 from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
 from chartfuse.data.corpora.text import read_text_collection
-from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.outputs import Output, scratch_folder
 from chartfuse.data.record import Ledger
 from chartfuse.data.store import SHARDS, Manifest, Store, write_store
 from chartfuse.data.synth.emr import synth_emr

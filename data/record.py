@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.tables.times import TIME
 
 # A static value's `time` is when it became known. Without one, it is known from the start.

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 import pyarrow.compute as pc
 
-from chartfuse.data import limits
-from chartfuse.data.digest import TableDigest
-from chartfuse.data.documents import Versioned, fingerprint
-from chartfuse.data.errors import InputError
-from chartfuse.data.ragged import Array
+from chartfuse.data.base import limits
+from chartfuse.data.base.digest import TableDigest
+from chartfuse.data.base.documents import Versioned, fingerprint
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
 
 SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20

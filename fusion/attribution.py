@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.networks.tmag import Backtracking, Gate
 from chartfuse.fusion.text.hierarchy import GroupAttention
-from chartfuse.fusion.tmag import Backtracking, Gate
 
 
 def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
 
 GPU_TYPE = "cuda"
 FUSED_ATTENTION = (8, 0)

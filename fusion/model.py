@@ -7,22 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from chartfuse.data.batch import Batch
-from chartfuse.data.settings import Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch
+from chartfuse.data.batching.packing import Layout
+from chartfuse.data.features.settings import Needs
 from chartfuse.data.tasks.target import Target
-from chartfuse.data.text.packing import Layout
+from chartfuse.fusion.classical.model import PlainModel
 from chartfuse.fusion.comparators import crossmodal, patches, sequences, views
 from chartfuse.fusion.dropout import SampleDropout, name_sites
-from chartfuse.fusion.hybrid import HybridFusion
-from chartfuse.fusion.imputers import Imputer
-from chartfuse.fusion.losses import sample_losses
-from chartfuse.fusion.modalities import drop_modalities
-from chartfuse.fusion.plain import PlainModel
+from chartfuse.fusion.networks.hybrid import HybridFusion
+from chartfuse.fusion.networks.imputers import Imputer
+from chartfuse.fusion.networks.modalities import drop_modalities
+from chartfuse.fusion.networks.tmag import TMag
+from chartfuse.fusion.outcomes import sample_losses
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
-from chartfuse.fusion.tmag import TMag
 
 FUSIONS: dict[str, Callable[[ModelSettings, Needs, Sizes], Any]] = {
     "tmag": TMag,

@@ -4,8 +4,9 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
-from chartfuse.data.documents import Settings, Several
-from chartfuse.data.settings import ChunkSettings, Needs, Place
+from chartfuse.data.base.documents import Place, Settings, Several
+from chartfuse.data.features.settings import Needs
+from chartfuse.data.text.settings import ChunkSettings
 
 Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
 MODALITIES = get_args(Modality)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Batch, Notes, Series
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch, Notes, Series
 from chartfuse.fusion.dropout import SampleDropout
 
 TYPICAL_DISTANCE = 0.7

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import chartfuse
-from chartfuse.data.errors import InputError, StoppedError, nearest
-from chartfuse.launch import cautions
-from chartfuse.launch.display import (
+from chartfuse.data.base import cautions
+from chartfuse.data.base.errors import InputError, StoppedError, nearest
+from chartfuse.launch.commands.display import (
     show,
     show_counts,
     show_inspection,
@@ -20,7 +20,7 @@ from chartfuse.launch.display import (
     show_sweep,
     show_table,
 )
-from chartfuse.launch.last_words import print_once
+from chartfuse.launch.commands.last_words import print_once
 from chartfuse.launch.recipe import SHIPPED, load_recipe
 from chartfuse.launch.rehearsal_display import show_rehearsal
 from chartfuse.launch.sweeps.plan import load_plan

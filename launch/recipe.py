@@ -8,11 +8,13 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from chartfuse.data.documents import Settings, dump_yaml, parse_yaml, read_yaml
-from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.settings import AugmentSettings, Place, SeriesSettings, SplitSettings, StaticSettings, TaskSettings
+from chartfuse.data.base.documents import Place, Settings, dump_yaml, parse_yaml, read_yaml
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.features.settings import SeriesSettings, StaticSettings
+from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
+from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.fusion.settings import LoraSettings, ModelSettings, TextSettings
-from chartfuse.launch.training.settings import TrainSettings
+from chartfuse.launch.settings import TrainSettings
 
 _CONFIGS = Path(str(files("chartfuse") / "configs"))
 SHIPPED = {"recipe": _CONFIGS / "recipes", "sweep": _CONFIGS / "sweeps", "accelerate": _CONFIGS / "accelerate"}

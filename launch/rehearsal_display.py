@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from chartfuse.launch.display import show
+from chartfuse.launch.commands.display import show
 
 if TYPE_CHECKING:
-    from chartfuse.launch.check import Rehearsal
+    from chartfuse.launch.training.check import Rehearsal
 
 
 def show_rehearsal(found: Rehearsal) -> None:

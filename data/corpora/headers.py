@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.tables.reader import Columns, Table, fold
 
 REMEDY = "If it has another header, say which with --map {}=HEADER (in Python, `columns`)."

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from chartfuse.data.console import progress
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.console import progress
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.record import Ledger, note_text, same_id
 from chartfuse.data.tables.cells import ROW, composed
 from chartfuse.data.tables.decoding import read_text

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from chartfuse.data import limits
-from chartfuse.data.console import progress
+from chartfuse.data.base import limits
+from chartfuse.data.base.console import progress
 from chartfuse.data.record import TIMED, Ledger, both_times
 from chartfuse.data.tables.writer import write_parquet
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from chartfuse.data.errors import InputError
-from chartfuse.data.ragged import Array, Ragged
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.ragged import Array, Ragged
 
 INDEX = "arrays.json"
 

@@ -10,21 +10,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from chartfuse.data.adaptation.corpus import NoteCorpus
-from chartfuse.data.cached import new_cached_folder
-from chartfuse.data.documents import fingerprint
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.base.cached import new_cached_folder
+from chartfuse.data.base.documents import fingerprint
+from chartfuse.data.base.errors import InputError, first_line
+from chartfuse.data.base.outputs import PRIVATE
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features, fit_featurizer
+from chartfuse.data.features.note_corpus import NoteCorpus
+from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.unused import unused_inputs
-from chartfuse.data.outputs import PRIVATE
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import FORMAT, FeatureSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
+from chartfuse.data.tasks.settings import FORMAT
 from chartfuse.data.tasks.splits import SPLIT_RECORD
-from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.tasks.training_cohort import training_cohort
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.segmenter import read_dictionary

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
-from chartfuse.data.console import progress
-from chartfuse.data.features.known import known, parts
+from chartfuse.data.base.console import progress
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.ragged import Array
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.data.text.augmenter import Augmenter

@@ -5,8 +5,8 @@ What cannot be filled stays NaN. All of it lies before the cut-off, so even inte
 
 import numpy as np
 
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
 
 PROTOTYPES = 32
 

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.grid import Grid
-from chartfuse.data.features.known import known, parts
 from chartfuse.data.features.notes import notes_to_read
 from chartfuse.data.features.series import SeriesSpec
+from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.static import StaticSpec
-from chartfuse.data.settings import MIN_PATIENTS, FeatureSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.doc2vec import Doc2Vec

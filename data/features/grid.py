@@ -6,10 +6,11 @@ from typing import Literal, Self
 import numpy as np
 import polars as pl
 
-from chartfuse.data import limits
-from chartfuse.data.documents import Settings
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import FeatureSettings, seconds
+from chartfuse.data.base import limits
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.durations import seconds
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.features.settings import FeatureSettings
 
 RETROSPECTIVE_SPAN = "30d"
 WIDENING = 4

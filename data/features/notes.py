@@ -5,16 +5,17 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from chartfuse.data.base.ragged import Array, Ragged
+from chartfuse.data.base.sizes import DOCUMENT_WIDTH
+from chartfuse.data.features.cutoff import known
 from chartfuse.data.features.grid import Grid
-from chartfuse.data.features.known import known
+from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.ragged import Array, Ragged
-from chartfuse.data.settings import ChunkSettings, Needs
-from chartfuse.data.sizes import DOCUMENT_WIDTH
 from chartfuse.data.store import Store
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
 from chartfuse.data.text.doc2vec import Doc2Vec
+from chartfuse.data.text.settings import ChunkSettings
 from chartfuse.data.text.words import WordChunker
 
 

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from chartfuse.data.documents import Settings
-from chartfuse.data.ragged import Array
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.ragged import Array
 
 
 class Scale(Settings):

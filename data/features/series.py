@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from chartfuse.data.documents import Settings
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.base.spellings import matched, usual_spellings
 from chartfuse.data.features.filling import carry, fill_from_context, fit_prototypes, interpolate
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.scales import Scale, standardise
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import MIN_PATIENTS, SeriesSettings
-from chartfuse.data.spellings import matched, usual_spellings
+from chartfuse.data.features.settings import SeriesSettings
 
 VALUES_PER_PART = 2000
 _VALUE, _RECENT = pl.col("scaled"), pl.col("recent")

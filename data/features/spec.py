@@ -2,14 +2,16 @@
 
 from typing import ClassVar
 
-from chartfuse.data.documents import Versioned
+from chartfuse.data.base.documents import Versioned
+from chartfuse.data.base.sizes import Sizes
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.series import STAY_SUMMARIES, WINDOW_SUMMARIES, SeriesSpec
+from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.static import StaticSpec
-from chartfuse.data.settings import FORMAT, ChunkSettings, Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.tasks.settings import FORMAT
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.added_tokens import AddedTokens
+from chartfuse.data.text.settings import ChunkSettings
 
 
 class FeatureSpec(Versioned):

@@ -6,18 +6,18 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from chartfuse.data import limits
-from chartfuse.data.documents import Settings
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base import limits
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.base.spellings import in_usual_spellings, respelled
 from chartfuse.data.features.scales import Scale, standardise
-from chartfuse.data.ragged import Array
 from chartfuse.data.record import Wording
-from chartfuse.data.settings import MIN_PATIENTS
-from chartfuse.data.spellings import in_usual_spellings, respelled
 from chartfuse.data.tables.cells import BLANKS
+from chartfuse.data.tasks.identity import AGE_NAMES
 
 AGE_BANDS = {1: "infant", 12: "child", 19: "teenager", 45: "young adult", 65: "middle-aged", float("inf"): "elderly"}
-AGE_NAMES = ("age", "年龄")
 BLANK = pl.col("category").is_in([spelling for word in BLANKS for spelling in (word, word.title(), word.upper())])
 
 

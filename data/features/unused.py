@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.spellings import respelled
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.features.known import known, parts
+from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.notes import choose_notes
+from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.settings import MIN_PATIENTS, Needs
-from chartfuse.data.spellings import respelled
 from chartfuse.data.store import Store
 
 NAMED_FIELDS = 12

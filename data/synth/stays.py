@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from chartfuse.data.console import progress
-from chartfuse.data.ragged import Array
+from chartfuse.data.base.console import progress
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.synth.notes import Language, NoteWriter
 
 PART_STAYS = 250

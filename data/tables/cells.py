@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import polars as pl
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.tables import amounts
 from chartfuse.data.tables.clock import TimeColumn
 from chartfuse.data.tables.conventions import Conventions as Conventions

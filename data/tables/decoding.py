@@ -9,8 +9,8 @@ from typing import Any
 import charset_normalizer
 import pyarrow as pa
 
-from chartfuse.data import limits
-from chartfuse.data.errors import InputError
+from chartfuse.data.base import limits
+from chartfuse.data.base.errors import InputError
 
 WHOLE_BYTES = 256 << 20
 _HAN = re.compile(r"[\u3400-\u9fff\ue000-\uf8ff]")

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.tables.decoding import open_text
 
 BLOCK_BYTES = 16 << 20

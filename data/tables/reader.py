@@ -14,14 +14,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
-from chartfuse.data import limits
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.base import limits
+from chartfuse.data.base.errors import InputError, first_line
+from chartfuse.data.base.threads import ahead
 from chartfuse.data.tables.cells import ROW, Cells, Conventions
 from chartfuse.data.tables.decoding import not_text
 from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
 from chartfuse.data.tables.quoting import header_names, is_header
 from chartfuse.data.tables.workbook import open_workbook, read_sheet
-from chartfuse.data.threads import ahead
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".jsonl", ".ndjson", *WORKBOOKS)

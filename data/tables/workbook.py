@@ -10,7 +10,7 @@ from typing import IO
 import fastexcel
 import polars as pl
 
-from chartfuse.data import limits
+from chartfuse.data.base import limits
 
 BLOCK_BYTES = 8 << 20
 _ROW_START = r"<(?:\w+:)?row[\s/>]"

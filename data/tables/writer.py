@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.outputs import new_file
+from chartfuse.data.base.outputs import new_file
 
 
 def write_table(table: pl.DataFrame, path: Path, header: bool = True) -> None:

@@ -15,12 +15,13 @@ import numpy as np
 import polars as pl
 import pyarrow.compute as pc
 
-from chartfuse.data.features.static import AGE_NAMES
+from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.record import same_id
-from chartfuse.data.settings import MIN_PATIENTS, SPLITS
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import YEAR
+from chartfuse.data.tasks.settings import SPLITS
 
+AGE_NAMES = ("age", "年龄")
 SEX_NAMES = ("sex", "gender", "性别")
 SEXES = {"f": "f", "female": "f", "女": "f", "m": "m", "male": "m", "男": "m"}
 DAY = timedelta(days=1)

@@ -6,12 +6,13 @@ from datetime import timedelta
 
 import polars as pl
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.durations import seconds
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.spellings import respelled
 from chartfuse.data.record import same_id
-from chartfuse.data.settings import DISCHARGE, FORMAT, Kind, TaskSettings, seconds
-from chartfuse.data.spellings import respelled
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.labels import PREDICTION_TIME, Labels, per_label, read_labels
+from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, per_label, read_labels
+from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
 from chartfuse.data.tasks.target import Target
 
 YEAR = timedelta(days=365.25)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.record import same_id
-from chartfuse.data.settings import SPLITS, SplitSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tables.reader import Source, Table
+from chartfuse.data.tasks.settings import SPLITS, SplitSettings
 
 SPLIT_RECORD = ("id", "patient_id", "admitted", "split")
 """What a run keeps of each stay, to tell later who it has seen."""

@@ -1,7 +1,7 @@
 """What a model's outputs stand for."""
 
-from chartfuse.data.documents import Settings
-from chartfuse.data.settings import Kind
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.tasks.settings import Kind
 
 LABEL_SEPARATOR = ";"
 

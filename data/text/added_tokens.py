@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 
-from chartfuse.data.documents import Settings
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.errors import InputError
 
 CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _MARK = "\ufdd0"

@@ -4,8 +4,8 @@ import random
 import re
 from collections import Counter
 
-from chartfuse.data.settings import AugmentSettings
 from chartfuse.data.text.chunker import HEADING
+from chartfuse.data.text.settings import AugmentSettings
 
 _NEGATION = r"no|not|non|none|nor|never|neither|without|wo|w/o|neg|negative|den(?:y|ies|ied)|absen(?:t|ce)|free|r/o"
 _UNIT = r"[mµμnpk]?(?:g|l|m|mol|eq)|mcg|dl|cc|cm|i?u|units?|mmhg|bpm|lbs?|oz|percent|(?:milli|micro|kilo)\w+|grams?"

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from tokenizers import Tokenizer
 
-from chartfuse.data.ragged import Array
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 SHORT_PARAGRAPH = 80

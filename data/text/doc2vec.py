@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from chartfuse.data.errors import require
-from chartfuse.data.ragged import Array
-from chartfuse.data.sizes import DOCUMENT_WIDTH
+from chartfuse.data.base.errors import require
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.base.sizes import DOCUMENT_WIDTH
 
 FILE = "doc2vec.safetensors"
 OPTIONS = {"vector_size": DOCUMENT_WIDTH, "dm": 0, "min_count": 1, "epochs": 20, "workers": 1, "seed": 0}

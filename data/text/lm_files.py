@@ -7,9 +7,9 @@ from typing import Self
 import huggingface_hub
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from chartfuse.data.console import is_first_rank, say
-from chartfuse.data.documents import Settings
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.base.console import is_first_rank, say
+from chartfuse.data.base.documents import Settings
+from chartfuse.data.base.errors import InputError, first_line
 
 SMALL_FILES = ["*.json", "*.txt", "*.model"]
 CHAT_TEMPLATES = ["chat_template.jinja", "additional_chat_templates/*.jinja"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from chartfuse.data.errors import InputError, first_line
+from chartfuse.data.base.errors import InputError, first_line
 from chartfuse.data.tables.decoding import not_text, open_text
 from chartfuse.data.tables.reader import ANY_ENCODING
 from chartfuse.data.text.added_tokens import CHINESE

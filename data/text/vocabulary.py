@@ -7,11 +7,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from chartfuse.data.errors import InputError, first_line
-from chartfuse.data.settings import ChunkSettings
+from chartfuse.data.base.errors import InputError, first_line
 from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.lm_files import SMALL_FILES
+from chartfuse.data.text.settings import ChunkSettings
 
 TOKENIZER_FILES = (
     "tokenizer*", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", "*.model",

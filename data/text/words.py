@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 from tokenizers import Tokenizer, models
 
-from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 UNKNOWN, MOST_WORDS = "[?]", 50_000

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Batch
-from chartfuse.data.settings import Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch
+from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.comparators.streams import Streams
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.towers import at_place, feed_forward, head_count

@@ -7,9 +7,9 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Batch, Series
-from chartfuse.data.settings import Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch, Series
+from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.comparators.crossmodal import Block, learned_positions
 from chartfuse.fusion.comparators.streams import Streams
 from chartfuse.fusion.settings import ModelSettings

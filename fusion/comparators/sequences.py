@@ -5,13 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from chartfuse.data.batch import Batch
-from chartfuse.data.settings import Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch
+from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.comparators.streams import Read, Streams
 from chartfuse.fusion.dropout import SampleDropout
+from chartfuse.fusion.networks.tmag import Gate
 from chartfuse.fusion.settings import ModelSettings
-from chartfuse.fusion.tmag import Gate
 from chartfuse.fusion.towers import Modality, at_place, two_layer_lstm
 
 

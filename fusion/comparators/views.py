@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Batch
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch
 from chartfuse.data.features.filling import PROTOTYPES, fit_prototypes
-from chartfuse.data.settings import Needs
-from chartfuse.data.sizes import Sizes
+from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.hierarchy import GroupAttention

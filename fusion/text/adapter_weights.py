@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-from chartfuse.data.errors import InputError
-from chartfuse.fusion.peft_keys import ADDED_KEY, LINEAR_LORA, lora_parts, split_key
+from chartfuse.data.base.errors import InputError
 from chartfuse.fusion.text.names import name_of, text_prefix
+from chartfuse.fusion.text.peft_keys import ADDED_KEY, LINEAR_LORA, lora_parts, split_key
 
 type Parts = dict[str, Tensor]
 """A layer's tensors, under what follows the layer's name in their keys."""

@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
-from chartfuse.data.text.packing import Blocks, Pack, Visibility
+from chartfuse.data.batching.packing import Blocks, Pack, Visibility
 from chartfuse.fusion.devices import has_fused_attention, is_gpu
 
 NAME = "chartfuse_tree"

@@ -11,17 +11,17 @@ from peft.helpers import rescale_adapter_scale
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.batching.packing import Layout, Pack
 from chartfuse.data.text.added_tokens import AddedTokens
-from chartfuse.data.text.packing import Layout, Pack
 from chartfuse.fusion.devices import ActivationBytes
-from chartfuse.fusion.peft_keys import ADDED_KEY
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text import attention, kernels
 from chartfuse.fusion.text.added_rows import AddedRows, KeptRows
 from chartfuse.fusion.text.loading import Placement, using_peft
 from chartfuse.fusion.text.low_rank import LowRank
 from chartfuse.fusion.text.names import by_ending, name_of
+from chartfuse.fusion.text.peft_keys import ADDED_KEY
 
 KEPT = "kept_rows"
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from chartfuse.data.batch import Notes
-from chartfuse.data.text.packing import Layout, Pack
+from chartfuse.data.batching.batch import Notes
+from chartfuse.data.batching.packing import Layout, Pack
 from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.hierarchy import GroupAttention

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from chartfuse.data.adaptation.batch import Predictions
+from chartfuse.data.batching.next_token import Predictions
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.text.kernels import product
 

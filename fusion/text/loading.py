@@ -18,7 +18,7 @@ from accelerate import init_empty_weights
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from chartfuse.data.errors import InputError, first_line, require
+from chartfuse.data.base.errors import InputError, first_line, require
 from chartfuse.data.text.lm_files import weight_files
 from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.names import by_ending, name_of, text_body, text_prefix

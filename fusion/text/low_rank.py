@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from chartfuse.fusion.peft_keys import lora_parts
 from chartfuse.fusion.settings import LoraSettings
+from chartfuse.fusion.text.peft_keys import lora_parts
 
 
 class LowRank(nn.Module):

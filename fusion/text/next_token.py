@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from chartfuse.data.adaptation.batch import TextBatch
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.batching.next_token import TextBatch
 from chartfuse.data.text.added_tokens import AddedTokens
-from chartfuse.fusion.peft_keys import ADDED_KEY, PREFIX
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text.added_rows import AddedRows
 from chartfuse.fusion.text.backbone import Backbone
@@ -18,6 +17,7 @@ from chartfuse.fusion.text.head import Change, Head
 from chartfuse.fusion.text.loading import Placement
 from chartfuse.fusion.text.low_rank import LowRank
 from chartfuse.fusion.text.names import name_of, text_body
+from chartfuse.fusion.text.peft_keys import ADDED_KEY, PREFIX
 from chartfuse.fusion.text.renaming import WholeNames
 
 

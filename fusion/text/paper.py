@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.batch import Notes
-from chartfuse.data.sizes import DOCUMENT_WIDTH
-from chartfuse.data.text.packing import Pack
+from chartfuse.data.base.sizes import DOCUMENT_WIDTH
+from chartfuse.data.batching.batch import Notes
+from chartfuse.data.batching.packing import Pack
 from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.encoder import ChunkEncoder

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chartfuse.data.batch import map_tensors
-from chartfuse.data.errors import InputError
-from chartfuse.data.ragged import Ragged
-from chartfuse.data.text.packing import Layout, pack_chunks, padded
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.batch import map_tensors
+from chartfuse.data.batching.packing import Layout, pack_chunks, padded
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.kernels import CompilerError
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from chartfuse.fusion.peft_keys import PREFIX
 from chartfuse.fusion.text.adapter_weights import AdapterWeights, Layer
 from chartfuse.fusion.text.names import in_tower, name_of, text_body, tower_layer
+from chartfuse.fusion.text.peft_keys import PREFIX
 
 
 class WholeNames:

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.text.added_tokens import AddedTokens
-from chartfuse.fusion.peft_keys import ADDED_KEY, LINEAR_LORA, PREFIX, lora_parts
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text.adapter_weights import AdapterWeights, Layer
 from chartfuse.fusion.text.added_rows import KeptRows
 from chartfuse.fusion.text.backbone import Backbone, runs
 from chartfuse.fusion.text.next_token import Carried, NextTokenModel
+from chartfuse.fusion.text.peft_keys import ADDED_KEY, LINEAR_LORA, PREFIX, lora_parts
 
 
 def start_backbone(

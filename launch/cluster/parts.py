@@ -1,9 +1,9 @@
 """The two jobs of a submitted training: the network on its devices, and then the conclusion on a CPU."""
 
-from chartfuse.launch.cautions import tell
-from chartfuse.launch.courses import course_of
-from chartfuse.launch.display import show, show_scores
+from chartfuse.data.base.cautions import tell
+from chartfuse.launch.commands.display import show, show_scores
 from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.training.train import course_of
 
 
 def run_part(recipe: Recipe, part: str) -> None:

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from chartfuse.data.errors import InputError
-from chartfuse.data.outputs import PRIVATE, write_text
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.outputs import PRIVATE, write_text
 from chartfuse.launch.cluster.scripts import Script
 from chartfuse.launch.cluster.site import limit_seconds
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.errors import InputError
 from chartfuse.launch.cluster.site import Site, limit_seconds
 
 CPUS_PER_RANK = 4

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from chartfuse.data.documents import Settings, Several, read_yaml
-from chartfuse.data.errors import InputError
+from chartfuse.data.base.documents import Settings, Several, read_yaml
+from chartfuse.data.base.errors import InputError
 
 SITE_VARIABLE = "CHARTFUSE_SITE"
 

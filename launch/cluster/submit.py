@@ -3,17 +3,17 @@
 import os
 from pathlib import Path
 
-from chartfuse.data.cached import is_cached
-from chartfuse.data.console import say
-from chartfuse.data.documents import fingerprint
-from chartfuse.data.errors import InputError, nearest, require
-from chartfuse.data.outputs import PRIVATE, write_text
+from chartfuse.data.base.cached import is_cached
+from chartfuse.data.base.console import say
+from chartfuse.data.base.documents import fingerprint
+from chartfuse.data.base.errors import InputError, nearest, require
+from chartfuse.data.base.outputs import PRIVATE, write_text
 from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, require_slurm
 from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
 from chartfuse.launch.cluster.site import Site, load_site
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.training.run_folder import RunFolder
+from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.trackers import check_trackers
 
 COMMANDS = ("train", "adapt", "check")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from chartfuse.data.settings import SPLITS
+from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import SUPPRESSED, WHY_ABOUT, WITHHELD, Division, about, divisions, is_small, masks

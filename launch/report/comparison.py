@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.launch.metrics import NAMES
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, cell, with_interval, write_page
+from chartfuse.launch.scoring.metrics import NAMES
 
 
 def candidate_table(summary: pl.DataFrame, metric: str) -> Table:

@@ -8,13 +8,13 @@ import polars as pl
 from scipy import special
 from sklearn import metrics
 
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import MIN_PATIENTS
-from chartfuse.launch.calibration import platt
-from chartfuse.launch.metrics import class_probabilities, flags
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Block, Figure, Table
+from chartfuse.launch.scoring.calibration import platt
+from chartfuse.launch.scoring.metrics import class_probabilities, flags
 
 GRID = np.linspace(0, 1, 201)
 DIAGONAL = ([0, 1], [0, 1])

@@ -6,18 +6,18 @@ from typing import Any
 
 import polars as pl
 
+from chartfuse.data.audit.leaks import Finding
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.ragged import Array
 from chartfuse.data.store import Manifest
-from chartfuse.data.study.audit import Finding
 from chartfuse.data.tasks.target import Target
-from chartfuse.launch.calibration import Calibration
-from chartfuse.launch.metrics import HEADLINE
-from chartfuse.launch.predictions import prediction_table
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.report.page import Block
-from chartfuse.launch.saved_model import ModelInfo
-from chartfuse.launch.usage import Usage
+from chartfuse.launch.runs.saved_model import ModelInfo
+from chartfuse.launch.scoring.calibration import Calibration
+from chartfuse.launch.scoring.importance import Usage
+from chartfuse.launch.scoring.metrics import HEADLINE
+from chartfuse.launch.scoring.predictions import prediction_table
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.launch.explanation import Explanation
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.page import Block, Figure, Passages, Section, Text, Tiles, write_page
+from chartfuse.launch.scoring.explanation import Explanation
 
 WARNING = "This page holds a patient's notes and measurements. Keep it as you keep the record itself."
 LIMITS = "Attention and removals show what the model responds to, not what causes the outcome."

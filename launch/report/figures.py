@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from chartfuse.data.ragged import Array
+from chartfuse.data.base.ragged import Array
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#7a8594"
 STYLE: Any = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from chartfuse.data.settings import MIN_PATIENTS
+from chartfuse.data.base.limits import MIN_PATIENTS
 
 SUPPRESSED, WITHHELD = f"< {MIN_PATIENTS} patients", "withheld"
 WHY_WITHHELD = "A count is withheld where it and the total would give away a suppressed one."

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import polars as pl
 
-from chartfuse.data.outputs import new_folder, write_text
+from chartfuse.data.base.outputs import new_folder, write_text
 from chartfuse.data.tables.writer import write_table
 
 

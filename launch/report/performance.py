@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 from sklearn import metrics
 
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.featurizer import holds
-from chartfuse.data.ragged import Array
-from chartfuse.data.settings import MIN_PATIENTS
-from chartfuse.launch.metrics import NAMES, score
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import (
@@ -23,7 +22,8 @@ from chartfuse.launch.report.groups import (
     outcome_is_hidden,
 )
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
-from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
+from chartfuse.launch.scoring.intervals import bootstrap, interval, weighted_scores
+from chartfuse.launch.scoring.metrics import NAMES, score
 
 MOST_CLASSES_DRAWN = 40
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.fusion.settings import MODALITIES
-from chartfuse.launch.metrics import NAMES
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Section, Table, Text, cell
-from chartfuse.launch.saved_model import ModelInfo
+from chartfuse.launch.runs.saved_model import ModelInfo
+from chartfuse.launch.scoring.metrics import NAMES
 
 LIBRARIES = ("chartfuse", "torch", "transformers", "peft", "accelerate", "deepspeed", "scikit-learn", "lightgbm")
 CHECKLIST = [

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from chartfuse.data.console import say
-from chartfuse.data.errors import first_line
-from chartfuse.data.ragged import Array
-from chartfuse.fusion.losses import sample_losses
-from chartfuse.launch.metrics import NAMES, score
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import first_line
+from chartfuse.data.base.ragged import Array
+from chartfuse.fusion.outcomes import sample_losses
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.evidence import Evidence
@@ -20,6 +19,7 @@ from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, wr
 from chartfuse.launch.report.performance import performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance
 from chartfuse.launch.report.summary import estimates, summary
+from chartfuse.launch.scoring.metrics import NAMES, score
 
 REPORT = "report.html"
 VARIABLES_DRAWN = 15

@@ -1,6 +1,6 @@
 """The report's section on how new data differ from the training split."""
 
-from chartfuse.launch.differences import Shifts
+from chartfuse.launch.inference.differences import Shifts
 from chartfuse.launch.report.page import Block, Table, Text
 
 RECORDED = "Variables that are recorded, or have a known category, much more or less often."

@@ -4,13 +4,14 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.settings import DISCHARGE, MIN_PATIENTS
-from chartfuse.launch.cautions import few
-from chartfuse.launch.metrics import LOWER_IS_BETTER, NAMES, score
+from chartfuse.data.base.cautions import few
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.tasks.settings import DISCHARGE
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
-from chartfuse.launch.report.resampling import bootstrap, interval
+from chartfuse.launch.scoring.intervals import bootstrap, interval
+from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, NAMES, score
 
 FOR_A_CLAIM, FOR_PRECISION = 20, 100
 

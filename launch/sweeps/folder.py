@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from chartfuse.data.documents import dump_yaml
-from chartfuse.data.errors import InputError, nearest
-from chartfuse.data.outputs import PRIVATE, new_folder, write_json, write_text
-from chartfuse.launch.metrics import HEADLINE, LOWER_IS_BETTER
+from chartfuse.data.base.documents import dump_yaml
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.base.outputs import PRIVATE, new_folder, write_json, write_text
 from chartfuse.launch.recipe import Recipe, load_recipe
+from chartfuse.launch.runs.run_folder import RunFolder, changed_settings
+from chartfuse.launch.scoring.metrics import HEADLINE, LOWER_IS_BETTER
 from chartfuse.launch.sweeps.plan import Plan, Trial, load_plan
-from chartfuse.launch.training.run_folder import RunFolder, changed_settings
 
 State = Literal["unfinished", "finished", "pruned", "failed"]
 USUAL_METRICS = (*HEADLINE.values(), "bits_per_byte")

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from chartfuse.data.documents import Settings, Several, read_yaml
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.documents import Settings, Several, read_yaml
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.launch.recipe import Override, RecipeName, as_settings, find_shipped, flatten
 
 REPEATED = ("split.seed", "seed")

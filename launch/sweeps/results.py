@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from chartfuse.data.outputs import write_text
+from chartfuse.data.base.outputs import write_text
 from chartfuse.data.tables.writer import write_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.report.comparison import candidate_table, write_comparison
+from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.sweeps.folder import Outcome, SweepFolder
-from chartfuse.launch.training.run_folder import RunFolder
 
 SCORES = pl.col("^(validation|test)_.*$")
 

@@ -6,9 +6,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
+from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Range, Trial
-from chartfuse.launch.training.run_folder import RunFolder
 
 RANDOM_CANDIDATES = 5
 TRIALS_BEFORE_PRUNING = 2

@@ -5,14 +5,14 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from chartfuse.data.console import say
-from chartfuse.data.errors import InputError
-from chartfuse.data.outputs import write_text
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.outputs import write_text
 from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, queued_tasks, require_slurm
 from chartfuse.launch.cluster.scripts import cpu_script, ranks_script
 from chartfuse.launch.cluster.site import load_site
 from chartfuse.launch.cluster.submit import checked_inputs
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Range, load_plan
@@ -85,8 +85,8 @@ def run_part(plan: RecipeName, part: str) -> None:
             with suppress(InputError):  # the trial will record it
                 Inputs(recipe).features()
         return
-    from chartfuse.launch.adapt import adapt
     from chartfuse.launch.sweeps.trials import conclude_trial, run_trial
+    from chartfuse.launch.training.adaptation import adapt
 
     task = int(os.environ["SLURM_ARRAY_TASK_ID"])
     if part == "adapter":
@@ -98,7 +98,7 @@ def run_part(plan: RecipeName, part: str) -> None:
 
 
 def _engine(folder: SweepFolder) -> Any:
-    from chartfuse.launch.training.engine import Engine
+    from chartfuse.launch.distributed.engine import Engine
 
     return Engine(folder.base.train, trains=False)
 

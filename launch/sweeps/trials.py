@@ -9,18 +9,18 @@ from typing import Any
 
 from torch.distributed import DistError
 
-from chartfuse.data.console import say
-from chartfuse.data.errors import InputError, StoppedError, first_line
-from chartfuse.launch.adapt import Adaptation
-from chartfuse.launch.cautions import tell
-from chartfuse.launch.courses import course_of
+from chartfuse.data.base.cautions import tell
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError, StoppedError, first_line
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.runs.lock import BusyError
+from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
 from chartfuse.launch.sweeps.search import draw, lags
-from chartfuse.launch.training.engine import Engine
-from chartfuse.launch.training.lock import BusyError
-from chartfuse.launch.training.run_folder import RunFolder
+from chartfuse.launch.training.adaptation import Adaptation
+from chartfuse.launch.training.train import course_of
 
 
 class PrunedError(StoppedError):

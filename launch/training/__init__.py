@@ -1,1 +1,1 @@
-"""The one training loop and what it runs on."""
+"""The trainer, its loop, and the objectives that it trains."""

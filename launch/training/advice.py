@@ -3,10 +3,10 @@
 import numpy as np
 from torch import nn
 
-from chartfuse.data.order import TrainingOrder, deal
-from chartfuse.data.ragged import Array
-from chartfuse.launch.training.engine import Engine
-from chartfuse.launch.training.memory import free_memory, weight_count
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.order import TrainingOrder, deal
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.memory import free_memory, weight_count
 
 STEPS_SEEN = 20
 POOR_USE = 0.6

@@ -9,17 +9,17 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from chartfuse.data.console import progress, say
-from chartfuse.data.errors import InputError, StoppedError
-from chartfuse.data.order import MicroBatch, TrainingOrder, deal
-from chartfuse.data.ragged import Array
-from chartfuse.data.threads import ahead
+from chartfuse.data.base.console import progress, say
+from chartfuse.data.base.errors import InputError, StoppedError
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.base.threads import ahead
+from chartfuse.data.batching.order import MicroBatch, TrainingOrder, deal
 from chartfuse.fusion.text.backbone import in_lm
-from chartfuse.launch.training.checkpoints import Checkpoint
-from chartfuse.launch.training.engine import Engine, Weights
-from chartfuse.launch.training.run_folder import RunFolder
-from chartfuse.launch.training.settings import TrainSettings
-from chartfuse.launch.training.signals import StopWish
+from chartfuse.launch.distributed.engine import Engine, Weights
+from chartfuse.launch.distributed.signals import StopWish
+from chartfuse.launch.runs.checkpoints import Checkpoint
+from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.settings import TrainSettings
 
 type Log = Callable[[dict[str, Any]], None]
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from chartfuse.data.console import is_first_rank
-from chartfuse.data.errors import require
+from chartfuse.data.base.console import is_first_rank
+from chartfuse.data.base.errors import require
 from chartfuse.launch.recipe import Recipe, flatten
-from chartfuse.launch.training.settings import TrainSettings
+from chartfuse.launch.settings import TrainSettings
 
 PROJECT = "chartfuse"
 

@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from chartfuse.data.errors import InputError, StoppedError
+from chartfuse.data.base.errors import InputError, StoppedError
 
 if TYPE_CHECKING:
     from chartfuse.data.prepare import draft, prepare, synth
-    from chartfuse.launch.adapt import adapt
-    from chartfuse.launch.adapter_files import merge
-    from chartfuse.launch.check import check
+    from chartfuse.launch.training.adaptation import adapt
+    from chartfuse.launch.runs.merging import merge
+    from chartfuse.launch.training.check import check
     from chartfuse.launch.cluster.submit import submit
     from chartfuse.launch.sweeps.sweep import submit_sweep, sweep
-    from chartfuse.launch.terms import glossary
-    from chartfuse.launch.demo import demo
-    from chartfuse.launch.inputs import featurize
-    from chartfuse.launch.inspection import inspect
-    from chartfuse.launch.predictor import evaluate, explain, load, predict
+    from chartfuse.launch.preparation.glossary import glossary
+    from chartfuse.launch.training.demo import demo
+    from chartfuse.launch.preparation.inputs import featurize
+    from chartfuse.launch.preparation.inspection import inspect
+    from chartfuse.launch.inference.predictor import evaluate, explain, load, predict
     from chartfuse.launch.recipe import recipes
-    from chartfuse.launch.train import train
+    from chartfuse.launch.training.prediction import train
 
 __all__ = [
     "InputError",
@@ -47,18 +47,18 @@ __all__ = [
 # Each function is imported on first use, so that `chartfuse --help` does not wait for torch.
 _HOMES = {
     "data.prepare": ("draft", "prepare", "synth"),
-    "launch.adapt": ("adapt",),
-    "launch.adapter_files": ("merge",),
-    "launch.check": ("check",),
+    "launch.training.adaptation": ("adapt",),
+    "launch.runs.merging": ("merge",),
+    "launch.training.check": ("check",),
     "launch.cluster.submit": ("submit",),
     "launch.sweeps.sweep": ("submit_sweep", "sweep"),
-    "launch.terms": ("glossary",),
-    "launch.demo": ("demo",),
-    "launch.inputs": ("featurize",),
-    "launch.inspection": ("inspect",),
-    "launch.predictor": ("evaluate", "explain", "load", "predict"),
+    "launch.preparation.glossary": ("glossary",),
+    "launch.training.demo": ("demo",),
+    "launch.preparation.inputs": ("featurize",),
+    "launch.preparation.inspection": ("inspect",),
+    "launch.inference.predictor": ("evaluate", "explain", "load", "predict"),
     "launch.recipe": ("recipes",),
-    "launch.train": ("train",),
+    "launch.training.prediction": ("train",),
 }
 
 

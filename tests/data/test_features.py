@@ -10,8 +10,8 @@ import pytest
 import chartfuse
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.notes import notes_to_read
-from chartfuse.data.settings import TaskSettings
 from chartfuse.data.tasks.samples import draw_samples
+from chartfuse.data.tasks.settings import TaskSettings
 from support.exports import after
 from support.stores import category, event, note, store_of
 

@@ -7,11 +7,11 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.settings import SplitSettings, TaskSettings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import draw_samples, match_classes
+from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
 from chartfuse.data.tasks.target import Target
-from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.tasks.training_cohort import training_cohort
 from support.exports import after, export_store, stays, write_meds
 
 IDS = range(1, 91)

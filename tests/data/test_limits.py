@@ -12,7 +12,7 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data import limits
+from chartfuse.data.base import limits
 from chartfuse.data.tables import workbook
 from chartfuse.data.tables.reader import Source, Table
 from chartfuse.launch.recipe import load_recipe

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chartfuse
+from chartfuse.data.batching.order import TrainingOrder, deal, deal_in_order
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import TrainingOrder, deal, deal_in_order
 
 
 def test_each_epoch_takes_every_sample_once_in_a_new_order():

@@ -5,7 +5,7 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.tasks.training_cohort import training_cohort
 from chartfuse.launch.recipe import load_recipe
 from support.exports import after, export_store, stays
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 from chartfuse import InputError
-from chartfuse.data.digest import TableDigest
-from chartfuse.data.outputs import Output
+from chartfuse.data.base.digest import TableDigest
+from chartfuse.data.base.outputs import Output
 from chartfuse.data.record import Ledger, as_stays
 from chartfuse.data.store import write_store
 from support.exports import after

@@ -5,9 +5,9 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.settings import SplitSettings, TaskSettings
 from chartfuse.data.store import Store
-from chartfuse.data.tasks.training import training_cohort
+from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
+from chartfuse.data.tasks.training_cohort import training_cohort
 
 SIZES = {"57": 400, "59": 100, "50": 10}
 

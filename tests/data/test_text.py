@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.features.cache import Features
-from chartfuse.data.settings import AugmentSettings
 from chartfuse.data.store import Store
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.glossary import read_glossary
+from chartfuse.data.text.settings import AugmentSettings
 from support.exports import items
 
 TEXTS = ["Chest pain,\nno fever.", "患者咳嗽三天，无发热。"]

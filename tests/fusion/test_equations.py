@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from chartfuse.fusion.dropout import SampleDropout
-from chartfuse.fusion.losses import sample_losses
+from chartfuse.fusion.networks.tmag import Backtracking, Gate
+from chartfuse.fusion.outcomes import sample_losses
 from chartfuse.fusion.text.hierarchy import GroupAttention
-from chartfuse.fusion.tmag import Backtracking, Gate
 from chartfuse.fusion.towers import Modality
 
 

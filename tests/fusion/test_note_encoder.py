@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartfuse import InputError
-from chartfuse.data.ragged import Ragged
-from chartfuse.data.text.packing import pack_chunks
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.fusion.settings import LoraSettings, TextSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import NoteEncoder

@@ -14,18 +14,18 @@ from safetensors.torch import load_file, save_file
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.adaptation.batch import collate_text
-from chartfuse.data.adaptation.corpus import NoteCorpus
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.next_token import collate_text
+from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import MicroBatch
-from chartfuse.data.ragged import Ragged
+from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.data.store import Store
 from chartfuse.fusion.text import head
 from chartfuse.fusion.text.probe import token_states
-from chartfuse.launch.assembly import build_model, build_next_token_model, probe
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.preparation.assembly import build_model, build_next_token_model, probe
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.training.engine import Engine
 from support import tiny
 from support.exports import items
 from support.runs import probabilities, resume_from, weight_gap, weights

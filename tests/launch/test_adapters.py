@@ -17,20 +17,20 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceCl
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.adaptation.batch import collate_text
-from chartfuse.data.adaptation.corpus import NoteCorpus
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.next_token import collate_text
+from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import MicroBatch
-from chartfuse.data.ragged import Ragged
+from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.fusion.settings import TextSettings
 from chartfuse.fusion.text.loading import Placement, load_lm, using_peft
 from chartfuse.fusion.text.names import text_body
 from chartfuse.fusion.text.probe import token_states
-from chartfuse.launch.assembly import build_model, build_next_token_model
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.preparation.assembly import build_model, build_next_token_model
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.saved_adapter import save_adapter
-from chartfuse.launch.training.engine import Engine
+from chartfuse.launch.training.saved_adapter import save_adapter
 from support import tiny
 from support.runs import probabilities, train_on_ranks, weight_gap
 

@@ -9,7 +9,7 @@ import pytest
 
 import chartfuse
 from chartfuse.data.tasks.target import Target
-from chartfuse.launch.calibration import Calibration
+from chartfuse.launch.scoring.calibration import Calibration
 from support.exports import after, export_store, stays
 
 NETWORK = {"model.members": 1, "model.width": 16, "model.blend": 0, "report.enabled": False}

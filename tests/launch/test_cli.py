@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import typer
 
-from chartfuse.data.console import progress
+from chartfuse.data.base.console import progress
 from chartfuse.launch.cli import app
 from support.runs import as_words, command
 

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import chartfuse
-from chartfuse.data.batch import collate
+from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import MicroBatch
 from chartfuse.fusion.settings import Classical, Network
 from support.exports import after, export_store, stays
 from support.runs import COMPARABLE, command, probabilities, resume_from, train_on_ranks, weight_gap

@@ -9,25 +9,25 @@ import transformers
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.adaptation.batch import collate_text
-from chartfuse.data.adaptation.corpus import NoteCorpus
-from chartfuse.data.batch import collate, map_tensors
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.batch import collate, map_tensors
+from chartfuse.data.batching.next_token import collate_text
+from chartfuse.data.batching.order import MicroBatch
+from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import MicroBatch
-from chartfuse.data.ragged import Ragged
-from chartfuse.data.text.packing import pack_chunks
+from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.settings import LoraSettings, Network, Own, TextSettings
 from chartfuse.fusion.text import attention, probe
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.loading import Placement, load_lm
-from chartfuse.launch.assembly import build_model, build_next_token_model
-from chartfuse.launch.inputs import Inputs
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.memory import Budget
+from chartfuse.launch.distributed.zero import gathering_limits
+from chartfuse.launch.preparation.assembly import build_model, build_next_token_model
+from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.training.engine import Engine
-from chartfuse.launch.training.memory import Budget
-from chartfuse.launch.training.settings import TrainSettings
-from chartfuse.launch.training.zero import gathering_limits
+from chartfuse.launch.settings import TrainSettings
 from support.cuda_branch import OneDevice, cuda_branch
 from support.runs import log
 

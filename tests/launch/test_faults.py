@@ -13,7 +13,7 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.launch.training import lock
+from chartfuse.launch.runs import lock
 from support import tiny
 from support.runs import as_words, launcher, log, resume_from, start, steps_logged, wait_until, weight_gap
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import chartfuse
-from chartfuse.data.batch import map_tensors
-from chartfuse.data.ragged import Ragged
-from chartfuse.data.text.packing import pack_chunks
+from chartfuse.data.base.ragged import Ragged
+from chartfuse.data.batching.batch import map_tensors
+from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.fusion.text import attention
 from support.cuda_branch import cuda_branch
 from support.runs import log, probabilities

@@ -10,8 +10,8 @@ import pytest
 
 import chartfuse
 from chartfuse.data.record import INPUTS, Ledger
-from chartfuse.data.settings import SplitSettings
 from chartfuse.data.store import Store, write_store
+from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.data.tasks.splits import split_stays
 from support.runs import weight_gap
 

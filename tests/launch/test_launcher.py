@@ -5,9 +5,9 @@ from accelerate.commands.config.config_args import load_config_from_file
 
 import chartfuse
 from chartfuse import InputError
+from chartfuse.launch.distributed.deepspeed_config import DeepSpeedRequest
 from chartfuse.launch.recipe import SHIPPED
-from chartfuse.launch.training.deepspeed_config import DeepSpeedRequest
-from chartfuse.launch.training.settings import TrainSettings
+from chartfuse.launch.settings import TrainSettings
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import chartfuse
+from chartfuse.data.batching.order import TrainingOrder, deal
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import TrainingOrder, deal
 from chartfuse.launch.recipe import SHIPPED
 from support import tiny
 from support.runs import as_words, launch, log, probabilities, resume_from, train_on_ranks, weight_gap

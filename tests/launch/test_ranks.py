@@ -60,7 +60,7 @@ def test_an_error_on_the_second_rank_is_printed_and_a_shared_one_only_once(small
     (script := tmp_path / "second_rank_fails.py").write_text(
         "import os\n"
         "from chartfuse.launch import cli\n"
-        "from chartfuse.launch.training.engine import Engine\n"
+        "from chartfuse.launch.distributed.engine import Engine\n"
         "if os.environ['RANK'] == '1':\n"
         "    Engine.step = lambda *_: open('/no/such/shard')\n"
         "cli.main()\n"

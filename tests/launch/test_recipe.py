@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.data.documents import dump_yaml, parse_yaml
-from chartfuse.data.settings import seconds
+from chartfuse.data.base.documents import dump_yaml, parse_yaml
+from chartfuse.data.base.durations import seconds
 from chartfuse.launch.recipe import Recipe, load_recipe
 
 

@@ -6,10 +6,10 @@ from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
 from chartfuse.data.tasks.target import Target
-from chartfuse.launch.calibration import Calibration, platt
-from chartfuse.launch.metrics import score
-from chartfuse.launch.predictions import prediction_table
-from chartfuse.launch.report.resampling import bootstrap, interval, weighted_scores
+from chartfuse.launch.scoring.calibration import Calibration, platt
+from chartfuse.launch.scoring.intervals import bootstrap, interval, weighted_scores
+from chartfuse.launch.scoring.metrics import score
+from chartfuse.launch.scoring.predictions import prediction_table
 
 BINARY = Target(kind="binary", prior=[0], shift=[0])
 CLASSES = Target(kind="multiclass", classes=[*"abcd"], prior=[0] * 4, shift=[0] * 4)

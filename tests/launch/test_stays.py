@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import chartfuse
-from chartfuse.data.batch import collate
+from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
-from chartfuse.data.order import MicroBatch
 from chartfuse.data.store import Store
-from chartfuse.fusion.modalities import without
+from chartfuse.fusion.networks.modalities import without
 from support.exports import as_meds, write_meds
 from support.runs import log, probabilities, resume_from, weight_gap, weights
 
@@ -126,7 +126,7 @@ def test_a_frozen_lm_reads_each_chunk_once_for_all_runs_with_the_same_result(sta
     train(stays, tmp_path / "other", frozen, "seed=1")
     assert len(list((tmp_path / "cache").glob("*-vectors-*"))) == 1
     assert all(line["tokens_saved"] == 1 for line in log(tmp_path / "cached"))
-    monkeypatch.setattr("chartfuse.launch.train.frozen_vectors", lambda *_: None)
+    monkeypatch.setattr("chartfuse.launch.training.prediction.frozen_vectors", lambda *_: None)
     train(stays, tmp_path / "read", frozen)
     assert weight_gap(tmp_path / "cached", tmp_path / "read") < 1e-5
 

@@ -14,10 +14,10 @@ import pytest
 import chartfuse
 from chartfuse import InputError, StoppedError
 from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.launch.distributed.signals import STOP_FILE
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.train import Training
-from chartfuse.launch.training.checkpoints import Checkpoint
-from chartfuse.launch.training.signals import STOP_FILE
+from chartfuse.launch.runs.checkpoints import Checkpoint
+from chartfuse.launch.training.prediction import Training
 from support.runs import probabilities, steps_logged, weight_gap
 
 SMALL_BATCHES = {"train.token_budget": 256}
@@ -113,7 +113,7 @@ def test_the_blend_and_the_report_wait_for_a_process_without_the_lm(stays, tmp_p
     with pytest.raises(InputError, match="has not been trained"):
         Training.follow_up(recipe)
     with monkeypatch.context() as patch:
-        patch.setattr("chartfuse.fusion.baseline.Baseline.fit", None)
+        patch.setattr("chartfuse.fusion.classical.baseline.Baseline.fit", None)
         Training.follow(recipe, conclude=False)
     assert not any((run / name).exists() for name in ("model", "report.html", "metrics.json"))
     monkeypatch.setattr(Backbone, "__init__", None)

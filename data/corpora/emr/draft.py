@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.emr.export import VARIABLE
 from chartfuse.data.corpora.emr.mapping import EventsMapping, NotesMapping, StaysMapping
-from chartfuse.data.errors import InputError
 from chartfuse.data.tables.quoting import is_header
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, sheet_names, table_files
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from chartfuse.data.console import progress
+from chartfuse.data.base.console import progress
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.corpora.emr.mapping import EventsMapping, Span, StaysMapping, TableMapping, find_mapping
 from chartfuse.data.corpora.emr.spelling import name_key, value_key
-from chartfuse.data.errors import InputError, nearest
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, fold
 from chartfuse.data.tables.zones import between_zones

@@ -7,8 +7,8 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, model_validator
 
-from chartfuse.data.documents import OneOrTwo, Settings, Several, read_yaml
-from chartfuse.data.errors import InputError, nearest
+from chartfuse.data.base.documents import OneOrTwo, Settings, Several, read_yaml
+from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.tables.days import DateOrder
 
 FILE = "mapping.yaml"

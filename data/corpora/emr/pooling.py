@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.emr.export import Export
-from chartfuse.data.errors import InputError
 from chartfuse.data.record import Ledger
 
 

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import polars as pl
 
+from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.corpora.emr.export import Export, mapped_blocks
 from chartfuse.data.corpora.emr.spelling import Names
 from chartfuse.data.corpora.emr.values import as_plain_numbers, read_format_1_values, read_values
 from chartfuse.data.corpora.timelines import keep_whole_stays
 from chartfuse.data.record import STAY, Ledger, same_id, static_column, static_value
-from chartfuse.data.settings import MIN_PATIENTS
 from chartfuse.data.tables.cells import BLANKS, ROW, Cells
 
 TIMES = ("admitted", "icu_entered", "discharged")

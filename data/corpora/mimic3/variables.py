@@ -7,8 +7,8 @@ from typing import Annotated, Self
 import polars as pl
 from pydantic import AfterValidator, model_validator
 
-from chartfuse.data.documents import OneOrTwo, Settings, Several
-from chartfuse.data.settings import seconds
+from chartfuse.data.base.documents import OneOrTwo, Settings, Several
+from chartfuse.data.base.durations import seconds
 
 SHIPPED_VARIABLES = Path(__file__).with_name("variables.yaml")
 FORMAT_1_VARIABLES = Path(__file__).with_name("format_1.yaml")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.headers import Headers
 from chartfuse.data.corpora.neiss.codes import FORMAT_COLUMNS, Codebook
 from chartfuse.data.corpora.neiss.files import COLUMNS, open_tables, read_cases
 from chartfuse.data.corpora.neiss.narrative import cut_narratives, join_parts
-from chartfuse.data.errors import InputError
 from chartfuse.data.record import Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells
 

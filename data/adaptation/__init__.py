@@ -1,1 +1,0 @@
-"""Notes as the input of next-token training."""

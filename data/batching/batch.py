@@ -1,0 +1,135 @@
+"""The typed batch that every model reads, and how it is gathered from encoded samples.
+
+Shapes are in the names: S samples, T steps, W windows, V variables, F fields, N notes, G groups of notes, and
+M members of a group (-1 where it has fewer). A missing number is NaN.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chartfuse.data.base.ragged import Array, Ragged
+from chartfuse.data.batching.order import MicroBatch
+from chartfuse.data.batching.packing import Layout, Pack, pack_chunks
+from chartfuse.data.features.arrays import Arrays
+
+SERIES = ("series", "counts", "windows", "summaries")
+
+
+@dataclass
+class Notes:
+    packs: list[Pack]
+    vectors_CD: Tensor | None
+    """The chunks as a frozen LM has pooled them before. There are then no packs."""
+    sliced: bool
+    """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
+    tokens: int
+    """In all of the samples' notes, repeats included."""
+    documents_ND: Tensor | None
+    """Static notes as Doc2Vec vectors. Those notes then have no chunks."""
+    words: Tensor | None
+    """For counting, when predicting: two rows, of each token's note and its id."""
+    chunks_NM: Tensor
+    notes_SM: Tensor
+    static_SM: Tensor
+    notes_GM: Tensor
+    """The notes of each sample's slot that has any. Slot 0 is static, and slot t + 1 is step t."""
+    groups_ST: Tensor
+    """Each slot's group, or -1."""
+
+
+@dataclass
+class Series:
+    values_STV: Tensor
+    counts_STV: Tensor
+    """How many measurements a value is the mean of. With none, it was filled in."""
+    summaries_SWF: Tensor
+    summaries_SF: Tensor
+
+
+@dataclass
+class Batch:
+    noise_S: Tensor
+    """Seeds each sample's dropout, from the run's seed, the step and the sample alone."""
+    weights_S: Tensor
+    """Zero for the stand-in that a rank runs when it has no samples."""
+    labels: Tensor
+    numbers_SF: Tensor
+    categories_SF: Tensor
+    steps_S: Tensor
+    """How many steps lie before the cut-off. The others are padding."""
+    series: Series | None
+    notes: Notes | None
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """How many tokens the text has, and how many the LM computes for them."""
+        return (self.notes.tokens, sum(pack.tokens_RL.numel() for pack in self.notes.packs)) if self.notes else (0, 0)
+
+
+def collate(arrays: Arrays, micro: MicroBatch, layout: Layout | None, seed: int = 0, step: int | None = None) -> Batch:
+    """Only training gives a `step`. Without a `layout`, nothing reads the notes' tokens in order."""
+    real = len(micro.samples) > 0
+    samples = micro.samples if real else np.array([arrays.tokens.argmin()])
+    base = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
+    numbers = arrays["numbering"][samples] if "numbering" in arrays else samples
+    return Batch(
+        noise_S=torch.from_numpy(numbers + base),
+        weights_S=torch.full((len(samples),), float(real)),
+        labels=torch.from_numpy(arrays["labels"][samples]),
+        numbers_SF=torch.from_numpy(arrays["numbers"][samples]),
+        categories_SF=torch.from_numpy(arrays["categories"][samples]),
+        steps_S=torch.from_numpy(arrays["steps"][samples]),
+        series=Series(*(torch.from_numpy(arrays[name][samples]) for name in SERIES)) if "series" in arrays else None,
+        notes=_notes(arrays, samples, layout, micro.slices, step is None) if "tokens" in arrays else None,
+    )
+
+
+def _notes(arrays: Arrays, samples: Array, layout: Layout | None, slices: int, counted: bool) -> Notes:
+    notes = arrays.sample_notes.take(samples)
+    members = arrays.note_chunks.take(notes.values)
+    words = documents = None
+    if counted:
+        tokens = arrays.chunks.take(members.values)
+        words = torch.from_numpy(np.stack([members.owners()[tokens.owners()], tokens.values]))
+    if "documents" in arrays:
+        documents = torch.from_numpy(np.pad(arrays["documents"][notes.values], ((0, 1), (0, 0))))
+        temporal = arrays["note_slots"][notes.values] > 0
+        members = Ragged.of(members.values[temporal[members.owners()]], members.lengths * temporal)
+    chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
+    vectors, packs, places = None, list[Pack](), np.arange(len(chunks))
+    if arrays.vectors is not None:  # a row of zeros at the end keeps it from being empty
+        vectors = torch.from_numpy(np.pad(arrays.vectors(chunks), ((0, 1), (0, 0))))
+    elif layout:
+        packs, places = pack_chunks(arrays.chunks.take(chunks), layout, slices)
+    # A last note without chunks keeps the shapes from being empty when no sample has notes.
+    chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
+    notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
+    width = int(arrays["steps"][samples].max()) + 1
+    slots = notes.owners() * width + arrays["note_slots"][notes.values]
+    filled, sizes = np.unique(slots, return_counts=True)
+    notes_GM = Ragged.of(np.argsort(slots, kind="stable"), np.append(sizes, 0)).padded()
+    groups_ST = np.full((len(samples), width), -1)
+    groups_ST.flat[filled] = np.arange(len(filled))
+    static_SM = Ragged.of(arrays["note_slots"][notes.values], notes.lengths).padded() == 0
+    tensors = map(torch.from_numpy, (chunks_NM, notes_SM, static_SM, notes_GM, groups_ST))
+    total = int(arrays.chunks.lengths[members.values].sum())
+    return Notes(packs, vectors, slices > 1, total, documents, words, *tensors)
+
+
+def map_tensors[T](change: Callable[[Tensor], Tensor], item: T) -> T:
+    """A copy of a batch, or of a part of one, with every tensor changed."""
+    changed: Any = item
+    if isinstance(item, Tensor):
+        changed = change(item)
+    elif isinstance(item, list):
+        changed = [map_tensors(change, member) for member in item]
+    elif is_dataclass(item) and not isinstance(item, type):
+        changed = replace(
+            item, **{field.name: map_tensors(change, getattr(item, field.name)) for field in fields(item)}
+        )
+    return changed  # type: ignore[no-any-return]

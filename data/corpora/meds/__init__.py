@@ -1,0 +1,1 @@
+"""The Medical Event Data Standard, 0.3 and 0.4."""

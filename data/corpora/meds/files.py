@@ -1,0 +1,152 @@
+"""The files of a MEDS data set, in versions 0.3 and 0.4, and as converters that come close to them write it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.base.errors import InputError, first_line
+from chartfuse.data.corpora.headers import REMEDY, Headers
+from chartfuse.data.tables.times import TIME
+
+COLUMNS = {
+    "subject_id": ["subject_id", "patient_id"],
+    "time": ["time", "timestamp"],
+    "known": ["storetime"],
+    "code": ["code"],
+    "numeric_value": ["numeric_value", "numerical_value", "value", "valuenum"],
+    "text_value": ["text_value"],
+    "unit": ["unit", "units", "valueuom"],
+}
+REQUIRED = ("subject_id", "time", "code")
+FORMAT_1_COLUMNS = ("subject_id", "patient_id", "time", "code", "numeric_value", "text_value")
+HOUR = timedelta(hours=1)
+SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")
+
+# A bound counts as its value. A leading zero makes a code, and a comma before exactly three digits groups thousands.
+_NUMBER = r"^\s*(?:[<>]=?|[≤≥])?\s*([-+]?(?:(?:0|[1-9]\d*)(?:\.\d*|,\d{1,2})?|\.\d+)(?:[eE][-+]?\d+)?)\s*$"
+_THOUSANDS = r"^\s*((?:[<>]=?)?\s*[1-9]\d{0,2}),(\d{3}(?:\.\d+)?)\s*$"
+
+
+class Shards:
+    """Every shard under our column names, with its times on one clock."""
+
+    def __init__(self, files: list[Path], columns: Mapping[str, str] | None, format_1: bool) -> None:
+        self.files = files
+        self._headers = Headers(COLUMNS, columns)
+        self._format_1 = format_1
+        self._schemas: dict[Path, pl.Schema] = {}
+        for file in files:
+            with explained(file):
+                self._schemas[file] = pl.scan_parquet(file, glob=False, hive_partitioning=False).collect_schema()
+            self._headers.saw(self._schemas[file])
+        self._headers.check_found()
+        for file in files:
+            self._check(file)
+        self.timezone = None if format_1 else self._zone()
+
+    def scan(self, file: Path) -> pl.LazyFrame:
+        """`id`, `order` (the id in its own type), `time`, `known`, `code`, `number`, `text` and `unit`."""
+        schema = self._schemas[file]
+        subject, code = (self._find(file, name)[0] for name in ("subject_id", "code"))
+        order = pl.col(subject).cast(pl.Int64 if schema[subject].is_numeric() else pl.String)
+        values = self._find(file, "numeric_value")
+        numbers = [pl.col(name).cast(pl.Float32).fill_nan(None) for name in values if schema[name] != pl.String]
+        texts = [*self._find(file, "text_value"), *(name for name in values if schema[name] == pl.String)]
+        rows = pl.scan_parquet(file, glob=False, hive_partitioning=False).select(
+            id=order.cast(pl.String),
+            order=order,
+            time=self._times(file, "time"),
+            known=self._known(file),
+            code=pl.col(code).cast(pl.String),
+            number=pl.coalesce(*numbers, pl.lit(None, pl.Float32)),
+            text=_first_text(texts),
+            unit=_first_text(self._find(file, "unit")).str.strip_chars().replace("", None),
+        )
+        if self._format_1 or not texts:
+            return rows
+        text = pl.col("text")
+        written = text.str.replace(_THOUSANDS, "$1$2").str.extract(_NUMBER).str.replace(",", ".")
+        return rows.with_columns(
+            pl.col("number").fill_null(written.cast(pl.Float32, strict=False)),
+            pl.when(text.str.contains(r"\S")).then(text),
+        )
+
+    def _find(self, file: Path, name: str) -> list[str]:
+        found = self._headers.choose(name, self._schemas[file])
+        if self._format_1 and not self._headers.is_given(name):
+            return [header for header in found if header in FORMAT_1_COLUMNS]
+        return found
+
+    def _check(self, file: Path) -> None:
+        schema = self._schemas[file]
+        if missing := [name for name in REQUIRED if not self._find(file, name)]:
+            raise InputError(f"{file} has no column {', '.join(missing)}. {REMEDY.format(missing[0])}")
+        for header in (*self._find(file, "time"), *self._find(file, "known")):
+            if schema[header] not in (pl.Datetime, pl.Date, pl.Null):
+                raise InputError(f"{file}: column {header} holds {schema[header]}, where MEDS has timestamps.")
+        settled = self._format_1 or self._find(file, "numeric_value") or self._headers.is_given("numeric_value")
+        used = {header for name in COLUMNS for header in self._find(file, name)}
+        amounts = [header for header, dtype in schema.items() if dtype.is_float() and header not in used]
+        if amounts and not settled:
+            raise InputError(
+                f"{file} has no column numeric_value, but has numbers in {amounts[0]}. If they are the values, add "
+                f"--map numeric_value={amounts[0]} (in Python, `columns`). If not, add --map numeric_value="
+            )
+
+    def _zone(self) -> str | None:
+        zones = {
+            dtype.time_zone: file
+            for file, schema in self._schemas.items()
+            for header in (*self._find(file, "time")[:1], *self._find(file, "known")[:1])
+            if isinstance(dtype := schema[header], pl.Datetime)
+        }
+        if None in zones and len(zones) > 1:
+            raise InputError(f"{zones[None]} has times without a zone, and others have one. Give all a zone, or none.")
+        return next(iter(zones), None)
+
+    def _times(self, file: Path, name: str, earlier: timedelta = timedelta()) -> pl.Expr:
+        """What the store's clock read at a column's times, or so much `earlier`."""
+        if not (found := self._find(file, name)):
+            return pl.lit(None, TIME)
+        times = pl.col(found[0])
+        if self.timezone and self._schemas[file][found[0]] == pl.Datetime:
+            return (times - earlier).dt.convert_time_zone(self.timezone).dt.replace_time_zone(None).cast(TIME)
+        return times.cast(TIME) - earlier
+
+    def _known(self, file: Path) -> pl.Expr:
+        known = []
+        for name in ("time", "known"):
+            known.append(self._times(file, name))
+            dates = any(self._schemas[file][header] == pl.Date for header in self._find(file, name)[:1])
+            if dates and not self._format_1:  # it may be from the day's last minute
+                known.append(self._times(file, name) + timedelta(days=1))
+            if self.timezone:  # when summer time ends an hour repeats, and its second pass must not precede its first
+                known.append(self._times(file, name, earlier=HOUR) + HOUR)
+        return pl.max_horizontal(known)
+
+
+def _first_text(headers: list[str]) -> pl.Expr:
+    return pl.coalesce(*(pl.col(header).cast(pl.String) for header in headers), pl.lit(None, pl.String))
+
+
+def read_descriptions(file: Path) -> dict[str, str]:
+    """The words for each code in `metadata/codes.parquet`."""
+    with explained(file):
+        codes = pl.read_parquet(file, glob=False)
+        if not {"code", "description"} <= {*codes.columns}:
+            return {}
+        described = codes.select(pl.col("code", "description").cast(pl.String)).drop_nulls()
+        described = described.with_columns(pl.col("description").str.replace_all(r"\s+", " ").str.strip_chars())
+        return dict(described.filter(pl.col("description") != "").unique("code", keep="first").iter_rows())
+
+
+@contextmanager
+def explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        reason = first_line(error).partition(" for ")[0]  # polars goes on to quote the values, which may be notes
+        raise InputError(f"{file} cannot be read as a part of a MEDS data set: {reason}.") from error

@@ -1,0 +1,192 @@
+"""A user's own label table, or MEDS's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.spellings import in_usual_spellings
+from chartfuse.data.record import same_id
+from chartfuse.data.store import Manifest
+from chartfuse.data.tables.cells import Cells, Conventions, as_flags
+from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
+from chartfuse.data.tasks.settings import FORMAT, Kind, TaskSettings
+from chartfuse.data.tasks.target import LABEL_SEPARATOR
+
+STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
+SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
+PREDICTION_TIME = "prediction_time"
+# These may hold the prediction time, or as well the time of the outcome.
+DOUBTFUL_TIMES = ["time", "prediction_date", "pred_time", "index_time", "index_date", "cutoff", "cutoff_time"]
+USUAL: dict[str, Kind | None] = {
+    "label": None,
+    "boolean_value": "binary",
+    "categorical_value": "multiclass",
+    "float_value": "regression",
+    "integer_value": None,
+}
+LABEL = "label:"
+"""Keeps a label column's name apart from the keys'."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    rows: pl.DataFrame
+    """Each has a stay's `key` and a `label`, and a `cutoff` if the table gives prediction times."""
+    kind: Kind
+    why_none: str | None
+    """The message for a task that needs labels, if the table has no label column. `predict` needs none."""
+
+
+def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Labels:
+    """Prediction times are read on the clock of the store that `manifest` describes."""
+    files = sorted(file for file in path.rglob("[!.~]*") if format_of(file) in SUFFIXES) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"task.labels={path} holds no tables.")
+    wanted = {LABEL + name: [name] for name in task.columns or USUAL}
+    as_in_format_1 = format == manifest.format == 1  # such a run must find its samples again
+    zone = None if manifest.zoned else manifest.timezone
+    conventions = Conventions(timezone=zone)
+    sources = [Source(file, encodings=ANY_ENCODING, conventions=conventions) for file in files]
+    tables = [_open(source, wanted, manifest.corpus, as_in_format_1) for source in sources]
+    blocks = [table.read() for table in tables]
+    cells = blocks[0].over(pl.concat([block.frame for block in blocks], how="diagonal"))
+
+    filled = [name for name in wanted if cells.names(name).count()]
+    if filled and task.columns:
+        for table in tables:
+            table.require(list(wanted), "Check task.columns.")
+    columns = list(wanted) if task.columns else filled[:1] or list(wanted)[:1]
+    kind = _kind(cells, columns, task)
+    rows = pl.DataFrame([same_id(cells.ids("key")), _labels(cells, columns, kind, format).alias("label")])
+    keys = ["key"]
+    if "cutoff" in cells.frame.columns:
+        rows = rows.with_columns(cells.times("cutoff"))
+        keys.append("cutoff")
+        cells.refuse("cutoff", rows["cutoff"].is_null(), "each row needs its prediction time")
+        if zone is None and rows.height and not as_in_format_1:
+            _check_clock(path, bool(conventions.zoned), manifest)
+
+    label = rows["label"]
+    compared = rows.with_columns(label=per_label(label, kind, in_usual_spellings) if format > 1 else label)
+    conflicting = compared.select(pl.col("key").is_not_null() & (pl.col("label").n_unique().over(keys) > 1))
+    cells.refuse("key", conflicting.to_series(), "that stay has two labels for one prediction time")
+    why_none = None
+    if not any(name in cells.frame.columns for name in wanted):
+        why_none = (
+            f"{files[0]} has no column {columns[0].removeprefix(LABEL)}. "
+            f"Its header reads: {', '.join(tables[0].header)[:300]}. Name the label column with task.columns=NAME."
+        )
+    return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
+
+
+def per_label(labels: pl.Series, kind: Kind, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Apply `change` to the names in `labels`: the classes, or each label that holds. Other kinds have none."""
+    if kind == "multiclass":
+        return change(labels)
+    if kind != "multilabel":
+        return labels
+    names = labels.str.split(LABEL_SEPARATOR).to_frame("name").with_row_index("row").explode("name")
+    names = names.with_columns(name=change(names["name"]))
+    joined = names.group_by("row", maintain_order=True).agg(pl.col("name").unique().sort().str.join(LABEL_SEPARATOR))
+    return joined["name"].set(labels.is_null(), None).alias(labels.name)
+
+
+def _open(source: Source, labels: dict[str, list[str]], corpus: str, as_in_format_1: bool) -> Table:
+    if as_in_format_1:
+        keys = ["stay_id", "hadm_id", "id", "subject_id"]
+        return Table(source, labels | {"key": keys, "cutoff": [PREDICTION_TIME, "time"]})
+    keys = SUBJECT_KEYS if corpus == "meds" else STAY_KEYS
+    columns = labels | {"key": keys, "cutoff": [PREDICTION_TIME]}
+    table = Table(source, columns | {"id": ["id"], "doubtful": DOUBTFUL_TIMES})
+    found = dict(table.found)
+    doubtful = found.pop("doubtful", None)
+    if doubtful is not None and "cutoff" not in found and doubtful not in found.values():
+        raise InputError(
+            f"{source} has a column {table.header[doubtful]}, which may or may not be when the prediction is made. "
+            f"If it is, rename it {PREDICTION_TIME}. If not, give it a name such as outcome_time."
+        )
+    # `id` may only number the rows, unless no other column could name the stay.
+    if "key" not in found and "id" in found and len(set(found.values())) == sum(map(bool, table.header)):
+        return Table(source, columns | {"key": ["id"]})
+    table.require(["key"], f"A label table has {keys[0]}, the label, and perhaps {PREDICTION_TIME}.")
+    return table
+
+
+def _check_clock(path: Path, zoned: bool, manifest: Manifest) -> None:
+    """With no zone named for the store, the labels' times must be written as the store's were."""
+    if zoned and manifest.format == 1:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} with a zone, but this store is of format 1, which does not say what zone "
+            "its own times are in. Prepare the store again."
+        )
+    if zoned and not manifest.zoned:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} with a zone, but the store's times have none. Write it without, "
+            "on the clock of the other files, or set `timezone` in the export's mapping and prepare it again."
+        )
+    if manifest.zoned and not zoned:
+        raise InputError(
+            f"{path} gives {PREDICTION_TIME} without a zone, but the store's times came with zones. Write it with one, "
+            "as in 2024-01-31T13:05+08:00, or set `timezone` in the export's mapping and prepare it again."
+        )
+
+
+def _kind(cells: Cells, columns: list[str], task: TaskSettings) -> Kind:
+    if len(columns) > 1:
+        if task.kind not in (None, "multilabel"):
+            raise InputError(
+                f"task.columns names several columns, which makes a multilabel task, but task.kind={task.kind}."
+            )
+        return "multilabel"
+    usual = None if task.columns else USUAL[columns[0].removeprefix(LABEL)]
+    return task.kind or usual or _guess(cells, columns[0])
+
+
+def _guess(cells: Cells, column: str) -> Kind:
+    words = cells.filled(column)
+    if as_flags(words).count() == words.count():
+        return "binary"
+    numbers = cells.numbers(column, strict=False)
+    if numbers.count() <= words.count() / 2:
+        return "multiclass"
+    if numbers.count() < words.count():
+        what = "are mostly numbers, but not all"
+    elif words.str.contains(r"^0\d").any():
+        what = "are numbers, some with a leading zero"
+    elif (numbers == numbers.round()).all():
+        what = "are whole numbers"
+    else:
+        return "regression"
+    raise InputError(
+        f"{cells.source}: the labels {what}, and may be classes or amounts. "
+        "Set task.kind=multiclass or task.kind=regression."
+    )
+
+
+def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Series:
+    """A multilabel task's label names those that hold, in one text. One column lists them so already."""
+    if kind == "binary":
+        return cells.flags(columns[0]).cast(pl.Int8)
+    if kind == "regression":
+        return cells.numbers(columns[0])
+    if kind == "multiclass":
+        return cells.ids(columns[0]) if format == 1 else _classes(cells, columns[0])
+    if len(columns) == 1:
+        names = cells.filled(columns[0]).fill_null("").str.extract_all(r"[^;|,\s](?:[^;|,]*[^;|,\s])?")
+        return names.list.unique().list.sort().list.join(LABEL_SEPARATOR)
+    flags = pl.DataFrame([cells.flags(column) for column in sorted(columns)])
+    names_in_order = [name.removeprefix(LABEL) for name in flags.columns]
+    holding = (pl.when(pl.nth(place)).then(pl.lit(name)) for place, name in enumerate(names_in_order))
+    label = pl.concat_str(holding, separator=LABEL_SEPARATOR, ignore_nulls=True)
+    return flags.select(pl.when(pl.all_horizontal(pl.all().is_not_null())).then(label)).to_series()
+
+
+def _classes(cells: Cells, column: str) -> pl.Series:
+    """A class is its cell's text, so that `250.00` is not `250.0`, and `None` and `-` are classes."""
+    classes = cells.words(column).str.replace(r"(\p{L}{2})\.$", "$1")  # a full stop after a word
+    if classes.str.contains(r"^(0|-?[1-9]\d*)\.0$").all():  # pandas writes whole numbers so, once one is missing
+        return classes.str.strip_suffix(".0")
+    return classes

@@ -1,0 +1,111 @@
+"""Settings for what is predicted, and for whom."""
+
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from chartfuse.data.base.documents import Place, Settings, Several
+from chartfuse.data.base.durations import Duration, seconds
+
+SPLITS = ("train", "validation", "test")
+DISCHARGE = "discharge"
+FORMAT = 2
+"""Of a cohort and its features. Format 1 tells spellings apart by case, and counts a class's patients in all splits."""
+Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+
+
+def _moment(moment: str) -> str:
+    if moment != DISCHARGE:
+        seconds(moment)
+    return moment
+
+
+class TaskSettings(Settings):
+    name: Literal["mortality", "long-stay", "diagnosis", "labels", "imputation", "next-token"] = "mortality"
+    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels`,
+    measurements that are hidden from `series.fill` or, for `adapt`, the notes' next token."""
+    at: Several[Annotated[str, AfterValidator(_moment)]] = Field(default=["48h"], min_length=1)
+    """The prediction time after the anchor. A list gives several; the first gets the headline scores."""
+    anchor: Literal["admission", "icu"] = "admission"
+    """Times count from admission, or from the first ICU entry."""
+    long_stay: Duration = "14d"
+    """A stay is long if it lasts more than this, from admission."""
+    retrospective: bool = False
+    """The T-MAG paper's protocol: the whole stay is the input, and `at` is ignored. Its scores are not forecasts."""
+    labels: Place | None = None
+    """A label table, or a folder of them. Setting it makes the task `labels`."""
+    columns: Several[str] | None = None
+    """The label table's label column; several give a multilabel task. By default `label`, or MEDS's."""
+    kind: Kind | None = None
+    """The labels' kind. Needed only for whole numbers and for codes such as 250.00, which may be classes or amounts."""
+    cohort: Literal["ami", "stroke"] | None = None
+    """The T-MAG paper's cohorts, by ICD-10 and ICD-9 codes."""
+    icd: Several[str] | None = None
+    """Keep stays with a diagnosis code that starts with one of these."""
+    min_age: float | None = None
+    """Keep patients of at least this age."""
+    max_age: float | None = None
+    """Keep patients of at most this age."""
+    units: Several[str] | None = None
+    """Keep stays in these units."""
+    cap: int | None = Field(default=None, ge=1)
+    """Keep at most this many samples per class and year."""
+    cap_splits: Literal["train", "all"] = "train"
+    """Where the cap applies. With `train`, the logits are shifted back to the true class shares."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _table_decides(cls, given: object) -> object:
+        return {**given, "name": "labels"} if isinstance(given, dict) and given.get("labels") else given
+
+    @model_validator(mode="after")
+    def _inputs_do_not_decide_the_label(self) -> Self:
+        if self.retrospective:
+            return self
+        if DISCHARGE in self.at:
+            raise ValueError(
+                "inputs that run to discharge give away how and when the stay ended. "
+                "Choose a time such as task.at=48h, or set task.retrospective=true (the paper's protocol)"
+            )
+        if len({seconds(at) for at in self.at}) < len(self.at):
+            raise ValueError("task.at names a time twice")
+        if self.name == "long-stay" and max(map(seconds, self.at)) >= seconds(self.long_stay):
+            raise ValueError(
+                f"every stay that is ongoing at {max(self.at, key=seconds)} is longer than {self.long_stay}, so the "
+                "inputs would decide the label. Predict earlier, or set task.retrospective=true (the paper's protocol)"
+            )
+        return self
+
+
+class SplitSettings(Settings):
+    by: Literal["random", "date", "hospital", "file"] | None = None
+    """How patients are split. By default as `split.file` or the corpus says, and otherwise at random."""
+    seed: int = 0
+    """Decides the split, apart from `seed`."""
+    validation: float = Field(default=0.1, gt=0, lt=1)
+    """The share of patients that chooses the checkpoint."""
+    test: float = Field(default=0.1, ge=0, lt=1)
+    """The share of patients that is scored once, at the end."""
+    test_from: date | None = None
+    """By date: the test period's first day, on the store's clock. By default, the last `test` share of patients."""
+    test_hospitals: Several[str] | None = None
+    """By hospital: the hospitals that make the test split."""
+    file: Place | None = None
+    """A table with `patient_id` and `split`."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no patients to train on")
+        given = {"date": self.test_from, "hospital": self.test_hospitals, "file": self.file}
+        if stray := [way for way, value in given.items() if value and way != (self.way or way)]:
+            raise ValueError(f"it is asked to split both by {self.way} and by {stray[0]}")
+        if self.way in ("hospital", "file") and not given[self.way]:
+            raise ValueError(f"by={self.way} needs split.{'file' if self.way == 'file' else 'test_hospitals'}")
+        return self
+
+    @property
+    def way(self) -> str | None:
+        implied = "file" if self.file else "hospital" if self.test_hospitals else "date" if self.test_from else None
+        return self.by or implied

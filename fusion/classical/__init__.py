@@ -1,0 +1,1 @@
+"""Linear models and trees: the baseline, the blend's other half, and comparators."""

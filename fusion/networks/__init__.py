@@ -1,0 +1,1 @@
+"""Our own fusions, and the networks that fill in missing measurements."""

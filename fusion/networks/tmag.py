@@ -1,0 +1,147 @@
+"""T-MAG: a gate fuses the static pair and each window's pair, and an LSTM reads them in order of time."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.batch import Batch
+from chartfuse.data.features.settings import Needs
+from chartfuse.fusion.dropout import SampleDropout
+from chartfuse.fusion.settings import ModelSettings
+from chartfuse.fusion.text.hierarchy import GroupAttention
+from chartfuse.fusion.towers import (
+    Modality,
+    SeriesTower,
+    StaticTower,
+    SummaryTower,
+    WindowLSTM,
+    at_place,
+    has_static_table,
+    note_slots,
+    two_layer_lstm,
+)
+
+EPSILON = 1e-6
+
+
+class Gate(nn.Module):
+    """g = sigmoid(W[main; aux] + b), H = g * (W_h aux) + b_h, E = main + min(beta |main| / |H|, 1) H.
+
+    Without the main modality E = W_h aux, and without the other E = main.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(2 * width, width)
+        self.shift = nn.Linear(width, width, bias=False)
+        self.shift_bias = nn.Parameter(torch.zeros(width))
+        self.log_beta = nn.Parameter(torch.zeros(1))
+
+    def forward(self, main: Modality, aux: Modality) -> Tensor:
+        shifted = self.shift(aux.vectors)
+        h = self._opening(main, aux) * shifted + self.shift_bias
+        alpha = (self.log_beta.exp() * _norm(main.vectors) / _norm(h)).clamp_max(1)
+        has_aux = aux.present[..., None]
+        return torch.where(main.present[..., None], main.vectors + alpha * h * has_aux, shifted * has_aux)
+
+    def weights(self, main: Modality, aux: Modality) -> Tensor:
+        """The mean of g, or NaN where there is no pair to fuse."""
+        return self._opening(main, aux).mean(dim=-1).masked_fill(~(main.present & aux.present), torch.nan)
+
+    def _opening(self, main: Modality, aux: Modality) -> Tensor:
+        return torch.sigmoid(self.gate(torch.cat([main.vectors, aux.vectors], dim=-1)))
+
+
+class Backtracking(nn.Module):
+    """Causal self-attention over the windows, added to each. Padding comes last, so no real window sees it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, 2 * width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+
+    def forward(self, windows_SWD: Tensor) -> Tensor:
+        earlier: Tensor = self.weights(windows_SWD) @ self.value(windows_SWD)
+        return windows_SWD + earlier
+
+    def weights(self, windows_SWD: Tensor) -> Tensor:
+        query, key = self.project(windows_SWD).chunk(2, dim=-1)
+        scores = query @ key.mT / math.sqrt(query.shape[-1])
+        later = torch.ones_like(scores[0], dtype=torch.bool).triu(1)
+        return torch.softmax(scores.masked_fill(later, -torch.inf), dim=-1)
+
+
+class TMag(nn.Module):
+    def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
+        super().__init__()
+        width, dropout, temporal = settings.width, settings.dropout, needs.temporal_table or needs.temporal_notes
+        self._settings, self._needs, self._sizes = settings, needs, sizes
+        self.notes = GroupAttention(width) if needs.notes else None
+        self.static_tower = StaticTower(sizes, width, dropout) if needs.static_table else None
+        self.series_tower = SeriesTower(sizes, width, dropout, settings.summaries) if needs.temporal_table else None
+        self.note_windows = WindowLSTM(sizes.window_steps, width) if needs.temporal_notes else None
+        self.static_gate = Gate(width) if needs.static_table and needs.static_notes else None
+        self.temporal_gate = Gate(width) if needs.temporal_table and needs.temporal_notes else None
+        self.backtracking = Backtracking(width) if temporal and settings.backtracking else None
+        self.dropout = SampleDropout(dropout)
+        self.lstm = two_layer_lstm(width)
+        summarised = needs.temporal_table and settings.summaries
+        self.summary_tower = SummaryTower(sizes, width, dropout, needs.static_table) if summarised else None
+        # Through four LSTM layers alone, too little gradient reaches the LM for it to keep up with the summaries.
+        self.stay_notes = GroupAttention(width) if needs.notes and settings.summaries else None
+        self.width = width * (1 + 2 * bool(self.stay_notes)) + (
+            self.summary_tower.width if self.summary_tower is not None else 0
+        )
+
+    def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
+        slots = None
+        if self.notes is not None and batch.notes is not None:
+            slots = note_slots(self.notes, batch.notes, notes_ND, self._sizes.steps)
+        static, windows = self._static(batch, slots), self._windows(batch, slots)
+        days, last = static[:, None], torch.zeros_like(batch.steps_S)
+        if windows is not None:
+            windows = windows if self.backtracking is None else self.backtracking(windows)
+            days, last = torch.cat([days, windows], dim=1), (batch.steps_S - 1) // self._sizes.window_steps + 1
+        states = self.lstm(self.dropout(days, batch.noise_S))[0]
+        vectors = [at_place(states, last)]
+        if self.summary_tower is not None:
+            vectors.append(self.summary_tower(batch))
+        if self.stay_notes is not None and (notes := batch.notes) is not None:
+            kinds = notes.static_SM, ~notes.static_SM
+            vectors += [self.stay_notes(notes_ND, notes.notes_SM.masked_fill(~kind, -1)) for kind in kinds]
+        return torch.cat(vectors, dim=1)
+
+    def _static(self, batch: Batch, slots: Modality | None) -> Tensor:
+        pair = {}
+        if self.static_tower is not None:
+            pair["table"] = Modality(self.static_tower(batch), has_static_table(batch))
+        if self._needs.static_notes and slots is not None:
+            pair["notes"] = Modality(slots.vectors[:, 0], slots.present[:, 0])
+        fused = _fuse(self.static_gate, pair, self._settings.static_main)
+        return batch.weights_S.new_zeros(len(batch.weights_S), self._settings.width) if fused is None else fused
+
+    def _windows(self, batch: Batch, slots: Modality | None) -> Tensor | None:
+        pair = {}
+        if self.series_tower is not None and batch.series is not None:
+            vectors = self.series_tower(batch.series, batch.steps_S, batch.noise_S)
+            pair["table"] = Modality(vectors, self._by_window(batch.series.counts_STV.any(dim=-1)))
+        if self.note_windows is not None and slots is not None:
+            vectors = self.note_windows(slots.vectors[:, 1:], batch.steps_S)
+            pair["notes"] = Modality(vectors, self._by_window(slots.present[:, 1:]))
+        return _fuse(self.temporal_gate, pair, self._settings.temporal_main)
+
+    def _by_window(self, present_ST: Tensor) -> Tensor:
+        return present_ST.unflatten(1, (self._sizes.windows, -1)).any(dim=-1)  # type: ignore[no-any-return]
+
+
+def _fuse(gate: Gate | None, pair: dict[str, Modality], main: str) -> Tensor | None:
+    if gate is not None:
+        fused: Tensor = gate(pair.pop(main), *pair.values())
+        return fused
+    return next((only.vectors * only.present[..., None] for only in pair.values()), None)
+
+
+def _norm(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(dim=-1, keepdim=True) + EPSILON).sqrt()

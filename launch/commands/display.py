@@ -1,0 +1,99 @@
+"""What the commands print."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from chartfuse.data.base.cautions import tell
+from chartfuse.data.base.console import is_first_rank
+from chartfuse.data.base.documents import dump_yaml
+
+if TYPE_CHECKING:
+    from chartfuse.launch.cluster.queue import Submission
+    from chartfuse.launch.sweeps.results import Results
+
+
+LOG_WIDTH = 160
+
+
+def show(text: str) -> None:
+    if is_first_rank():
+        print(text)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    rows = list(rows)
+    for place, name in enumerate(header):
+        words = any(isinstance(row[place], str) for row in rows)
+        table.add_column(name, justify="left" if words else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    if is_first_rank():
+        width = None if sys.stdout.isatty() else LOG_WIDTH
+        Console(markup=False, highlight=False, emoji=False, width=width).print(table, "")
+
+
+def show_scores(metrics: Mapping[str, Any]) -> None:
+    rows = {
+        f"{split} at {at}" if at else split: scores[split]
+        for at, scores in metrics.get("by_time", {"": metrics}).items()
+        for split in ("validation", "test", "external")
+        if split in scores
+    }
+    names = next(iter(rows.values()))
+    if "perplexity" in names:  # too many to stand side by side
+        show_table(["", *rows], ([name, *(scores[name] for scores in rows.values())] for name in names))
+    else:
+        show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
+    if (baseline := metrics.get("baseline")) and baseline["interval"]:
+        difference = "{:+.4f} (95%: {:+.4f} to {:+.4f})".format(baseline["difference"], *baseline["interval"])
+        show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
+
+
+def show_counts(**groups: Mapping[str, int]) -> None:
+    rows = [(f"{group}: {why}", count) for group, counts in groups.items() for why, count in counts.items() if count]
+    show_table(["", "count"], rows)
+
+
+def show_inspection(found: Mapping[str, Any]) -> None:
+    if "id" in found:
+        show(dump_yaml(found))
+        return
+    show_counts(dropped=found["dropped"], store={"stays": found["stays"]}, excluded=found["excluded"])
+    rows = {name: found[name] for name in ("samples", "patients", "tokens") if name in found}
+    rows |= {
+        f"{name} {found['class_names'].get(name, '')}": counts for name, counts in found.get("classes", {}).items()
+    }
+    show_table(["", *found["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
+    if found.get("audit"):
+        checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
+        show_table(["leakage audit", "", ""], checks)
+    tell(found.get("cautions", ()))
+
+
+def show_submission(submission: Submission) -> None:
+    for script, job in zip_longest(submission.scripts, submission.jobs):
+        show(f"Queued job {job}: {script.path}" if job else f"# ---- {script.path}\n{script.text}")
+
+
+def show_sweep(results: Results) -> None:
+    if results.metric:
+        summary, scores = results.summary, f"^(validation|test)_{results.metric}_(mean|sd)$"
+        summary = summary.select(*summary.columns[: summary.columns.index("trials") + 1], scores)
+        show_table([name.replace(f"_{results.metric}_", " ") for name in summary.columns], summary.rows())
+    for trial, reason in results.trials.filter(state="failed").select("trial", "reason").rows():
+        show(f"{trial} failed: {reason}")
+    if results.best is not None:
+        show(f"Candidate {results.best} has the best validation {results.metric}; its recipe is best.yaml.")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Devices and ranks. It is the only place where ranks talk."""

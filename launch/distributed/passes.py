@@ -1,0 +1,141 @@
+"""One pass of a model over many rows, shared among the ranks. A long one is kept on disk, and resumes after a stop."""
+
+import mmap
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from chartfuse.data.base.console import progress, say
+from chartfuse.data.base.errors import StoppedError
+from chartfuse.data.base.outputs import PRIVATE, new_folder
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.base.threads import ahead
+from chartfuse.data.batching.order import MicroBatch, deal_in_order
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.signals import StopWish
+
+PART_BYTES = 256 << 20
+PART_SECONDS = 600
+
+type Part = tuple[Array, Array]
+"""Some rows, and their values."""
+
+
+class Values:
+    """The values that a pass gave, by row."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self._values = [values for _, values in parts]
+        self._starts = np.cumsum([0, *(len(rows) for rows, _ in parts)])
+        self._rows, self._places = np.unique(np.concatenate([rows for rows, _ in parts]), return_index=True)
+
+    def __call__(self, rows: Array) -> Array:
+        places = self._places[np.searchsorted(self._rows, rows)]
+        parts = np.searchsorted(self._starts, places, side="right") - 1
+        found = np.empty((len(rows), *self._values[0].shape[1:]), self._values[0].dtype)
+        for part in np.unique(parts):
+            found[parts == part] = self._values[part][places[parts == part] - self._starts[part]]
+        return found
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """Where a pass keeps what it has done, and what may stop it."""
+
+    folder: Path
+    stop: StopWish
+
+
+@dataclass(frozen=True)
+class Pass[B]:
+    title: str
+    costs: Array
+    """Each row's tokens."""
+    collate: Callable[[MicroBatch], B]
+    compute: Callable[[B], Tensor]
+    """Gives a value for each of the batch's rows. Those of a stand-in are dropped."""
+
+    def over(self, rows: Array, engine: Engine, keeping: Keeping | None = None) -> Values:
+        """Neighbours in `rows` share a batch. Every rank gets all of the values."""
+        if keeping is None:
+            return Values(engine.gather(_joined(list(self._batches(rows, engine)))))
+        folder = keeping.folder
+        parts = engine.from_first_rank(lambda: _saved_parts(folder))
+        for done, _ in map(_read, parts):
+            rows = rows[~np.isin(rows, done)]
+        if len(rows) and parts:
+            say(f"Resuming {self.title}, with {len(rows):,} to go.")
+        if len(rows) or not parts:
+            written = self._write_share(rows, engine, keeping)
+            parts += [part for share in engine.gather(written) for part in share]
+        return Values([*map(_read, sorted(parts))])
+
+    def _batches(self, rows: Array, engine: Engine) -> Iterator[Part]:
+        share = deal_in_order(rows, self.costs, engine.ranks, engine.budget.scoring)[engine.rank]
+        share = share or [MicroBatch(rows, 1)]  # even without rows, the values have a shape
+        with progress(self.title, len(share), " batches") as bar:
+            for micro, batch in ahead((micro, engine.pinned(self.collate(micro))) for micro in share):
+                yield micro.samples, self.compute(batch)[: len(micro.samples)].cpu().numpy()
+                bar.update()
+
+    def _write_share(self, rows: Array, engine: Engine, keeping: Keeping) -> list[Path]:
+        """Each rank writes its own values, so none is sent to another."""
+        written: list[Path] = []
+        held: list[Part] = []
+        held_bytes = 0
+        written_at = time.monotonic()
+        for part in self._batches(rows, engine):
+            held.append(part)
+            held_bytes += part[1].nbytes
+            stop = any(engine.gather(keeping.stop.is_made))
+            if stop or held_bytes > PART_BYTES or time.monotonic() - written_at > PART_SECONDS:
+                written.append(_write(keeping.folder, _joined(held)))
+                held = []
+                held_bytes = 0
+                written_at = time.monotonic()
+            if stop:
+                engine.barrier()  # the launcher kills the other ranks once one has left
+                raise StoppedError(f"Saved and stopped while {self.title}. The same command resumes the run.")
+        if held:
+            written.append(_write(keeping.folder, _joined(held)))
+        return written
+
+
+def _joined(parts: list[Part]) -> Part:
+    return np.concatenate([rows for rows, _ in parts]), np.concatenate([values for _, values in parts])
+
+
+def _saved_parts(folder: Path) -> list[Path]:
+    folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+    return [path for path in folder.glob("part-*") if _is_whole(path)]
+
+
+def _is_whole(path: Path) -> bool:
+    """The rows of a part that was cut short are computed again."""
+    try:
+        _read(path)
+    except OSError, ValueError, TypeError, EOFError:
+        return False
+    return True
+
+
+def _write(folder: Path, part: Part) -> Path:
+    path = folder / f"part-{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+    with new_folder(path) as scratch:
+        np.save(scratch / "rows.npy", part[0])
+        np.save(scratch / "values.npy", part[1])
+    return path
+
+
+def _read(path: Path) -> Part:
+    """The values stay on disk. Unlike NumPy's map, this one holds no file open, and there may be thousands."""
+    with (path / "values.npy").open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
+        return np.load(path / "rows.npy"), np.ndarray(shape, dtype, pages, file.tell())

@@ -1,0 +1,58 @@
+"""The evidence for a report on new data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.audit.survey import survey
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.columns import Columns
+from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.store import Store
+from chartfuse.fusion.classical.baseline import Baseline
+from chartfuse.launch.inference.new_data import Encoded
+from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.shifts import shift_blocks
+from chartfuse.launch.runs.saved_model import SavedModel
+from chartfuse.launch.scoring.importance import Usage
+from chartfuse.launch.scoring.study import as_rows, described, dictionary_of
+
+
+def external_evidence(
+    saved: SavedModel,
+    recipe: Recipe,
+    baseline: Path,
+    encoded: Encoded,
+    outputs: Array,
+    usage: Usage,
+    hardware: str,
+    metrics: dict[str, Any],
+) -> Evidence:
+    spec, store, arrays = saved.featurizer.spec, Store(encoded.store), Arrays(encoded.folder)
+    samples, rows = encoded.samples.with_columns(split=pl.lit("external")), np.arange(encoded.samples.height)
+    # The baseline of a format 1 run was fitted without the dictionary.
+    dictionary = dictionary_of(saved.featurizer) if saved.info.format > 1 else ""
+    found, plain = survey(store, samples, spec, recipe.task.name, dictionary), None
+    if baseline.is_dir():
+        fitted = Baseline.load(baseline)
+        plain = fitted.name, fitted.outputs(as_rows(Columns.of(arrays, rows, spec), found))
+    return Evidence(
+        recipe=recipe,
+        info=saved.info,
+        spec=spec,
+        manifest=store.manifest,
+        hardware=hardware,
+        metrics=metrics,
+        people=described(samples, found).with_columns(row=rows),
+        split="external",
+        outputs=outputs,
+        baseline=plain,
+        excluded=encoded.excluded,
+        left_out=encoded.left_out,
+        usage=usage,
+        labels=arrays["labels"][usage.rows],
+        shifts=shift_blocks(encoded.shifts),
+    )

@@ -1,0 +1,107 @@
+"""New files for a saved model: which of their samples it scores, their features, and how they differ from its own."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from chartfuse.data.base.cautions import noted_cautions
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.prepare import open_stays
+from chartfuse.data.record import same_id
+from chartfuse.data.store import Store
+from chartfuse.data.tasks.identity import match_patients
+from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
+from chartfuse.data.tasks.settings import TaskSettings
+from chartfuse.launch.inference.differences import NewData, Shifts, check_units
+from chartfuse.launch.runs.saved_model import SavedModel
+
+
+@dataclass(frozen=True)
+class Encoded:
+    samples: pl.DataFrame
+    excluded: dict[str, int]
+    left_out: dict[str, int]
+    cautions: list[str]
+    shifts: Shifts
+    store: Path
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: list[Path]
+    corpus: str
+    task: TaskSettings
+    run_split: Path
+    columns: Mapping[str, str] | None = None
+    """The raw files' headers, by our names for the columns."""
+    external: bool = False
+    """Whether the samples will be scored, and so must be labelled, in the cohort, and new to the model."""
+    record: str | None = None
+    """The one stay to take, at its first prediction time or at `at`."""
+    at: str | None = None
+
+    def encode(self, model: SavedModel, folder: Path) -> Encoded:
+        info, spec = model.info, model.featurizer.spec
+        reading = info.reading if self.corpus == info.corpus else {}
+        store = open_stays(self.corpus, self.paths, folder / "stays", columns=self.columns, reading=reading)
+        check_units(info.expected, store.manifest)
+        cohort, cautions = self._cohort(model, store)
+        samples = self._one_sample(cohort.samples) if self.record else cohort.samples
+
+        left_out = Counter[str]()
+        arrays = Arrays.write(folder, model.featurizer.encode(store, samples, left_out))
+        new_data = NewData(store, samples, arrays, spec, self.task, info.expected, info.profile)
+        cautions += new_data.cautions()
+        if not self.record:
+            cautions += noted_cautions(store.manifest.noted)
+            dropped = Counter(store.manifest.dropped if store.path.is_relative_to(folder) else {})
+            for reason, count in (dropped + cohort.excluded + left_out).items():
+                say(f"Left out {count:,}: {reason}")
+        return Encoded(samples, dict(cohort.excluded), dict(left_out), cautions, new_data.shifts(), store.path, folder)
+
+    def _cohort(self, model: SavedModel, store: Store) -> tuple[Cohort, list[str]]:
+        """The samples to score, and cautions on who they are."""
+        spec = model.featurizer.spec
+        stays = (find_stay(store, self.record) if self.record else store.stays).drop("split")
+        matches = None
+        if self.run_split.is_file() and not self.record:
+            matches = match_patients(pl.read_parquet(self.run_split.read_bytes()), store)
+            stays = stays.join(matches.splits, "patient_id", "left", maintain_order="left")
+        cohort = draw_samples(stays, self.task, store.manifest, spec.format)
+        match_classes(cohort, spec.target)
+
+        cautions = []
+        if self.external:
+            keep_scorable(cohort, self.task, spec.format)
+            if matches is None:
+                cautions.append(
+                    "This model came without its run's split.parquet: cannot tell whether it has seen these patients."
+                )
+            else:
+                cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))
+            if matches and matches.unsure:
+                cautions.append(
+                    f"{matches.unsure:,} patients have a training patient's id but other stays: "
+                    "cannot tell if they are the same."
+                )
+        if cohort.samples.is_empty():
+            raise InputError(f"Nothing to score in {self.paths[0]}.{cohort.why_empty()}")
+        return cohort, cautions
+
+    def _one_sample(self, samples: pl.DataFrame) -> pl.DataFrame:
+        if self.at and self.at not in samples["at"]:
+            raise InputError(f"Record {self.record} has no prediction at {self.at}. {nearest(self.at, samples['at'])}")
+        return (samples.filter(at=self.at) if self.at else samples)[:1]
+
+
+def find_stay(store: Store, record: str) -> pl.DataFrame:
+    stay = store.stays.filter(same_id(pl.col("id")) == same_id(pl.Series([record]))[0])[:1]
+    if stay.is_empty():
+        raise InputError(f"There is no record {record} among these {store.stays.height:,} stays.")
+    return stay

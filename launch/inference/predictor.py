@@ -1,0 +1,244 @@
+"""`predict`, `evaluate` and `explain`: a saved model on new files."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.base.cautions import tell
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.outputs import Output, scratch_folder, write_json
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.corpora.meds.reader import as_meds_predictions
+from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.prepare import Location, Locations, as_paths
+from chartfuse.data.tables.writer import write_table
+from chartfuse.fusion.devices import is_gpu
+from chartfuse.fusion.model import FusedModel
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.inference.new_data import Encoded, Request
+from chartfuse.launch.preparation.assembly import build_model, make_exact, probe
+from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.runs.saved_model import WEIGHTS, ModelInfo, SavedModel, load_weights
+from chartfuse.launch.scoring.explanation import Explanation, explain_sample
+from chartfuse.launch.scoring.importance import measure_usage
+from chartfuse.launch.scoring.metrics import score_splits
+from chartfuse.launch.scoring.predictions import model_outputs, prediction_table
+from chartfuse.launch.training.cautions import score_cautions
+
+EVALUATION = "evaluation.json"
+
+
+class Predictor:
+    def __init__(self, run: Location, lm: Location | None = None, trust_remote_code: bool = False) -> None:
+        path = Path(run).expanduser()
+        is_model = any((path / name).exists() for name in (ModelInfo.FILE, WEIGHTS))
+        self._folder = path if is_model else RunFolder(path).model
+        if not self._folder.is_dir():
+            raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
+        self._saved, self._run = SavedModel.load(self._folder), RunFolder(self._folder.parent)
+        # Whoever sent the model does not get to decide whether code runs here.
+        here = {"train": {"zero_stage": None, "cpu_offload": False}, "text.trust_remote_code": trust_remote_code}
+        self._recipe = load_recipe(self._saved.info.recipe, [here])
+        self._engine = Engine(self._recipe.train, trains=False)
+        if self._recipe.text.quantize and self._engine.zero_stage == 3:
+            raise InputError("ZeRO-3 cannot partition this model's 4-bit weights. Predict without it.")
+        self._engine.from_first_rank(lambda: self._base_lm(lm))  # one rank downloads the LM
+        self._lm = self._base_lm(lm)
+
+    def predict(
+        self,
+        paths: Locations,
+        out: Location | None = None,
+        *,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
+        meds: bool = False,
+        embeddings: bool = False,
+        overwrite: bool = False,
+    ) -> pl.DataFrame:
+        """Score every case in raw files or a store. `out` is a .csv or .parquet file.
+
+        `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
+        `columns` gives the raw files' header for any of our columns. `meds` gives MEDS's columns. `embeddings` adds
+        each patient's vector, as `embedding_0` and so on. How the data differ from the training split is printed last.
+        """
+        output, width = self._output(out, overwrite), self._saved.featurizer.spec.target.width
+        if output and output.path.suffix.lower() not in (".csv", ".parquet"):
+            raise InputError(f"--out {output.path} must end in .csv or .parquet.")
+        if embeddings and self._recipe.model.plain_share(self._saved.featurizer.spec.needs) == 1:
+            raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
+        with self._encoded(self._request(paths, corpus, labels, columns), output) as (encoded, arrays):
+            outputs = model_outputs(self._model, self._engine, arrays, np.arange(encoded.samples.height), embeddings)
+        predictions = self._table(encoded, outputs[:, :width])
+        predictions = as_meds_predictions(predictions) if meds else predictions
+        predictions = predictions.with_columns(
+            pl.Series(f"embedding_{n}", own) for n, own in enumerate(outputs[:, width:].T)
+        )
+        self._write(output, partial(write_table, predictions))
+        tell(encoded.cautions)
+        return predictions
+
+    def evaluate(
+        self,
+        paths: Locations,
+        out: Location | None = None,
+        *,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Score the labelled cases of patients that the run has not learned from. The folder `out` gets a report."""
+        from chartfuse.launch.inference.evaluation import (
+            external_evidence,  # with its figures, seconds that `predict` saves
+        )
+        from chartfuse.launch.report.report import try_report
+
+        output, engine, spec = self._output(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
+        if self._recipe.task.name == "labels" and not labels:
+            raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
+        request = replace(self._request(paths, corpus, labels, columns), external=True)
+        with self._encoded(request, output) as (encoded, arrays):
+            outputs = model_outputs(self._model, engine, arrays, np.arange(encoded.samples.height))
+            predictions = self._table(encoded, outputs)
+            metrics = score_splits({"external": predictions}, spec.target, request.task)
+            metrics["excluded"] = encoded.excluded | encoded.left_out
+            metrics["shifts"] = asdict(encoded.shifts)
+            metrics["cautions"] = encoded.cautions + score_cautions({"external": predictions}, metrics, spec.target)
+            if not output:
+                tell(metrics["cautions"])
+                return metrics
+            known = (
+                np.flatnonzero(arrays["labels"] >= 0) if spec.target.kind == "multiclass" else np.arange(len(outputs))
+            )
+            usage = measure_usage(self._model, engine, arrays, spec, known, self._recipe.report.subsample)
+            recipe = self._recipe.model_copy(update={"task": request.task})
+            evidence = partial(
+                external_evidence,
+                self._saved,
+                recipe,
+                self._run.baseline,
+                encoded,
+                outputs,
+                usage,
+                engine.hardware,
+                metrics,
+            )
+
+            def write() -> dict[str, Any]:
+                with output.folder() as folder:
+                    write_table(predictions, folder / "predictions.parquet")
+                    metrics.update(try_report(folder, f"External validation: {output.path.name}", evidence))
+                    write_json(folder / "metrics.json", metrics)
+                    write_json(
+                        folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))}
+                    )
+                return metrics
+
+            metrics = engine.from_first_rank(write)
+        tell(metrics["cautions"])
+        return metrics
+
+    def explain(
+        self,
+        record: str,
+        out: Location | None = None,
+        *,
+        at: str | None = None,
+        paths: Locations | None = None,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+    ) -> Explanation:
+        """Take one stay's prediction apart. `out` is an .html file. The stay is in `paths`, or in the run's store."""
+        from chartfuse.launch.report.explanation_page import write_explanation
+
+        output, saved = self._output(out, overwrite), self._saved
+        if not paths:
+            if not self._run.config.is_file():
+                raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
+            trained = load_recipe(self._run.config)
+            paths, labels = trained.store_folder, labels or trained.task.labels
+        request = replace(self._request(paths, corpus, labels, columns), record=str(record), at=at)
+        with self._encoded(request, output) as (encoded, arrays):
+            found = explain_sample(self._model, self._engine, saved.featurizer, saved.info.calibration, arrays)
+        title = f"Record {record}, at {encoded.samples['at'][0]}"
+        self._write(output, lambda path: write_explanation(path, title, found, saved.featurizer.spec, encoded.cautions))
+        tell(encoded.cautions)
+        return found
+
+    def _output(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Output | None:
+        return self._engine.from_first_rank(lambda: Output(Path(out).expanduser(), overwrite, marker)) if out else None
+
+    def _write(self, output: Output | None, write: Callable[[Path], None]) -> None:
+        def publish(output: Output) -> None:
+            with output.file() as scratch:
+                write(scratch)
+
+        if output:
+            self._engine.from_first_rank(partial(publish, output))
+
+    def _request(
+        self, paths: Locations, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
+    ) -> Request:
+        given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
+        task = load_recipe(self._recipe, [given]).task
+        return Request(as_paths(paths), corpus or self._saved.info.corpus, task, self._run.split, columns)
+
+    @contextmanager
+    def _encoded(self, request: Request, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:
+        engine = self._engine
+        # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
+        elsewhere = Path(gettempdir()) if engine.ranks == 1 else Path.cwd()
+        with scratch_folder(output.path if output else elsewhere / "chartfuse") as scratch:
+            encoded = engine.from_first_rank(lambda: request.encode(self._saved, scratch))
+            yield encoded, Arrays(encoded.folder)
+
+    def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
+        return prediction_table(
+            encoded.samples, outputs, self._saved.featurizer.spec.target, self._saved.info.calibration
+        )
+
+    def _base_lm(self, moved: Location | None) -> Path | None:
+        base = self._saved.info.base
+        return base.find(moved, self._recipe.text.trust_remote_code) if base else None
+
+    @cached_property
+    def _model(self) -> FusedModel:
+        exact = not is_gpu(self._engine.device) and self._engine.precision != "fp32" and bool(self._lm)
+        say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
+        spec = self._saved.featurizer.spec
+        model = build_model(self._recipe, spec, self._lm, self._engine, saved_weights=self._saved.weights)
+        load_weights(model, self._saved.weights, self._folder)
+        self._engine.prepare(model)
+        make_exact(model, self._engine)
+        probe(model.lm, spec.text.chunk_tokens, self._engine)
+        return model
+
+
+def load(run: Location, *, lm: Location | None = None, trust_remote_code: bool = False) -> Predictor:
+    """Open a run's folder or its `model/`. `lm` is the base LM's folder or Hub name, if it has moved."""
+    return Predictor(run, lm, trust_remote_code)
+
+
+def predict(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> pl.DataFrame:
+    return load(run).predict(paths, out, **options)
+
+
+def evaluate(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> dict[str, Any]:
+    return load(run).evaluate(paths, out, **options)
+
+
+def explain(run: Location, record: str, out: Location | None = None, **options: Any) -> Explanation:
+    return load(run).explain(record, out, **options)

@@ -1,0 +1,1 @@
+"""From a recipe to its inputs, and to the model that it describes."""

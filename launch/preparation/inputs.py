@@ -1,0 +1,102 @@
+"""What a recipe reads: its store, its base LM, its adapter and its features."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from chartfuse.data.base.cached import is_cached
+from chartfuse.data.base.console import say
+from chartfuse.data.features.adapted_notes import adapted_stays
+from chartfuse.data.features.cache import build_features, data_fingerprints, features_folder, features_format
+from chartfuse.data.features.settings import FeatureSettings, Needs
+from chartfuse.data.store import Store
+from chartfuse.data.tasks.splits import split_stays
+from chartfuse.data.tasks.training_cohort import training_cohort
+from chartfuse.data.text.doc2vec import require_gensim
+from chartfuse.data.text.lm_files import BaseLM, lm_folder
+from chartfuse.data.text.settings import AugmentSettings
+from chartfuse.data.text.vocabulary import VocabularySource
+from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.runs.adapters import Adapter, MergedInfo, check_merged_patients
+
+HIDDEN_SHARE = 0.2
+
+
+class Inputs:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.store = Store(recipe.store_folder)
+        self.settings = feature_settings(recipe, self.store)
+        needs, text = self.settings.needs, recipe.text
+        if recipe.adapts and not needs.notes:
+            self.check_cohort()
+        if needs.static_notes and needs.encoder == "paper":
+            require_gensim()
+        self.fingerprints = data_fingerprints(self.store, self.settings)
+        self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
+        revision = self.adapter.revision_of(text.model) if self.adapter else None
+        self.lm = lm_folder(text.model, text.trust_remote_code, revision) if needs.lm else None
+        self.base = BaseLM.of(text.model, self.lm) if self.lm else None
+        self.vocabulary = self._vocabulary(self.lm) if self.lm else None
+        if self.base:
+            self.fingerprints["text.model"] = self.base.fingerprint
+        if self.base and self.adapter:
+            self.adapter.check_base(self.base)
+            self.fingerprints["text.adapter"] = self.adapter.fingerprint
+            self.recipe = recipe.model_copy(update={"lora": self.adapter.lora})
+
+    def check_cohort(self) -> None:
+        if self.recipe.adapts:
+            adapted_stays(self.store, self.recipe.split, Counter())
+        else:
+            training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format)
+
+    def check_adapter(self) -> None:
+        for doubt in self.adapter_doubts:
+            say(doubt)
+
+    @cached_property
+    def adapter_doubts(self) -> list[str]:
+        """Cautions on whom the LM has seen. An adapter, merged or not, that saw held-out patients is refused."""
+        if self.lm is None or not (self.adapter or MergedInfo.origins_of(self.lm)):
+            return []
+        stays = split_stays(self.store, self.recipe.split)
+        own = self.adapter.check_patients(self.store, stays) if self.adapter else []
+        return own + check_merged_patients(self.lm, self.store, stays)
+
+    def features_folder(self) -> Path:
+        return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary)
+
+    def features(self) -> Path:
+        """Their folder, which is filled if need be."""
+        self.check_adapter()
+        if not is_cached(folder := self.features_folder()):
+            build_features(folder, self.store, self.settings, self.vocabulary)
+        return folder
+
+    def _vocabulary(self, lm: Path) -> VocabularySource:
+        trusted = self.recipe.text.trust_remote_code
+        if self.adapter:
+            return self.adapter.vocabulary(lm, trusted)
+        return VocabularySource(lm, trusted, whole_words=self.settings.format > 1)
+
+
+def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
+    needs = recipe.model.needs if recipe.model.classical else replace(recipe.model.needs, encoder=recipe.text.encoder)
+    if recipe.task.name == "imputation":
+        needs = Needs(temporal_table=True, hidden=HIDDEN_SHARE)
+    if not store.manifest.kept["notes"] and not needs.words:
+        needs = replace(needs, static_notes=False, temporal_notes=False)
+    augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
+    sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
+    seed = recipe.seed if augment.extra else 0
+    format = features_format(recipe.out)
+    return FeatureSettings(
+        **sections, text=recipe.text.chunking, needs=needs, augment=augment, seed=seed, format=format
+    )
+
+
+def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:
+    """Fill the feature cache ahead of training, and return the features' folder."""
+    return Inputs(load_recipe(recipe, [*overrides, settings])).features()

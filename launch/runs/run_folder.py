@@ -1,0 +1,151 @@
+"""A run's folder. The same command resumes the run in it; any other run is refused."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from chartfuse.data.base.console import is_first_rank
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.outputs import write_json, write_text
+from chartfuse.launch.recipe import Recipe, flatten, load_recipe
+from chartfuse.launch.runs.lock import Claim
+from chartfuse.launch.settings import FREE_KEYS
+
+if TYPE_CHECKING:
+    from chartfuse.launch.runs.checkpoints import Checkpoint
+
+# The store, the LM and other files may move: their contents are compared instead.
+_FREE = {
+    "store",
+    "out",
+    "cache",
+    "text.model",
+    "task.labels",
+    "split.file",
+    "text.dictionary",
+    "text.glossary",
+    "text.adapter",
+    "report.enabled",
+    *(f"train.{key}" for key in FREE_KEYS),
+}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.inputs = path / "inputs.json"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.split = path / "split.parquet"
+        self.predictions = path / "predictions.parquet"
+        self.metrics = path / "metrics.json"
+        self.adapter = path / "adapter"
+        self.baseline = path / "baseline"
+        self.report = path / "report.html"
+        self.slurm = path / "slurm"
+        self.steps = path / "log.jsonl"
+        self.scoring = path / "scoring"
+        """The final scoring's work so far. It goes when the run ends, or takes another step."""
+        self.network = self.scoring / "network"
+        self._scores = self.scoring / "scores.json"
+        self._claim = Claim(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._claim.release()
+
+    def claim(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
+        """Take the folder for this run, or return its scores if it is already done."""
+        if metrics := self.finished_metrics(recipe, inputs):
+            return metrics
+        self._claim.take()
+        return self.finished_metrics(recipe, inputs)  # another job may have ended while this one watched it
+
+    def finished_metrics(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
+        """Check that the folder is free for this run, and return its scores if it is already done."""
+        if not self.config.is_file():
+            if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.inputs, self.slurm}:
+                raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
+            return None
+        if not any(
+            path.exists() for path in (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
+        ):
+            return None  # an attempt that failed before it saved anything
+        earlier = load_recipe(self.config)
+        changes = changed_settings(earlier, recipe)
+        known = json.loads(self.inputs.read_bytes())
+        changes += [
+            f"the contents of {key} have changed" for key in inputs | known if known.get(key) != inputs.get(key)
+        ]
+        if changes:
+            raise InputError(
+                f"out={self.path} holds a different run: {'; '.join(sorted(changes))}. Choose a new folder."
+            )
+        if _schedule(earlier) != _schedule(recipe):
+            return None
+        reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
+        return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
+
+    def scores_so_far(self, recipe: Recipe) -> dict[str, Any]:
+        """What `keep_scores` was given for this recipe. There are none while the devices have work left."""
+        if not self._scores.exists():
+            return {}
+        earlier = load_recipe(self.config)
+        if _schedule(earlier) != _schedule(recipe) or earlier.report.enabled != recipe.report.enabled:
+            return {}
+        return dict(json.loads(self._scores.read_bytes()))
+
+    def keep_scores(self, metrics: dict[str, Any]) -> None:
+        self._claim.check()
+        write_json(self._scores, metrics)
+
+    def begin(self, recipe: Recipe, inputs: dict[str, str]) -> None:
+        self._scores.unlink(missing_ok=True)
+        self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
+        self.report.unlink(missing_ok=True)
+        write_json(self.inputs, inputs)
+        write_text(self.config, recipe.as_yaml())
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._claim.check()
+        if self.scoring.exists():
+            shutil.rmtree(self.scoring)
+        checkpoint.save(self.checkpoints)
+
+    def end(self, metrics: dict[str, Any]) -> None:
+        self._claim.check()
+        write_json(self.metrics, metrics)
+        self._scores.unlink()
+        shutil.rmtree(self.scoring, ignore_errors=True)  # NFS keeps a file that is still open
+
+    def logged(self) -> list[dict[str, Any]]:
+        """The log's whole lines. Its run may be writing the last one."""
+        lines = self.steps.read_text().splitlines(keepends=True) if self.steps.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    @contextmanager
+    def log(self, steps_done: int) -> Iterator[Callable[[dict[str, Any]], object]]:
+        """Append to `log.jsonl`, less the steps that were lost since the checkpoint."""
+        if not is_first_rank():
+            yield lambda line: None
+            return
+        write_text(self.steps, "".join(json.dumps(line) + "\n" for line in self.logged()[:steps_done]))
+        with self.steps.open("a", buffering=1) as file:
+            yield lambda line: file.write(json.dumps(line) + "\n")
+
+
+def _schedule(recipe: Recipe) -> tuple[int, int | None]:
+    return recipe.train.epochs, recipe.train.max_steps
+
+
+def changed_settings(earlier: Recipe, recipe: Recipe, also: Sequence[str] = ()) -> list[str]:
+    """The differences that make another run. Of the keys that are free to change, those in `also` count."""
+    before, now = (dict(flatten(one.model_dump(mode="json"))) for one in (earlier, recipe))
+    keys = sorted(now.keys() - (_FREE - set(also)))
+    return [f"{key} was {before[key]} and is now {now[key]}" for key in keys if before[key] != now[key]]

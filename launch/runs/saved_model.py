@@ -1,0 +1,78 @@
+"""A run's `model/` folder: all that predicting needs but the base LM, as safetensors and JSON."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from chartfuse.data.base.documents import Versioned
+from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.outputs import new_folder
+from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.text.lm_files import BaseLM
+from chartfuse.fusion.text.backbone import in_lm
+from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.runs.expected import Expected, Profile
+from chartfuse.launch.runs.tensor_files import read_tensors, write_tensors
+from chartfuse.launch.scoring.calibration import Calibration
+
+WEIGHTS = "weights.safetensors"
+
+
+class ModelInfo(Versioned):
+    FILE: ClassVar[str] = "model.json"
+    KIND: ClassVar[str] = "saved model"
+    VERSION: ClassVar[int] = 2
+
+    corpus: str
+    base: BaseLM | None
+    recipe: Recipe
+    store: str
+    """The fingerprint of the store that it was trained on."""
+    calibration: Calibration
+    profile: Profile
+    """Of the training split."""
+    expected: Expected = Expected()
+    """Format 1 has none, so only its profile and its categories are held against new data."""
+    reading: dict[str, Any] | None = None
+    """The reader's settings, from the store's manifest."""
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    info: ModelInfo
+    featurizer: Featurizer
+    weights: dict[str, Tensor]
+
+    def save(self, folder: Path, card: str) -> None:
+        with new_folder(folder) as scratch:
+            self.featurizer.save(scratch)
+            write_tensors(scratch / WEIGHTS, self.weights)
+            self.info.save(scratch, scratch.iterdir())
+            (scratch / "README.md").write_text(card, encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> SavedModel:
+        info = ModelInfo.load(folder)
+        info.verify(folder)
+        return cls(info, Featurizer.load(folder), read_tensors(folder / WEIGHTS))
+
+
+def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
+    """Unlike `load_state_dict` with the frozen weights left out, this refuses a missing or unknown key."""
+    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    frozen |= {name for name, _ in model.named_buffers() if in_lm(name)}
+    wanted = {
+        name: tensor for name, tensor in (*model.named_parameters(), *model.named_buffers()) if name not in frozen
+    }
+    for name in wanted.keys() & weights.keys():
+        if name.startswith("plain."):  # fitting decides their sizes
+            wanted[name].resize_(weights[name].shape)
+    odd = sorted(wanted.keys() ^ weights.keys()) or [
+        name for name in wanted if wanted[name].shape != weights[name].shape
+    ]
+    if odd:
+        raise InputError(f"{source} does not fit this model: {len(odd)} weights differ, such as {odd[0]}.")
+    for name, tensor in wanted.items():
+        tensor.data.copy_(weights[name])

@@ -1,0 +1,1 @@
+"""From samples to outputs, predictions, metrics and intervals."""

@@ -1,0 +1,111 @@
+"""What a model uses: its scores without each modality, and its loss with each variable exchanged between samples."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+
+from chartfuse.data.base.console import progress
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching import edits
+from chartfuse.data.batching.batch import Batch, collate
+from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
+from chartfuse.data.batching.packing import Layout
+from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.fusion.classical.model import PlainModel
+from chartfuse.fusion.model import FusedModel
+from chartfuse.fusion.networks.modalities import without
+from chartfuse.fusion.settings import MODALITIES
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.passes import Keeping
+from chartfuse.launch.training.frozen import reusing_vectors
+
+Edit = Callable[[Batch], Batch]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The model's outputs for a subsample, as it is and changed."""
+
+    rows: Array
+    whole: Array
+    without: dict[str, Array]
+    exchanged: dict[str, Array]
+
+    def combined(self, other: Self, combine: Callable[[Array, Array], Array]) -> Self:
+        """The usage of a model whose outputs `combine` those of two."""
+        return replace(
+            self,
+            whole=combine(self.whole, other.whole),
+            without={name: combine(outputs, other.without[name]) for name, outputs in self.without.items()},
+            exchanged={name: combine(outputs, other.exchanged[name]) for name, outputs in self.exchanged.items()},
+        )
+
+
+def measure_usage(
+    model: FusedModel,
+    engine: Engine,
+    arrays: Arrays,
+    spec: FeatureSpec,
+    rows: Array,
+    size: int,
+    keeping: Keeping | None = None,
+) -> Usage:
+    """The LM reads the subsample's notes once. After that, all ranks do the same light work."""
+    rows = _subsample(rows, size)
+    with reusing_vectors(model.encoder, arrays, rows, engine, keeping):
+        batches = _batches(arrays, rows, model.layout)
+    return _usage(engine.predict, batches, spec, rows)
+
+
+def classical_usage(model: PlainModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int) -> Usage:
+    """On the same subsample as a network's."""
+    rows = _subsample(rows, size)
+    return _usage(model, _batches(arrays, rows, None), spec, rows)
+
+
+def _subsample(rows: Array, size: int) -> Array:
+    return np.random.default_rng(0).permutation(rows)[:size]
+
+
+def _batches(arrays: Arrays, rows: Array, layout: Layout | None) -> list[Batch]:
+    parts = np.array_split(rows, max(math.ceil(len(rows) / MAX_SAMPLES), 1))
+    return [collate(arrays, MicroBatch(part, 1), layout) for part in parts]
+
+
+def _usage(predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array) -> Usage:
+    modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if getattr(spec.needs, name)}
+    variables = dict(variable_edits(spec, edits.from_a_neighbour))
+    with progress("what the model uses", 1 + len(modalities) + len(variables), " passes") as bar:
+
+        def outputs(edit: Edit) -> Array:
+            bar.update()
+            return torch.cat([predict(edit(batch)) for batch in batches]).cpu().numpy()[: len(rows)]
+
+        return Usage(
+            rows,
+            whole=outputs(lambda batch: batch),
+            without={name: outputs(edit) for name, edit in modalities.items()},
+            exchanged={name: outputs(edit) for name, edit in variables.items()},
+        )
+
+
+def variable_edits(spec: FeatureSpec, change: edits.Change) -> Iterator[tuple[str, Edit]]:
+    numbers, categories = (
+        {name: n for n, name in enumerate(names)} for names in (spec.static.numbers, spec.static.categories)
+    )
+    variables = list(spec.series.variables) if spec.series else []
+    for name in {**numbers, **categories} if spec.needs.static_table else ():
+        edit = partial(edits.change_field, number=numbers.get(name), category=categories.get(name), change=change)
+        yield f"{name} (static)" if name in variables else name, edit
+    for place, name in enumerate(variables):
+        yield name, partial(edits.change_variable, variable=place, change=change)
+
+
+def _without(modality: int, batch: Batch) -> Batch:
+    return without(batch, (torch.arange(len(MODALITIES)) == modality).expand(len(batch.weights_S), -1))

@@ -1,0 +1,96 @@
+"""What went wrong with a training run, or with the labels that a model is scored on."""
+
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.base.cautions import listed, noted_cautions
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.features.cache import Features
+from chartfuse.data.store import Manifest
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.scoring.calibration import LEAST_EVENTS, calibrated_losses, has_events
+from chartfuse.launch.scoring.metrics import HEADLINE
+
+FLAT = 0.02
+"""Outputs whose standard deviation is less are a constant: in logits, or in a regression's standard deviations."""
+ADVICE = "Train for more steps, raise train.decay_epochs, or check the inputs with `chartfuse inspect`."
+
+
+def run_cautions(
+    recipe: Recipe, features: Features, manifest: Manifest, outputs: Array, network: Array | None
+) -> list[str]:
+    """`outputs` are the model's for the validation split, and `network` those of its network alone, if it has one."""
+    labels, target = features.arrays["labels"][features.rows("validation")], features.spec.target
+    return [
+        *noted_cautions(manifest.noted),
+        *features.cautions,
+        *_unused_files(recipe, features),
+        *_too_few_events(labels, target, recipe.report.calibrate),
+        *_learned_nothing(outputs, network, labels, target),
+    ]
+
+
+def score_cautions(predictions: dict[str, pl.DataFrame], metrics: dict[str, Any], target: Target) -> list[str]:
+    """Of the splits in `predictions`, whose scores are in `metrics`."""
+    cautions = [metrics["caution"]] if "caution" in metrics else []
+    for split, rows in predictions.items():
+        if metrics[split][HEADLINE[target.kind]] is None:
+            cautions.append(f"The {split} samples all have one label, so they have no scores.")
+        if split == "external" and target.classes:
+            labels = (
+                rows["label"].str.split(LABEL_SEPARATOR) if target.kind == "multilabel" else rows["label"].implode()
+            )
+            if unknown := int((~labels.explode().is_in([*target.classes, ""])).sum()):
+                fate = "count as misses" if target.kind == "multiclass" else "are not scored"
+                cautions.append(f"{unknown:,} labels are of classes that the model does not have, and {fate}.")
+    return cautions
+
+
+def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:
+    needs = features.spec.needs
+    if recipe.text.adapter and not (needs.lm and features.arrays.tokens.any()):
+        reason = "no notes reached an LM" if needs.lm or not needs.notes else "this model reads notes without an LM"
+        yield f"text.adapter was not used: {reason}."
+    for key in ("dictionary", "glossary"):
+        if getattr(recipe.text, key) and not needs.notes:
+            yield f"text.{key} was not used: this model reads no notes."
+
+
+def _too_few_events(labels: Array, target: Target, calibrates: bool) -> Iterator[str]:
+    if target.kind == "regression" or (enough := has_events(labels, target)).all():
+        return
+    what = "outside its commonest class" if target.kind == "multiclass" else "with the outcome, or without it"
+    if target.kind == "multilabel":
+        what = f"with, or without, {listed([*compress(target.classes, ~enough)])}"
+    outcome = "no calibration or threshold was fitted for that, and it" if calibrates else "it"
+    yield (
+        f"The validation split has under {LEAST_EVENTS} samples {what}. So {outcome} is a poor guide to the "
+        "checkpoint. Raise split.validation, or split otherwise."
+    )
+
+
+def _learned_nothing(outputs: Array, network: Array | None, labels: Array, target: Target) -> Iterator[str]:
+    if len(outputs) < 2:
+        return
+    behind_blend = "The scores are those of the linear model and the trees that it is blended with."
+    if _is_flat(outputs):
+        advice = "Check the inputs with `chartfuse inspect`." if network is None else ADVICE
+        yield f"The model learned a constant: it gives nearly the same output for every validation sample. {advice}"
+    elif network is not None and _is_flat(network):
+        yield f"The network learned a constant: its own output is nearly the same for everyone. {behind_blend} {ADVICE}"
+    elif network is not None:
+        constant = np.broadcast_to(target.prior, outputs.shape)
+        losses = [calibrated_losses(own, labels, target) for own in (constant, network, outputs)]
+        network_gain, model_gain = (losses[0] - own for own in losses[1:])
+        is_clear = model_gain.mean() > 2 * model_gain.std() / len(labels) ** 0.5
+        if is_clear and network_gain.mean() < model_gain.mean() / 10:
+            yield f"The network learned nothing: alone, it hardly beats a constant. {behind_blend} {ADVICE}"
+
+
+def _is_flat(outputs: Array) -> bool:
+    return bool(outputs.std(axis=0).max() < FLAT)

@@ -1,0 +1,129 @@
+"""The end of a training, which needs neither a GPU nor the LM: the blend, calibration, `model/` and the report."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from chartfuse.data.base.outputs import new_folder
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.corpora.meds.reader import as_meds_predictions
+from chartfuse.data.features.cache import Features
+from chartfuse.data.tables.writer import write_table
+from chartfuse.data.tasks.identity import split_record
+from chartfuse.data.tasks.settings import SplitSettings
+from chartfuse.data.text.settings import AugmentSettings
+from chartfuse.launch.preparation.inputs import Inputs
+from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.provenance import model_card
+from chartfuse.launch.report.report import try_report
+from chartfuse.launch.runs.expected import Expected, profile, variable_values
+from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.runs.saved_model import ModelInfo, SavedModel
+from chartfuse.launch.scoring.calibration import Calibration
+from chartfuse.launch.scoring.metrics import score_splits
+from chartfuse.launch.scoring.predictions import held_out_rows, prediction_table
+from chartfuse.launch.scoring.study import cached_study
+from chartfuse.launch.training.blend import Blend
+from chartfuse.launch.training.cautions import run_cautions, score_cautions
+from chartfuse.launch.training.scored_network import ScoredNetwork
+
+
+def conclude_training(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
+    return _Conclusion(inputs, run).write()
+
+
+class _Conclusion:
+    def __init__(self, inputs: Inputs, run: RunFolder) -> None:
+        self._inputs = inputs
+        self._recipe = inputs.recipe
+        self._run = run
+        self._features = Features(inputs.features())
+        self._network = ScoredNetwork.load(run.network)
+        self._blend = Blend(self._recipe.model, self._features, self._network)
+
+    def write(self) -> dict[str, Any]:
+        outputs = {split: self._blend.outputs(split) for split in held_out_rows(self._features)}
+        info, metrics = self._save(outputs)
+        if self._recipe.report.enabled:
+            split = list(outputs)[-1]
+            evidence = partial(self._evidence, info, metrics, split, outputs[split])
+            metrics |= try_report(self._run.path, f"Report: {self._run.path.name}", evidence)
+        return metrics
+
+    def _save(self, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
+        features, run = self._features, self._run
+        target = features.spec.target
+        calibration = Calibration()
+        if self._recipe.report.calibrate:
+            labels = features.arrays["labels"][features.rows("validation")]
+            calibration = Calibration.fit(outputs["validation"], labels, target)
+        predictions = {
+            split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
+            for split in outputs
+        }
+        metrics = score_splits(predictions, target, self._recipe.task)
+        metrics["excluded"] = features.excluded | features.left_out
+        store, network = self._inputs.store, self._network.outputs.get("validation")
+        metrics["cautions"] = [
+            *score_cautions(predictions, metrics, target),
+            *self._inputs.adapter_doubts,
+            *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
+        ]
+        info = self._info(calibration)
+        model = SavedModel(info, features.featurizer, self._blend.weights())
+        model.save(run.model, model_card(info, features.spec, metrics))
+        write_table(split_record(store, features.samples), run.split)
+        write_table(pl.concat(predictions.values()), run.predictions)
+        if info.corpus == "meds" and target.kind == "binary":
+            for split, rows in predictions.items():
+                write_table(as_meds_predictions(rows), run.path / f"meds-{split}.parquet")
+        return info, metrics
+
+    def _info(self, calibration: Calibration) -> ModelInfo:
+        paths = "store", "out", "cache", "task.labels", "text.adapter", "text.glossary", "text.dictionary"
+        portable: dict[str, Any] = dict.fromkeys(paths) | {
+            "split": SplitSettings(),
+            "augment": AugmentSettings(),
+            "train.precision": self._network.info.precision,
+            "model.blend": self._blend.share if self._recipe.model.blends else 0,
+        }
+        if self._inputs.adapter and self._network.info.adapted:
+            portable["lora.targets"] = self._network.info.adapted
+        features, manifest = self._features, self._inputs.store.manifest
+        return ModelInfo(
+            corpus=manifest.corpus,
+            base=self._inputs.base,
+            recipe=load_recipe(self._recipe, [portable]),
+            store=manifest.fingerprint,
+            calibration=calibration,
+            profile=profile(variable_values(features.arrays, features.rows("train"), features.spec)),
+            expected=Expected.fit(features, manifest, self._recipe.task),
+            reading=manifest.reading,
+        )
+
+    def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array) -> Evidence:
+        features = self._features
+        study = cached_study(self._inputs.store, features, self._recipe.task.name)
+        with new_folder(self._run.baseline) as scratch:  # outside model/, since it knows words of single patients
+            study.baseline.save(scratch)
+        usage = self._blend.usage(split, self._recipe.report.subsample)
+        return Evidence(
+            recipe=self._recipe,
+            info=info,
+            spec=features.spec,
+            manifest=self._inputs.store.manifest,
+            hardware=self._network.info.hardware,
+            metrics=metrics,
+            people=study.people,
+            split=split,
+            outputs=outputs,
+            baseline=(study.baseline.name, study.outputs[(study.people["split"] == split).to_numpy()]),
+            excluded=features.excluded,
+            left_out=features.left_out,
+            usage=usage,
+            labels=features.arrays["labels"][usage.rows],
+            findings=study.findings,
+            log=self._run.logged(),
+        )
