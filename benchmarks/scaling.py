@@ -13,16 +13,16 @@ from chartfuse.launch.commands.display import show_table
 
 RANK = """
 import json, os, sys, psutil, chartfuse
-from chartfuse.launch import train
-from chartfuse.launch.training import course, zero
+from chartfuse.launch.distributed import zero
+from chartfuse.launch.training.prediction import Prediction
 idle = psutil.Process().memory_info().rss
 def initialise(self, resumed):
-    self.loaded = self.engine.peak_memory()
-def finish(self, best):
-    peaks = self.engine.gather([idle, self.loaded, self.engine.peak_memory()])
+    self.loaded = self._engine.peak_memory()
+def finish(self, best, run, stop):
+    peaks = self._engine.ranks.gather([idle, self.loaded, self._engine.peak_memory()])
     return {"peaks": peaks}
-train.Training.conclude = staticmethod(lambda inputs, run: {})
-train.Training.initialise, train.Training.finish = initialise, finish
+Prediction.conclude = staticmethod(lambda inputs, run: {})
+Prediction.initialise, Prediction.finish = initialise, finish
 chartfuse.train(*sys.argv[1:])
 """
 

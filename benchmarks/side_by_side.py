@@ -8,7 +8,7 @@ from stock import all_tokens, stock_batch, stock_model
 from timing import in_turns, seconds
 
 import chartfuse
-from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.batching.order import TrainingOrder, deal
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.text.kernels import product
@@ -18,7 +18,7 @@ from chartfuse.launch.distributed.engine import Engine
 from chartfuse.launch.preparation.assembly import build_model, probe
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.scoring.predictions import model_outputs
+from chartfuse.launch.scoring.scorer import Scorer
 from chartfuse.launch.training.loop import parameter_groups
 
 WARM_UP = 2
@@ -105,7 +105,7 @@ class _Bench:
         loops = {
             f"sorted by length, {size} at a time": lambda _, size=size: theirs(by_length, size) for size in (32, 128)
         }
-        loops["chartfuse"] = lambda _: model_outputs(self.model, self.engine, self.arrays, rows)
+        loops["chartfuse"] = lambda _: Scorer(self.engine, Batcher(self.arrays, self.model.layout)).outputs(rows)
         theirs(rows[:8], 8)
         spent = in_turns(loops, range(1))
         show_table(
@@ -115,7 +115,7 @@ class _Bench:
 
     def _ours(self, samples: np.ndarray, step: int) -> torch.Tensor:
         (hand,) = deal(samples, self.arrays.tokens, 1, self.engine.budget.training)
-        batches = [collate(self.arrays, micro, self.model.layout, 0, step) for micro in hand]
+        batches = [Batcher(self.arrays, self.model.layout).collate(micro, 0, step) for micro in hand]
         self.computed += sum(batch.tokens[1] for batch in batches)
         return self.engine.step(batches, len(samples), 0.1)
 

@@ -9,7 +9,7 @@ from transformers import AutoModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from chartfuse.data.base.ragged import Ragged
-from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.batching.packing import Pack, padded
 
@@ -46,7 +46,7 @@ def all_tokens(arrays) -> np.ndarray:
 
 def stock_batch(arrays, samples: np.ndarray, way: str, step: int = 0):
     """`padded` is one call. `grouped` and `packed` sort the chunks by length, and call the LM on a part at a time."""
-    batch = collate(arrays, MicroBatch(samples, 1), "padded", 0, step)
+    batch = Batcher(arrays, "padded").collate(MicroBatch(samples, 1), 0, step)
     members = arrays.note_chunks.take(arrays.sample_notes.take(samples).values)
     chunks = arrays.chunks.take(members.values)
     if len(chunks):

@@ -37,6 +37,8 @@ READERS: dict[str, Reader] = {
     "text": read_text_collection,
 }
 GENERATORS: dict[str, Callable[..., None]] = {"neiss": synth_neiss, "mimic3": synth_mimic3, "emr": synth_emr}
+SHIPPED_DRAFTS = {"mimic3": SHIPPED_VARIABLES}
+DRAFTERS = {"emr": draft_mapping}
 GENERATED = "GENERATED.md"
 
 
@@ -89,11 +91,11 @@ def synth(
 
 def draft(corpus: str, folder: Location | None = None) -> str:
     """YAML to edit: a mapping drafted from an EMR export's headers, or the table of MIMIC-III's variables."""
-    if corpus == "mimic3":
-        return SHIPPED_VARIABLES.read_text(encoding="utf-8")
-    if corpus != "emr" or folder is None:
+    if corpus in SHIPPED_DRAFTS:
+        return SHIPPED_DRAFTS[corpus].read_text(encoding="utf-8")
+    if corpus not in DRAFTERS or folder is None:
         raise InputError("Say `chartfuse draft emr FOLDER` or `chartfuse draft mimic3`.")
-    return draft_mapping(as_paths(folder)[0])
+    return DRAFTERS[corpus](as_paths(folder)[0])
 
 
 def open_stays(

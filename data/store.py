@@ -11,13 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 import pyarrow.compute as pc
+from pydantic import Field
 
 from chartfuse.data.base import limits
 from chartfuse.data.base.digest import TableDigest
 from chartfuse.data.base.documents import Versioned, fingerprint
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays
+from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays, same_id
+from chartfuse.data.traits import Traits, traits_of
 
 SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
 ITEM_BYTES = 48
@@ -45,6 +47,7 @@ class Manifest(Versioned):
     units: dict[str, str] = {}  # noqa: RUF012
     descriptions: dict[str, str] = {}  # noqa: RUF012
     reading: dict[str, Any] | None = None
+    traits: Traits = Field(default_factory=lambda fields: traits_of(fields.get("corpus", "")))
 
 
 class Store:
@@ -76,6 +79,13 @@ class Store:
         owners = np.repeat(np.arange(self.table.num_rows), self.counts["notes"])
         text_bytes = np.bincount(owners, pc.binary_length(texts).fill_null(0).to_numpy(), self.table.num_rows)
         return np.asarray(text_bytes + ITEM_BYTES * sum(self.counts.values()))
+
+    def find(self, record: str) -> pl.DataFrame:
+        """The one row of `stays` that has this id."""
+        stay = self.stays.filter(same_id(pl.col("id")) == same_id(pl.Series([record]))[0])[:1]
+        if stay.is_empty():
+            raise InputError(f"There is no record {record} among these {self.stays.height:,} stays.")
+        return stay
 
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""

@@ -12,14 +12,14 @@ from chartfuse.data.batching.batch import Batch
 from chartfuse.data.batching.packing import Layout
 from chartfuse.data.features.settings import Needs
 from chartfuse.data.tasks.target import Target
-from chartfuse.fusion.classical.model import PlainModel
+from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
 from chartfuse.fusion.comparators import crossmodal, patches, sequences, views
 from chartfuse.fusion.dropout import SampleDropout, name_sites
 from chartfuse.fusion.networks.hybrid import HybridFusion
 from chartfuse.fusion.networks.imputers import Imputer
 from chartfuse.fusion.networks.modalities import drop_modalities
 from chartfuse.fusion.networks.tmag import TMag
-from chartfuse.fusion.outcomes import sample_losses
+from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
@@ -70,14 +70,22 @@ class FusedModel(nn.Module):
         imputer: Imputer | None,
     ) -> None:
         super().__init__()
-        self.share = settings.plain_share(needs)
-        self._gamma, self._kind = settings.focal_gamma, target.kind
-        self._needs, self._modality_dropout = needs, settings.modality_dropout
-        count = settings.members if self.share < 1 else 0
-        self.encoder, self.imputer = encoder, imputer if count else None
-        self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(count))
-        self.plain = PlainModel(settings.fusion, needs, sizes) if self.share else None
+        self.classical_share = settings.classical_share(needs)
+        self._learner = LEARNERS[target.kind]
+        self._focal_gamma = settings.focal_gamma
+        self._needs = needs
+        self._modality_dropout = settings.modality_dropout
+        member_count = settings.members if self.classical_share < 1 else 0
+        self.encoder = encoder
+        self.imputer = imputer if member_count else None
+        self.members = nn.ModuleList(Member(settings, needs, sizes, target) for _ in range(member_count))
+        if self.classical_share:
+            self.add_module(SAVED_AS, ClassicalModel(settings.fusion, needs, sizes))
         name_sites(self)
+
+    @property
+    def classical(self) -> ClassicalModel | None:
+        return getattr(self, SAVED_AS, None)
 
     @property
     def lm(self) -> Backbone | None:
@@ -92,16 +100,20 @@ class FusedModel(nn.Module):
 
         Otherwise its outputs, followed if asked by the members' vectors.
         """
-        if self.plain is not None and not self.members:
-            return self.plain(batch)  # type: ignore[no-any-return]
+        if self.classical is not None and not self.members:
+            return self.classical(batch)  # type: ignore[no-any-return]
         notes_ND = self.encoder(batch.notes) if self.encoder is not None else None
         if self.training and self._modality_dropout:
             batch = drop_modalities(batch, self._needs, self._modality_dropout)
-        batch, filling_losses = self.imputer(batch) if self.imputer is not None else (batch, 0)
+        filling_losses = 0
+        if self.imputer is not None:
+            batch, filling_losses = self.imputer(batch)
         outputs, vectors = zip(*(member(batch, notes_ND) for member in self.members), strict=True)
         if self.training:
-            losses = torch.stack([sample_losses(self._kind, one, batch.labels, self._gamma) for one in outputs])
-            return ((losses.mean(dim=0) + filling_losses) * batch.weights_S).sum()
+            losses = [self._learner.losses(logits, batch.labels, self._focal_gamma) for logits in outputs]
+            return ((torch.stack(losses).mean(dim=0) + filling_losses) * batch.weights_S).sum()
+
         mean = torch.stack(outputs).mean(dim=0)
-        mean = mean.lerp(self.plain(batch), self.share) if self.plain is not None and self.plain.is_fitted else mean
-        return torch.cat([mean, *vectors * embed], dim=1)
+        if self.classical is not None and self.classical.is_fitted:
+            mean = mean.lerp(self.classical(batch), self.classical_share)
+        return torch.cat([mean, *vectors], dim=1) if embed else mean

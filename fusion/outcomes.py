@@ -1,20 +1,100 @@
-"""Each sample's loss."""
+"""How each kind of outcome is learned: a network's loss, and the linear model and trees that suit it."""
 
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor
 from torch.nn import functional
 
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.tasks.settings import Kind
 
+MOST_CLASSES_FOR_TREES = 10
 
-def sample_losses(kind: Kind, outputs_SK: Tensor, labels: Tensor, gamma: float) -> Tensor:
-    if kind == "regression":
-        return (outputs_SK - labels).square()[:, 0]
-    if kind == "multiclass":
+
+class Learner(ABC):
+    """Labels are as `data/tasks/outcomes.py` encodes them."""
+
+    tree_objective: ClassVar[str]
+    """LightGBM's."""
+
+    @abstractmethod
+    def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
+        """Each sample's. `gamma` is the focal loss's exponent."""
+
+    def mean_loss(self, outputs: Array, labels: Array) -> float:
+        return float(self.losses(torch.tensor(outputs, dtype=torch.float32), torch.tensor(labels)).mean())
+
+    def columns(self, labels: Array) -> list[Array]:
+        """The labels of each linear model or set of trees that it takes."""
+        return list(labels.T)
+
+    def linear_model(self, penalty: float) -> Any:
+        return LogisticRegression(alpha=penalty, solver="lbfgs", max_iter=300)
+
+    def linear_outputs(self, weights: Array) -> Array:
+        """Its linear models' weights, with a column for each of the outputs."""
+        return weights
+
+    def tree_settings(self, labels: Array) -> dict[str, Any]:
+        return {"objective": self.tree_objective, "num_class": 1}
+
+    def suits_trees(self, labels: Array) -> bool:
+        return True
+
+
+class YesOrNo(Learner):
+    """One label, or several."""
+
+    tree_objective = "binary"
+
+    def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
+        cross_entropy = functional.binary_cross_entropy_with_logits(outputs_SK, labels, reduction="none")
+        return _focal(cross_entropy, gamma).mean(dim=1)
+
+
+class Multiclass(Learner):
+    tree_objective = "multiclass"
+
+    def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
         return _focal(functional.cross_entropy(outputs_SK, labels, reduction="none"), gamma)
-    return _focal(functional.binary_cross_entropy_with_logits(outputs_SK, labels, reduction="none"), gamma).mean(dim=1)
+
+    def columns(self, labels: Array) -> list[Array]:
+        return [labels]
+
+    def linear_outputs(self, weights: Array) -> Array:
+        """For two classes, scikit-learn gives only the second's logit."""
+        return np.pad(weights, ((0, 0), (1, 0))) if weights.shape[1] == 1 else weights
+
+    def tree_settings(self, labels: Array) -> dict[str, Any]:
+        return {"objective": self.tree_objective, "num_class": int(labels.max()) + 1}
+
+    def suits_trees(self, labels: Array) -> bool:
+        return bool(labels.max() < MOST_CLASSES_FOR_TREES)
 
 
-def _focal(surprise: Tensor, gamma: float) -> Tensor:
+class Regression(Learner):
+    tree_objective = "regression"
+
+    def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
+        return (outputs_SK - labels).square()[:, 0]
+
+    def linear_model(self, penalty: float) -> Any:
+        return Ridge(alpha=penalty)
+
+
+LEARNERS: dict[Kind, Learner] = {
+    "binary": YesOrNo(),
+    "multiclass": Multiclass(),
+    "multilabel": YesOrNo(),
+    "regression": Regression(),
+}
+
+
+def _focal(cross_entropy: Tensor, gamma: float) -> Tensor:
     """-(1 - p)^gamma log p, from -log p, where p is the probability given to the truth."""
     # The floor keeps the gradient finite at p = 1 when gamma is below 1.
-    return (-(-surprise).expm1()).clamp_min(1e-12) ** gamma * surprise
+    return (-(-cross_entropy).expm1()).clamp_min(1e-12) ** gamma * cross_entropy

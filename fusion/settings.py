@@ -10,7 +10,7 @@ from chartfuse.data.text.settings import ChunkSettings
 
 Modality = Literal["static_table", "static_notes", "temporal_table", "temporal_notes"]
 MODALITIES = get_args(Modality)
-Own = Literal["tmag", "hybrid", "late", "text", "tables"]
+OurFusion = Literal["tmag", "hybrid", "late", "text", "tables"]
 Network = Literal[
     "dnn", "lstm", "fusion-cnn", "fusion-lstm", "mult", "crossformer", "patchtst", "mists", "glaucoma", "mag-dnn",
     "mag-lstm", "mogonet", "adnn",
@@ -51,7 +51,7 @@ class LoraSettings(Settings):
 
 
 class ModelSettings(Settings):
-    fusion: Literal[Own, Network, Classical] = "tmag"
+    fusion: Literal[OurFusion, Network, Classical] = "tmag"
     """`tmag` gates and follows time. `late` joins one vector per modality, and `hybrid` also writes the static fields
     before the text. `text` and `tables` are `late` with one side only. The others are comparators."""
     modalities: Several[Modality] = Field(default=list(MODALITIES), min_length=1)
@@ -90,9 +90,9 @@ class ModelSettings(Settings):
 
     @property
     def blends(self) -> bool:
-        return self.blend > 0 and self.fusion in get_args(Own)
+        return self.blend > 0 and self.fusion in get_args(OurFusion)
 
-    def plain_share(self, needs: Needs) -> float:
+    def classical_share(self, needs: Needs) -> float:
         """The share of the output that comes from no network."""
         if self.fusion == "glaucoma":
             return (needs.static_table or needs.temporal_table) / (1 + needs.notes)

@@ -70,12 +70,12 @@ class Recipe(Settings):
 
     @property
     def adapts(self) -> bool:
-        return self.task.name == "next-token"
+        return self.task.definition.adapts
 
     @property
     def predicts(self) -> bool:
         """Whether its run leaves a model, predictions and a report."""
-        return self.task.name not in ("next-token", "imputation")
+        return self.task.definition.predicts
 
     def as_yaml(self) -> str:
         return dump_yaml(self.model_dump(mode="json"))

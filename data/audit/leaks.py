@@ -11,6 +11,10 @@ from chartfuse.data.audit.survey import Survey
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.columns import Columns
+from chartfuse.data.features.series import STAY_SUMMARIES
+from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.tasks.definitions import Task
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 
 BINS = 32
@@ -31,7 +35,7 @@ class Finding:
     alarm: bool
 
 
-def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, target: Target, task: str) -> list[Finding]:
+def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, spec: FeatureSpec, task: Task) -> list[Finding]:
     """Labels are read in the training split alone."""
     samples = samples.select("patient_id", "split", "label").hstack(survey.people).hstack(survey.mentions)
     samples = samples.with_row_index("sample")
@@ -39,8 +43,8 @@ def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, target: Targe
     return [
         _shared_patients(samples, columns),
         _identical_notes(samples, survey.notes),
-        _deciding_feature(training, columns, target),
-        _stated_labels(training, survey.words, target, task),
+        _deciding_feature(training, columns, _column_names(spec), spec.target),
+        _stated_labels(training, survey.words, spec.target, task),
     ]
 
 
@@ -66,27 +70,30 @@ def _identical_notes(samples: pl.DataFrame, notes: pl.DataFrame) -> Finding:
     return Finding("Identical notes across splits", result, count > REPEATED_SHARE * held_out)
 
 
-def _deciding_feature(training: pl.DataFrame, columns: Columns, target: Target) -> Finding:
+def _deciding_feature(training: pl.DataFrame, columns: Columns, names: list[str], target: Target) -> Finding:
     check = "A feature that nearly decides the label"
     training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
     rows, labels = training["sample"].to_numpy(), training["label"]
-    if not columns.names or len(rows) < 4 * MIN_PATIENTS:
+    if not names or len(rows) < 4 * MIN_PATIENTS:
         return Finding(check, "not checked: there are no tabular inputs, or too few samples", False)
-    if target.kind == "multilabel":
-        outcomes = [
-            labels.str.split(LABEL_SEPARATOR).list.contains(name).cast(pl.Int64).to_numpy() for name in target.classes
-        ]
-    else:
-        outcomes = [
-            labels.to_numpy() if target.kind == "regression" else labels.rank("dense").to_numpy().astype(int) - 1
-        ]
+    outcome = OUTCOMES[target.kind]
+    audited = outcome.audited(labels, target)
     first = (training["patient_id"].rank("dense") % 2 == 0).to_numpy()
     binned = [*map(_bins, columns.numbers[rows].T), *columns.categories[rows].T]
-    explain = _variance_explained if target.kind == "regression" else _balanced_accuracy
-    scores = [max(explain(bins, outcome, first) for outcome in outcomes) for bins in binned]
-    measure = "R²" if target.kind == "regression" else "balanced accuracy"
-    result = f"the strongest is {columns.names[int(np.argmax(scores))]}, alone reaching {measure} {max(scores):.2f}"
+    explain = _variance_explained if outcome.is_amount else _balanced_accuracy
+    scores = [max(explain(bins, truth, first) for truth in audited) for bins in binned]
+    measure = "R²" if outcome.is_amount else "balanced accuracy"
+    result = f"the strongest is {names[int(np.argmax(scores))]}, alone reaching {measure} {max(scores):.2f}"
     return Finding(check, result, max(scores) >= DECIDING)
+
+
+def _column_names(spec: FeatureSpec) -> list[str]:
+    """Of `Columns.from_arrays`: its numbers, and then its categories."""
+    variables = spec.series.variables if spec.series else ()
+    summaries = [f"{variable} ({summary})" for variable in variables for summary in STAY_SUMMARIES]
+    if not spec.needs.static_fields:
+        return summaries
+    return [*spec.static.numbers, *summaries, *spec.static.categories]
 
 
 def _bins(values: Array) -> Array:
@@ -116,20 +123,21 @@ def _variance_explained(bins: Array, amounts: Array, first: Array) -> float:
     return float(1 - ((amounts - means[bins])[~first] ** 2).mean() / max(amounts[~first].var(), 1e-30))
 
 
-def _stated_labels(training: pl.DataFrame, words: Any, target: Target, task: str) -> Finding:
+def _stated_labels(training: pl.DataFrame, words: Any, target: Target, task: Task) -> Finding:
     check = "Inputs that name their own label"
     if words is None:
         return Finding(check, "not checked: the model reads no notes", False)
     # A diagnosis is meant to be read from its words, so one that has telling words of its own is no leak.
-    each_counts = task != "diagnosis"
-    if target.kind == "regression":
+    each_counts = not task.labels_are_diagnoses
+    is_amount = OUTCOMES[target.kind].is_amount
+    if is_amount:
         share, chance = _stated_amounts(training)
     else:
         share, chance = _named_labels(training, each_counts)
     result = f"{share:.1%} of the training samples' notes do; the same words are in {chance:.1%} of the other samples'"
     if _stands_out(share, chance):
         return Finding(check, result, True)
-    if target.kind != "regression" and (told := _told_by_words(training, words, each_counts)):
+    if not is_amount and (told := _told_by_words(training, words, each_counts)):
         return Finding(
             check, f"{told:.1%} of a label's training samples have words that others almost never have", True
         )

@@ -5,6 +5,8 @@ import re
 import polars as pl
 
 from chartfuse.data.store import Manifest
+from chartfuse.data.tasks.definitions import Task
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.segmenter import CHINESE
 
@@ -13,11 +15,11 @@ EDGE = r"(?-u:\b)"
 """Unlike Unicode's, this word boundary also lies between a Chinese character and a letter or a digit."""
 
 
-def label_patterns(manifest: Manifest, target: Target, task: str) -> dict[str, str]:
+def label_patterns(manifest: Manifest, target: Target, task: Task) -> dict[str, str]:
     """For each label that has a name, a pattern that finds it in a text in lower case."""
-    if target.kind == "binary":
+    if OUTCOMES[target.kind].is_event:
         return {"1": _any_of(DEATH), "0": rf"[:=：] ?0{EDGE}"}  # as in "readmitted: 0"
-    wording = manifest.wording.get("diagnosis", {}) if task == "diagnosis" else {}
+    wording = manifest.wording.get("diagnosis", {}) if task.labels_are_diagnoses else {}
     patterns = {}
     for label in target.classes:
         names = re.split(r"[,/]| or ", wording.get(label, label).lower().replace("_", " "))

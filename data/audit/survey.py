@@ -17,14 +17,16 @@ from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.notes import choose_notes
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.identity import AGE_NAMES, SEX_NAMES
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.text.segmenter import CHINESE, Segmenter
 
 WORD_COLUMNS = 1 << 18
 PAIRED_WORDS = 400
 TELLING_BYTES = 100
 """Two patients may well have the same note by chance if it is shorter."""
-TRAITS = {"sex": SEX_NAMES, "race": ("race", "ethnicity", "民族", "种族")}
+DEMOGRAPHICS = {"sex": SEX_NAMES, "race": ("race", "ethnicity", "民族", "种族")}
 _WORD = re.compile(r"[^\W_]{2,}")
 
 
@@ -40,7 +42,7 @@ class Survey:
     """Counts of hashed words, and in short texts of pairs of words. None if the model reads no notes."""
 
 
-def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: str, dictionary: str) -> Survey:
+def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, dictionary: str) -> Survey:
     """`dictionary` is jieba's, as the model has it."""
     patterns = label_patterns(store.manifest, spec.target, task)
     segmenter = Segmenter(dictionary)
@@ -58,7 +60,7 @@ def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: str, di
 
             notes = choose_notes(notes, part, spec.grid, spec.text, spec.needs)
             texts = _texts(notes, part.height)
-            amounts = stated_amounts(texts if spec.target.kind == "regression" else texts.clear(part.height))
+            amounts = stated_amounts(texts if OUTCOMES[spec.target.kind].is_amount else texts.clear(part.height))
             mentions.append(amounts.to_frame("amounts").with_columns(named=named_labels(texts, patterns)))
             telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
             digests.append(telling.select(pl.col("sample") + first, digest=pl.col("text").hash()))
@@ -79,12 +81,12 @@ def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFr
         coded, default=pl.col("category"), return_dtype=pl.String
     )
     traits = static.group_by("sample").agg(
-        **{trait: worded.replace("", None).filter(name.is_in(names)).first() for trait, names in TRAITS.items()},
+        **{trait: worded.replace("", None).filter(name.is_in(names)).first() for trait, names in DEMOGRAPHICS.items()},
         stated=pl.col("number").filter(name.is_in(AGE_NAMES)).first(),
     )
     people = part.select("age").with_row_index("sample").join(traits, "sample", "left", maintain_order="left")
     has_discharge = store.stays["discharged"].gather(part["row"]).is_not_null()
-    return people.select(*TRAITS, age=pl.coalesce("stated", "age"), has_discharge=has_discharge)
+    return people.select(*DEMOGRAPHICS, age=pl.coalesce("stated", "age"), has_discharge=has_discharge)
 
 
 def _texts(notes: pl.DataFrame, count: int) -> pl.Series:

@@ -6,6 +6,7 @@ M members of a group (-1 where it has fewer). A missing number is NaN.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,25 +72,51 @@ class Batch:
         return (self.notes.tokens, sum(pack.tokens_RL.numel() for pack in self.notes.packs)) if self.notes else (0, 0)
 
 
-def collate(arrays: Arrays, micro: MicroBatch, layout: Layout | None, seed: int = 0, step: int | None = None) -> Batch:
-    """Only training gives a `step`. Without a `layout`, nothing reads the notes' tokens in order."""
-    real = len(micro.samples) > 0
-    samples = micro.samples if real else np.array([arrays.tokens.argmin()])
-    base = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
-    numbers = arrays["numbering"][samples] if "numbering" in arrays else samples
-    return Batch(
-        noise_S=torch.from_numpy(numbers + base),
-        weights_S=torch.full((len(samples),), float(real)),
-        labels=torch.from_numpy(arrays["labels"][samples]),
-        numbers_SF=torch.from_numpy(arrays["numbers"][samples]),
-        categories_SF=torch.from_numpy(arrays["categories"][samples]),
-        steps_S=torch.from_numpy(arrays["steps"][samples]),
-        series=Series(*(torch.from_numpy(arrays[name][samples]) for name in SERIES)) if "series" in arrays else None,
-        notes=_notes(arrays, samples, layout, micro.slices, step is None) if "tokens" in arrays else None,
-    )
+type ChunkVectors = Callable[[Array], Array]
+"""Gives the pooled vectors of chunks, by their numbers."""
 
 
-def _notes(arrays: Arrays, samples: Array, layout: Layout | None, slices: int, counted: bool) -> Notes:
+@dataclass(frozen=True)
+class Batcher:
+    arrays: Arrays
+    layout: Layout | None
+    """Without one, nothing reads the notes' tokens in order."""
+    vectors: ChunkVectors | None = None
+    """With these, batches hold the chunks' vectors in place of their tokens, and need no LM."""
+
+    @cached_property
+    def costs(self) -> Array:
+        """The tokens that the LM must read for each sample."""
+        return self.arrays.tokens if self.vectors is None else np.zeros_like(self.arrays.tokens)
+
+    def scoring_order(self, samples: Array) -> Array:
+        return self.arrays.by_opening(samples) if self.vectors is None else samples
+
+    def collate(self, micro: MicroBatch, seed: int = 0, step: int | None = None) -> Batch:
+        """Only training gives a `step`."""
+        arrays = self.arrays
+        is_stand_in = len(micro.samples) == 0
+        samples = np.array([self.costs.argmin()]) if is_stand_in else micro.samples
+        step_noise = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
+        numbering = arrays["numbering"][samples] if "numbering" in arrays else samples
+
+        def rows_of(name: str) -> Tensor:
+            return torch.from_numpy(arrays[name][samples])
+
+        return Batch(
+            noise_S=torch.from_numpy(numbering + step_noise),
+            weights_S=torch.full((len(samples),), 0.0 if is_stand_in else 1.0),
+            labels=rows_of("labels"),
+            numbers_SF=rows_of("numbers"),
+            categories_SF=rows_of("categories"),
+            steps_S=rows_of("steps"),
+            series=Series(*map(rows_of, SERIES)) if "series" in arrays else None,
+            notes=_notes(self, samples, micro.slices, counted=step is None) if "tokens" in arrays else None,
+        )
+
+
+def _notes(batcher: Batcher, samples: Array, slices: int, counted: bool) -> Notes:
+    arrays = batcher.arrays
     notes = arrays.sample_notes.take(samples)
     members = arrays.note_chunks.take(notes.values)
     words = documents = None
@@ -102,10 +129,10 @@ def _notes(arrays: Arrays, samples: Array, layout: Layout | None, slices: int, c
         members = Ragged.of(members.values[temporal[members.owners()]], members.lengths * temporal)
     chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
     vectors, packs, places = None, list[Pack](), np.arange(len(chunks))
-    if arrays.vectors is not None:  # a row of zeros at the end keeps it from being empty
-        vectors = torch.from_numpy(np.pad(arrays.vectors(chunks), ((0, 1), (0, 0))))
-    elif layout:
-        packs, places = pack_chunks(arrays.chunks.take(chunks), layout, slices)
+    if batcher.vectors is not None:  # a row of zeros at the end keeps it from being empty
+        vectors = torch.from_numpy(np.pad(batcher.vectors(chunks), ((0, 1), (0, 0))))
+    elif batcher.layout:
+        packs, places = pack_chunks(arrays.chunks.take(chunks), batcher.layout, slices)
     # A last note without chunks keeps the shapes from being empty when no sample has notes.
     chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
     notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()

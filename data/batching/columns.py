@@ -1,34 +1,82 @@
-"""The tabular features as plain named columns."""
+"""Samples as plain columns, for the baseline, the blend, the classical comparators and the audit."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.features.series import STAY_SUMMARIES
-from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.features.arrays import Arrays
+
+if TYPE_CHECKING:
+    from chartfuse.data.batching.batch import Batch, Notes
+    from chartfuse.data.features.spec import FeatureSpec
 
 ARRAYS = ("numbers", "categories", "summaries")
+"""The arrays that the columns are made from."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    names: list[str]
-    """Of the numbers, and then of the categories."""
     numbers: Array
+    """The static numbers, and then each variable's summaries."""
     categories: Array
     """Each field's value by its id among all fields' values, or 0."""
-    values: int
+    category_count: int
+    word_counts: Any
+    """A sparse matrix, or None if no notes are read."""
 
     @classmethod
-    def of(cls, arrays: Any, rows: Array, spec: FeatureSpec) -> Self:
-        """Those that the model reads."""
-        static = spec.needs.static_table or spec.needs.words
-        fields = slice(None if static else 0)
-        names, numbers = list(spec.static.numbers)[fields], [arrays["numbers"][rows, fields]]
-        if spec.series:
-            names += [f"{variable} ({summary})" for variable in spec.series.variables for summary in STAY_SUMMARIES]
-            numbers.append(arrays["summaries"][rows])
-        names += list(spec.static.categories)[fields]
-        return cls(names, np.hstack(numbers), arrays["categories"][rows, fields], spec.sizes.categories * static)
+    def from_arrays(
+        cls, arrays: Arrays | Mapping[str, Array], rows: Array, spec: FeatureSpec, word_counts: Any = None
+    ) -> Self:
+        static = spec.needs.static_fields
+        tables = {name: arrays[name][rows] for name in ARRAYS if name in arrays}
+        return cls._of(tables, static, spec.sizes.categories if static else 0, word_counts)
+
+    @classmethod
+    def from_batch(cls, batch: Batch, sizes: Sizes, static: bool, count_tokens: bool) -> Self:
+        tensors = {"numbers": batch.numbers_SF, "categories": batch.categories_SF}
+        if batch.series:
+            tensors["summaries"] = batch.series.summaries_SF
+        tables = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        token_counts = _token_counts(batch.notes, sizes.vocabulary) if batch.notes and count_tokens else None
+        return cls._of(tables, static, sizes.categories, token_counts)
+
+    @classmethod
+    def _of(cls, tables: dict[str, Array], static: bool, category_count: int, word_counts: Any) -> Self:
+        fields = slice(None) if static else slice(0)
+        numbers = tables["numbers"][:, fields]
+        if "summaries" in tables:
+            numbers = np.hstack([numbers, tables["summaries"]])
+        return cls(numbers, tables["categories"][:, fields], category_count, word_counts)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        word_counts = None
+        if parts[0].word_counts is not None:
+            word_counts = sparse.vstack([part.word_counts for part in parts], format="csr")
+        numbers = np.vstack([part.numbers for part in parts])
+        categories = np.vstack([part.categories for part in parts])
+        return cls(numbers, categories, parts[0].category_count, word_counts)
+
+    def __getitem__(self, rows: Array) -> Self:
+        word_counts = None if self.word_counts is None else self.word_counts[rows]
+        return replace(self, numbers=self.numbers[rows], categories=self.categories[rows], word_counts=word_counts)
+
+
+def _token_counts(notes: Notes, vocabulary: int) -> Any:
+    assert notes.words is not None
+    notes_SM = notes.notes_SM.cpu().numpy()
+    note_count = len(notes.chunks_NM)
+    samples, members = np.nonzero(notes_SM >= 0)
+    notes_of_samples = _counted(samples, notes_SM[samples, members], (len(notes_SM), note_count))
+    token_notes, token_ids = notes.words.cpu().numpy()
+    return notes_of_samples @ _counted(token_notes, token_ids, (note_count, vocabulary))
+
+
+def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_matrix:
+    return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), shape)

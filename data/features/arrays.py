@@ -1,7 +1,7 @@
 """Encoded samples in flat files, which every rank maps into memory."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +14,6 @@ INDEX = "arrays.json"
 
 
 class Arrays:
-    vectors: Callable[[Array], Array] | None = None
-    """Gives chunks' pooled vectors. While it is set, batches hold them in place of tokens."""
-
     def __init__(self, folder: Path) -> None:
         try:
             index = json.loads((folder / INDEX).read_bytes())
@@ -46,8 +43,7 @@ class Arrays:
     @property
     def tokens(self) -> Array:
         """The tokens that the LM must read for each sample: those of its distinct chunks."""
-        reads = "costs" in self and self.vectors is None
-        return self["costs"] if reads else np.zeros(len(self["labels"]), np.int64)
+        return self["costs"] if "costs" in self else np.zeros(len(self["labels"]), np.int64)
 
     @cached_property
     def chunks(self) -> Ragged:
@@ -63,7 +59,7 @@ class Arrays:
 
     def by_opening(self, samples: Array) -> Array:
         """The samples in an order in which neighbours share the start of their text."""
-        if "tokens" not in self or self.vectors is not None:
+        if "tokens" not in self:
             return samples
 
         def opening(sample: int) -> bytes:

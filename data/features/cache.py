@@ -23,7 +23,7 @@ from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.unused import unused_inputs
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
-from chartfuse.data.tasks.settings import FORMAT
+from chartfuse.data.tasks.settings import FORMAT, SPLITS
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.tasks.training_cohort import training_cohort
 from chartfuse.data.text.augmenter import Augmenter
@@ -52,6 +52,10 @@ class Features:
 
     def rows(self, split: str) -> Array:
         return (self.samples["split"] == split).arg_true().cast(pl.Int64).to_numpy()
+
+    def held_out_rows(self) -> dict[str, Array]:
+        """The validation samples and, if there are any, the test samples."""
+        return {split: rows for split in SPLITS[1:] if len(rows := self.rows(split))}
 
     @staticmethod
     def write(
@@ -102,7 +106,7 @@ def build_features(folder: Path, store: Store, settings: FeatureSettings, source
     except OSError as error:
         raise InputError(f"Cannot keep features in {folder.parent} ({first_line(error)}). Set cache=FOLDER.") from error
     with new_cached_folder(folder) as scratch:
-        if vocabulary and settings.task.name == "next-token":
+        if vocabulary and settings.task.definition.adapts:
             NoteCorpus.write(scratch, store, settings, vocabulary, augment)
         else:
             Features.write(scratch, store, settings, vocabulary, augment)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
@@ -15,7 +14,7 @@ from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
 from chartfuse.data.text.doc2vec import FILE as DOC2VEC
@@ -66,7 +65,8 @@ class Featurizer:
         with progress("features", samples.height, " samples") as bar:
             for part in parts(store, samples, 16 * spec.grid.steps * spec.sizes.variables):
                 arrays = spec.static.encode(known(store, part, "static"), part.height)
-                arrays |= {"labels": _labels(part["label"], spec.target), "steps": spec.grid.lengths(part)}
+                arrays["labels"] = OUTCOMES[spec.target.kind].encode(part["label"], spec.target)
+                arrays["steps"] = spec.grid.lengths(part)
                 if spec.series:
                     events = known(store, part, "events", spec.grid)
                     arrays |= spec.series.encode(events, part, spec.grid, left_out, spec.needs.hidden)
@@ -78,20 +78,3 @@ class Featurizer:
                     chunks_before += len(arrays["chunk_lengths"])
                 yield arrays
                 bar.update(part.height)
-
-
-def _labels(labels: pl.Series, target: Target) -> Array:
-    """What the loss compares the outputs with. Only training reads it, where every label is known."""
-    if target.kind == "multiclass":
-        numbers = {label: number for number, label in enumerate(target.classes)}
-        return labels.replace_strict(numbers, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
-    if target.kind == "multilabel":
-        return holds(labels, target).astype(np.float32)
-    amounts = labels.cast(pl.Float64).to_numpy()[:, None]
-    return (amounts if target.kind == "binary" else (amounts - target.shift) / target.scale).astype(np.float32)
-
-
-def holds(labels: pl.Series, target: Target) -> Array:
-    """Which of a multilabel task's labels hold for each sample."""
-    names = labels.fill_null("").str.split(LABEL_SEPARATOR)
-    return np.column_stack([names.list.contains(name).to_numpy() for name in target.classes])

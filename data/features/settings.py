@@ -58,6 +58,11 @@ class Needs:
         return self.notes and self.encoder == "lm"
 
     @property
+    def static_fields(self) -> bool:
+        """As a table, or as words."""
+        return self.static_table or self.words
+
+    @property
     def notes(self) -> bool:
         return self.static_notes or self.temporal_notes
 

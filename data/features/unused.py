@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from chartfuse.data.base.cautions import listed
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.features.arrays import Arrays
@@ -14,7 +15,6 @@ from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
 
-NAMED_FIELDS = 12
 LEAST_SHARE = 0.5
 """An input is pointed out if less than this share of the samples that have it give it to the model."""
 
@@ -30,7 +30,7 @@ def unused_inputs(store: Store, samples: pl.DataFrame, spec: FeatureSpec, asked:
             f"None of the store's {store.manifest.kept['events']:,} measurements reached the model: no variable was "
             f"known for {MIN_PATIENTS} training patients by the prediction time. Check task.at and the events' times."
         )
-    if asked.static_table or asked.words:
+    if asked.static_fields:
         found += _unread_fields(store, training, spec, arrays["numbers"][rows], arrays["categories"][rows])
     return found
 
@@ -71,13 +71,13 @@ def _unread_fields(
     constant = [name for name, column in columns.items() if len(np.unique(column)) == 1 and name not in rare]
     scarce = sorted(holders.keys() - set(static.fields))
     # In MEDS a field is a code, and a rare one may tell who a patient is.
-    scarce_names = f"{len(scarce):,} of MEDS's codes" if store.manifest.corpus == "meds" else _listed(scarce)
+    scarce_names = f"{len(scarce):,} of MEDS's codes" if store.manifest.traits.histories else listed(scarce)
 
     found = []
     if rare:
         found.append(
             f"The model gets little or nothing of these static fields, most of whose values fewer than {MIN_PATIENTS} "
-            f"training patients share: {_listed(rare)}. Group their values, or give prose as notes."
+            f"training patients share: {listed(rare)}. Group their values, or give prose as notes."
         )
     if scarce:
         found.append(
@@ -86,11 +86,6 @@ def _unread_fields(
         )
     if constant:
         found.append(
-            f"The model gets nothing of these static fields, which all training samples share: {_listed(constant)}."
+            f"The model gets nothing of these static fields, which all training samples share: {listed(constant)}."
         )
     return found
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(names[:NAMED_FIELDS])
-    return f"{shown} and {len(names) - NAMED_FIELDS:,} more" if len(names) > NAMED_FIELDS else shown

@@ -1,6 +1,5 @@
 """A user's own label table, or MEDS's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
 from chartfuse.data.tables.cells import Cells, Conventions, as_flags
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
+from chartfuse.data.tasks.outcomes import LABEL, OUTCOMES
 from chartfuse.data.tasks.settings import FORMAT, Kind, TaskSettings
-from chartfuse.data.tasks.target import LABEL_SEPARATOR
 
 STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
 SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
@@ -27,8 +26,6 @@ USUAL: dict[str, Kind | None] = {
     "float_value": "regression",
     "integer_value": None,
 }
-LABEL = "label:"
-"""Keeps a label column's name apart from the keys'."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     zone = None if manifest.zoned else manifest.timezone
     conventions = Conventions(timezone=zone)
     sources = [Source(file, encodings=ANY_ENCODING, conventions=conventions) for file in files]
-    tables = [_open(source, wanted, manifest.corpus, as_in_format_1) for source in sources]
+    tables = [_open(source, wanted, manifest, as_in_format_1) for source in sources]
     blocks = [table.read() for table in tables]
     cells = blocks[0].over(pl.concat([block.frame for block in blocks], how="diagonal"))
 
@@ -60,7 +57,8 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
             table.require(list(wanted), "Check task.columns.")
     columns = list(wanted) if task.columns else filled[:1] or list(wanted)[:1]
     kind = _kind(cells, columns, task)
-    rows = pl.DataFrame([same_id(cells.ids("key")), _labels(cells, columns, kind, format).alias("label")])
+    outcome = OUTCOMES[kind]
+    rows = pl.DataFrame([same_id(cells.ids("key")), outcome.read(cells, columns, format).alias("label")])
     keys = ["key"]
     if "cutoff" in cells.frame.columns:
         rows = rows.with_columns(cells.times("cutoff"))
@@ -70,7 +68,7 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
             _check_clock(path, bool(conventions.zoned), manifest)
 
     label = rows["label"]
-    compared = rows.with_columns(label=per_label(label, kind, in_usual_spellings) if format > 1 else label)
+    compared = rows.with_columns(label=outcome.renamed(label, in_usual_spellings) if format > 1 else label)
     conflicting = compared.select(pl.col("key").is_not_null() & (pl.col("label").n_unique().over(keys) > 1))
     cells.refuse("key", conflicting.to_series(), "that stay has two labels for one prediction time")
     why_none = None
@@ -82,23 +80,11 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
 
 
-def per_label(labels: pl.Series, kind: Kind, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Apply `change` to the names in `labels`: the classes, or each label that holds. Other kinds have none."""
-    if kind == "multiclass":
-        return change(labels)
-    if kind != "multilabel":
-        return labels
-    names = labels.str.split(LABEL_SEPARATOR).to_frame("name").with_row_index("row").explode("name")
-    names = names.with_columns(name=change(names["name"]))
-    joined = names.group_by("row", maintain_order=True).agg(pl.col("name").unique().sort().str.join(LABEL_SEPARATOR))
-    return joined["name"].set(labels.is_null(), None).alias(labels.name)
-
-
-def _open(source: Source, labels: dict[str, list[str]], corpus: str, as_in_format_1: bool) -> Table:
+def _open(source: Source, labels: dict[str, list[str]], manifest: Manifest, as_in_format_1: bool) -> Table:
     if as_in_format_1:
         keys = ["stay_id", "hadm_id", "id", "subject_id"]
         return Table(source, labels | {"key": keys, "cutoff": [PREDICTION_TIME, "time"]})
-    keys = SUBJECT_KEYS if corpus == "meds" else STAY_KEYS
+    keys = SUBJECT_KEYS if manifest.traits.histories else STAY_KEYS
     columns = labels | {"key": keys, "cutoff": [PREDICTION_TIME]}
     table = Table(source, columns | {"id": ["id"], "doubtful": DOUBTFUL_TIMES})
     found = dict(table.found)
@@ -136,11 +122,11 @@ def _check_clock(path: Path, zoned: bool, manifest: Manifest) -> None:
 
 def _kind(cells: Cells, columns: list[str], task: TaskSettings) -> Kind:
     if len(columns) > 1:
-        if task.kind not in (None, "multilabel"):
+        if task.kind and not OUTCOMES[task.kind].takes_several_columns:
             raise InputError(
                 f"task.columns names several columns, which makes a multilabel task, but task.kind={task.kind}."
             )
-        return "multilabel"
+        return task.kind or "multilabel"
     usual = None if task.columns else USUAL[columns[0].removeprefix(LABEL)]
     return task.kind or usual or _guess(cells, columns[0])
 
@@ -164,29 +150,3 @@ def _guess(cells: Cells, column: str) -> Kind:
         f"{cells.source}: the labels {what}, and may be classes or amounts. "
         "Set task.kind=multiclass or task.kind=regression."
     )
-
-
-def _labels(cells: Cells, columns: list[str], kind: Kind, format: int) -> pl.Series:
-    """A multilabel task's label names those that hold, in one text. One column lists them so already."""
-    if kind == "binary":
-        return cells.flags(columns[0]).cast(pl.Int8)
-    if kind == "regression":
-        return cells.numbers(columns[0])
-    if kind == "multiclass":
-        return cells.ids(columns[0]) if format == 1 else _classes(cells, columns[0])
-    if len(columns) == 1:
-        names = cells.filled(columns[0]).fill_null("").str.extract_all(r"[^;|,\s](?:[^;|,]*[^;|,\s])?")
-        return names.list.unique().list.sort().list.join(LABEL_SEPARATOR)
-    flags = pl.DataFrame([cells.flags(column) for column in sorted(columns)])
-    names_in_order = [name.removeprefix(LABEL) for name in flags.columns]
-    holding = (pl.when(pl.nth(place)).then(pl.lit(name)) for place, name in enumerate(names_in_order))
-    label = pl.concat_str(holding, separator=LABEL_SEPARATOR, ignore_nulls=True)
-    return flags.select(pl.when(pl.all_horizontal(pl.all().is_not_null())).then(label)).to_series()
-
-
-def _classes(cells: Cells, column: str) -> pl.Series:
-    """A class is its cell's text, so that `250.00` is not `250.0`, and `None` and `-` are classes."""
-    classes = cells.words(column).str.replace(r"(\p{L}{2})\.$", "$1")  # a full stop after a word
-    if classes.str.contains(r"^(0|-?[1-9]\d*)\.0$").all():  # pandas writes whole numbers so, once one is missing
-        return classes.str.strip_suffix(".0")
-    return classes

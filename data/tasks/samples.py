@@ -11,12 +11,12 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, per_label, read_labels
+from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, read_labels
+from chartfuse.data.tasks.outcomes import OUTCOMES, Outcome
 from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
 from chartfuse.data.tasks.target import Target
 
 YEAR = timedelta(days=365.25)
-KINDS: dict[str, Kind] = {"diagnosis": "multiclass", "imputation": "regression"}
 WITHOUT_DIAGNOSIS = "no diagnosis"
 """How the reasons begin for which a stay is `unscorable` only where the label is its diagnosis."""
 # The paper's ICD-10 codes, and their ICD-9 counterparts.
@@ -39,7 +39,11 @@ class Cohort:
     why_unlabelled: str | None = None
     """Why no sample can have a label, which stops training and scoring but not predicting."""
 
-    def keep(self, wanted: pl.Expr, reason: str | pl.Expr) -> None:
+    @property
+    def outcome(self) -> Outcome:
+        return OUTCOMES[self.kind]
+
+    def keep(self, wanted: pl.Expr | pl.Series, reason: str | pl.Expr) -> None:
         wanted = wanted.fill_null(False)
         reasons = self.samples.filter(~wanted).with_columns(why=pl.lit(reason) if isinstance(reason, str) else reason)
         self.excluded.update(dict(reasons["why"].value_counts().sort("why").iter_rows()))
@@ -62,14 +66,14 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
         return cohort
     if "cutoff" in cohort.samples.columns:
         cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
-        if manifest.corpus != "meds":
+        if not manifest.traits.histories:
             cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
     else:
         times = pl.DataFrame({"at": task.at, "after": [timedelta(seconds=seconds(at)) for at in task.at]})
         samples = cohort.samples.join(times, how="cross", maintain_order="left_right")
         cohort.samples = samples.with_columns(cutoff=anchor + pl.col("after"))
     ongoing = cutoff < discharged
-    if task.name == "labels" and format > 1:  # such a label may be of what follows the stay, as a readmission is
+    if task.definition.has_label_table and format > 1:  # its label may be of what follows the stay, as a readmission is
         same_day = (discharged == discharged.dt.truncate("1d")) & (cutoff.dt.date() == discharged.dt.date())
         ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
     cohort.keep(ongoing.fill_null(True), "the stay had ended by the prediction time")
@@ -81,7 +85,7 @@ def match_classes(cohort: Cohort, target: Target) -> None:
     classes = target.classes
     # A table whose labels all end in .0 is read without it, and yet they may be a model's codes.
     codes = {name[:-2]: name for name in classes if name.endswith(".0") and name[:-2] not in classes}
-    labels = per_label(cohort.samples["label"], cohort.kind, lambda names: respelled(names, classes).replace(codes))
+    labels = cohort.outcome.renamed(cohort.samples["label"], lambda names: respelled(names, classes).replace(codes))
     cohort.samples = cohort.samples.with_columns(label=labels)
 
 
@@ -91,7 +95,7 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
         raise InputError(cohort.why_unlabelled)
     unscorable = pl.col("unscorable")
     scorable = unscorable.is_null()
-    if task.name == "labels" and format > 1:
+    if task.definition.has_label_table and format > 1:
         scorable |= unscorable.str.starts_with(WITHOUT_DIAGNOSIS)
     cohort.keep(scorable, unscorable)
     for prefixes, name in ((COHORTS.get(task.cohort or ""), f"the {task.cohort} cohort"), (task.icd, "task.icd")):
@@ -106,10 +110,9 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
         cohort.keep(age.floor() <= task.max_age, f"older than {task.max_age:g}, or of unknown age")
     if task.units:
         cohort.keep(pl.col("unit").str.to_lowercase().is_in([unit.lower() for unit in task.units]), "in another unit")
-    if task.name == "long-stay" and not task.retrospective:
-        cohort.keep(pl.col("cutoff") < _long_from(task), "already a long stay at the prediction time")
-    needed = {"mortality": " (`died` is empty)", "long-stay": " (`discharged` is empty)"}.get(task.name, "")
-    cohort.keep(pl.col("label").is_not_null(), f"no label{needed}")
+    if condition := task.definition.condition(cohort.samples):
+        cohort.keep(*condition)
+    cohort.keep(pl.col("label").is_not_null(), task.definition.why_no_label)
 
 
 def age_at_cutoff() -> pl.Expr:
@@ -117,29 +120,21 @@ def age_at_cutoff() -> pl.Expr:
 
 
 def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:
-    if task.name == "next-token":
-        raise InputError("This recipe is for `adapt`, which predicts no label.")
     if task.labels:
         _join_labels(cohort, read_labels(task.labels, task, manifest, format), task, manifest, format)
         return
-    if manifest.corpus == "meds":
+    labels = task.definition.labels(cohort.samples)
+    if manifest.traits.histories:
         raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
-    label = {
-        "mortality": pl.col("died").cast(pl.Int8),
-        "long-stay": (pl.col("discharged") > _long_from(task)).cast(pl.Int8),
-        "diagnosis": pl.col("diagnoses").list.first(),
-        "labels": pl.lit(None, pl.String),
-        "imputation": pl.lit(0.0),  # its answers are among the measurements
-    }[task.name]
-    cohort.samples = cohort.samples.with_columns(label=label)
-    cohort.kind = KINDS.get(task.name, "binary")
+    cohort.kind = task.definition.kind
+    cohort.samples = cohort.samples.with_columns(label=labels).cast({"label": cohort.outcome.dtype})
 
 
 def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: Manifest, format: int) -> None:
     timed = "cutoff" in labels.rows.columns
     if timed and task.retrospective:
         raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
-    if manifest.corpus == "meds" and not timed and format > 1:
+    if manifest.traits.histories and not timed and format > 1:
         raise InputError(f"{task.labels} has no column {PREDICTION_TIME}, which MEDS data needs for each label.")
     stays = cohort.samples.with_columns(key=same_id(pl.col("id")))
     if unknown := labels.rows.join(stays, "key", "anti").height:
@@ -150,7 +145,3 @@ def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: M
     cohort.why_unlabelled = labels.why_none
     if timed:
         cohort.keep(pl.col("cutoff").is_not_null(), "no prediction time in the label table")
-
-
-def _long_from(task: TaskSettings) -> pl.Expr:
-    return pl.col("admitted") + timedelta(seconds=seconds(task.long_stay))

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from chartfuse.data.base.documents import Place, Settings, Several
 from chartfuse.data.base.durations import Duration, seconds
+from chartfuse.data.tasks.definitions import TASKS, Task
 
 SPLITS = ("train", "validation", "test")
 DISCHARGE = "discharge"
@@ -70,12 +71,12 @@ class TaskSettings(Settings):
             )
         if len({seconds(at) for at in self.at}) < len(self.at):
             raise ValueError("task.at names a time twice")
-        if self.name == "long-stay" and max(map(seconds, self.at)) >= seconds(self.long_stay):
-            raise ValueError(
-                f"every stay that is ongoing at {max(self.at, key=seconds)} is longer than {self.long_stay}, so the "
-                "inputs would decide the label. Predict earlier, or set task.retrospective=true (the paper's protocol)"
-            )
+        self.definition.check_times()
         return self
+
+    @property
+    def definition(self) -> Task:
+        return TASKS[self.name](self)
 
 
 class SplitSettings(Settings):

@@ -35,7 +35,7 @@ def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
     if settings.test_hospitals:
         return stays.with_columns(split=_by_hospital(store, settings.test_hospitals, settings.validation))
     place = pl.col("draw")
-    if store.manifest.corpus == "neiss":  # each patient has one case and one class, so the shares can be exact
+    if store.manifest.traits.stratified:
         stratum = pl.col("diagnoses").list.first(), pl.col("unscorable")
         place = (place.rank("ordinal").over(stratum) - 0.5) / pl.len().over(stratum)
     return stays.with_columns(split=_named(place < settings.test, place < settings.test + settings.validation))
@@ -67,8 +67,9 @@ def _with_validation(stays: pl.DataFrame, share: float) -> pl.DataFrame:
 
 def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     """A patient belongs to the period of the first stay. Stays in a later period are left out."""
-    if store.manifest.corpus == "mimic3":
-        raise InputError("split.by=date means nothing on MIMIC-III, whose years are shifted for each patient.")
+    traits = store.manifest.traits
+    if traits.shifted_dates:
+        raise InputError(f"split.by=date means nothing on {traits.title}, whose years are shifted for each patient.")
     firsts = store.stays.group_by("patient_id").agg(pl.col("admitted").min())["admitted"].drop_nulls().sort()
     if firsts.n_unique() < 3:
         raise InputError(f"split.by=date needs admission dates that differ; those in {store.path} do not.")

@@ -8,80 +8,57 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
-from chartfuse.data.tasks.label_table import per_label
+from chartfuse.data.tasks.outcomes import TrainingLabels
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.settings import FORMAT, SPLITS, SplitSettings, TaskSettings
 from chartfuse.data.tasks.splits import split_stays
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.target import Target
 
 
 def training_cohort(
     store: Store, task: TaskSettings, split: SplitSettings, format: int = FORMAT
 ) -> tuple[Cohort, Target]:
-    if task.name == "labels" and not task.labels:
+    if task.definition.has_label_table and not task.labels:
         raise InputError("task.name=labels needs task.labels=FILE.")
     cohort = draw_samples(split_stays(store, split), task, store.manifest, format)
     keep_scorable(cohort, task, format)
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
-    if task.name == "imputation":
+    if not task.definition.predicts:
         _check_splits(cohort, store, split)
-        return cohort, Target(kind="regression", prior=[0], shift=[0])
-    if cohort.kind in ("multiclass", "multilabel") and format > 1:
+        return cohort, Target(kind=cohort.kind, prior=[0], shift=[0])
+
+    if format > 1:
         _spell_as_in_training(cohort)
-    if cohort.kind == "multiclass":
-        _keep_common_classes(cohort, format)
-    before = _training_counts(cohort)
+    too_rare = f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)"
+    cohort.keep(cohort.outcome.learnable(format), too_rare)
+    uncapped = _training_counts(cohort)
     if task.cap:
-        if cohort.kind not in ("binary", "multiclass"):
-            raise InputError(f"task.cap caps classes, and this is a {cohort.kind} task.")
-        group = ["label", pl.col("admitted").dt.year(), "split"]  # the kept samples take on the others' survey weights
-        cohort.samples = cohort.samples.with_columns(whole=pl.col("weight").sum().over(group))
-        cohort.keep(_under_cap(task), f"over the cap of {task.cap:,} per class and year")
-        cohort.samples = cohort.samples.with_columns(
-            pl.col("weight") * pl.col("whole") / pl.col("weight").sum().over(group)
-        )
-    after = _training_counts(cohort)
-    _check_trainable(cohort, len(after), store, split)
-    shift = [math.log(before[label] / count) if task.cap_splits == "train" else 0.0 for label, count in after.items()]
-    return cohort, _target(cohort, after, shift)
+        _cap_classes(cohort, task)
+    counts = _training_counts(cohort)
+    _check_trainable(cohort, len(counts), store, split)
+
+    cap_shifts = [0.0] * len(counts)
+    if task.cap_splits == "train":
+        cap_shifts = [math.log(uncapped[label] / count) for label, count in counts.items()]
+    training = TrainingLabels(cohort.samples.filter(split="train"), counts, cap_shifts)
+    return cohort, cohort.outcome.target(training, cohort.excluded)
 
 
 def _spell_as_in_training(cohort: Cohort) -> None:
-    names = cohort.samples.filter(split="train")["label"]
-    if cohort.kind == "multilabel":
-        names = names.str.split(LABEL_SEPARATOR).explode()
-    usual = usual_spellings(names)
-    labels = per_label(cohort.samples["label"], cohort.kind, lambda own: respelled(own, usual))
+    outcome = cohort.outcome
+    usual = usual_spellings(outcome.names(cohort.samples.filter(split="train")["label"]))
+    labels = outcome.renamed(cohort.samples["label"], lambda names: respelled(names, usual))
     cohort.samples = cohort.samples.with_columns(label=labels)
 
 
-def _keep_common_classes(cohort: Cohort, format: int) -> None:
-    trained = pl.col("split") == "train"
-    counted = pl.col("patient_id") if format == 1 else pl.col("patient_id").filter(trained)
-    common = (counted.n_unique() >= MIN_PATIENTS) & trained.any()
-    cohort.keep(common.over("label"), f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)")
-
-
-def _target(cohort: Cohort, counts: dict[object, int], shift: list[float]) -> Target:
-    training = cohort.samples.filter(split="train")
-    if cohort.kind == "binary":
-        return Target(kind="binary", prior=[math.log(counts[1] / counts[0])], shift=[shift[1] - shift[0]])
-    if cohort.kind == "multiclass":
-        shares = [math.log(count / training.height) for count in counts.values()]
-        return Target(kind="multiclass", classes=list(map(str, counts)), prior=shares, shift=shift)
-    if cohort.kind == "regression":
-        amounts = training["label"].to_numpy()
-        return Target(kind="regression", prior=[0], shift=[amounts.mean()], scale=amounts.std())
-    holding = training.select("patient_id", pl.col("label").str.split(LABEL_SEPARATOR)).explode("label").unique()
-    patients = dict(holding.filter(pl.col("label") != "")["label"].value_counts().sort("label").iter_rows())
-    names = [name for name, count in patients.items() if count >= MIN_PATIENTS]
-    if not names:
-        raise InputError(f"No label of this multilabel task holds for {MIN_PATIENTS} training patients.")
-    if rare := len(patients) - len(names):
-        cohort.excluded[f"labels (not samples) that fewer than {MIN_PATIENTS} training patients have"] = rare
-    everyone = training["patient_id"].n_unique()
-    odds = [math.log(patients[name] / (everyone + 1 - patients[name])) for name in names]
-    return Target(kind="multilabel", classes=names, prior=odds, shift=[0] * len(names))
+def _cap_classes(cohort: Cohort, task: TaskSettings) -> None:
+    """Survey weights keep their sum: if the cap keeps 100 of 400 fractures, each weighs about four times as much."""
+    if not cohort.outcome.has_classes:
+        raise InputError(f"task.cap caps classes, and this is a {cohort.kind} task.")
+    total_weight = pl.col("weight").sum().over("label", pl.col("admitted").dt.year(), "split")
+    cohort.samples = cohort.samples.with_columns(uncapped_weight=total_weight)
+    cohort.keep(_under_cap(task), f"over the cap of {task.cap:,} per class and year")
+    cohort.samples = cohort.samples.with_columns(pl.col("weight") * pl.col("uncapped_weight") / total_weight)
 
 
 def _under_cap(task: TaskSettings) -> pl.Expr:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,20 +14,25 @@ from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.base.sizes import Sizes
 from chartfuse.data.batching.batch import Batch
+from chartfuse.data.batching.columns import Columns
 from chartfuse.data.features.settings import Needs
-from chartfuse.data.tasks.settings import Kind
-from chartfuse.fusion.classical.baseline import Baseline, Family, Rows
+from chartfuse.fusion.classical.baseline import Baseline, Family, Labelled
+from chartfuse.fusion.outcomes import Learner
 
+SAVED_AS = "plain"
+"""Its name within the whole model, and so in saved weights."""
 FAMILIES: dict[str, Family] = {"logistic": "linear", "forest": "forest", "trees": "trees", "glaucoma": "trees"}
-STATE = {"words": torch.int64, "rarity": torch.float64, "weights": torch.float64, "trees": torch.uint8}
+BUFFERS = {"words": torch.int64, "rarity": torch.float64, "weights": torch.float64, "trees": torch.uint8}
 
 
-class PlainModel(nn.Module):
+class ClassicalModel(nn.Module):
     def __init__(self, fusion: str, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self._family, self._counts_words = FAMILIES.get(fusion, "both"), fusion != "glaucoma"
-        self._static, self._sizes = slice(None if needs.static_table else 0), sizes
-        for name, dtype in STATE.items():  # empty until fitted or loaded
+        self._family = FAMILIES.get(fusion, "both")
+        self._counts_tokens = fusion != "glaucoma"  # there, a network reads the notes
+        self._reads_static = needs.static_table
+        self._sizes = sizes
+        for name, dtype in BUFFERS.items():  # empty until fitted or loaded
             self.register_buffer(name, torch.zeros(0, dtype=dtype))
 
     @property
@@ -37,35 +43,33 @@ class PlainModel(nn.Module):
         return batch.weights_S.new_tensor(self.outputs(batch))
 
     def outputs(self, batch: Batch) -> Array:
-        return self._fitted.outputs(self._rows(batch))
+        return self._fitted.outputs(self._columns(batch))
 
-    def fit(self, batches: Iterable[Batch], labels: Array, kind: Kind, patients: Array) -> None:
+    def fit(self, batches: Iterable[Batch], labels: Array, learner: Learner, patients: Array) -> None:
         """The batches hold the training samples, of these `patients` by number, and then the validation samples."""
-        rows, training = Rows.join([*map(self._rows, batches)]), np.arange(len(patients))
-        if rows.words is not None:
-            by_patient = sparse.csr_matrix((np.ones(len(patients)), (patients, training))) @ rows.words[training]
-            rows.words.data *= (by_patient.getnnz(axis=0) >= MIN_PATIENTS)[rows.words.indices]
-            rows.words.eliminate_zeros()
-        fitted = Baseline.fit(rows, labels, kind, training, np.arange(len(patients), len(labels)), self._family)
+        columns = Columns.join([self._columns(batch) for batch in batches])
+        if columns.word_counts is not None:
+            _forget_rare_words(columns.word_counts, patients)
+        samples = Labelled(columns, labels)
+        training, validation = np.split(np.arange(len(labels)), [len(patients)])
+        fitted = Baseline.fit(samples[training], samples[validation], learner, self._family)
         state = vars(fitted) | {"trees": np.frombuffer(json.dumps(fitted.trees).encode(), np.uint8)}
-        for name, dtype in STATE.items():
+        for name, dtype in BUFFERS.items():
             setattr(self, name, torch.tensor(state[name], dtype=dtype).contiguous())
 
     @cached_property
     def _fitted(self) -> Baseline:
-        words, rarity, weights, trees = (self.get_buffer(name).cpu().numpy() for name in STATE)
+        words, rarity, weights, trees = (self.get_buffer(name).cpu().numpy() for name in BUFFERS)
         return Baseline(words, rarity, weights, json.loads(trees.tobytes()))
 
-    def _rows(self, batch: Batch) -> Rows:
-        numbers = [batch.numbers_SF[:, self._static], *([batch.series.summaries_SF] if batch.series else [])]
-        categories, counts = batch.categories_SF[:, self._static].cpu().numpy(), None
-        if self._counts_words and (notes := batch.notes) is not None:
-            assert notes.words is not None
-            members, count = notes.notes_SM.cpu().numpy(), len(notes.chunks_NM)
-            owned = _counted(np.stack([np.nonzero(members >= 0)[0], members[members >= 0]]), (len(members), count))
-            counts = owned @ _counted(notes.words.cpu().numpy(), (count, self._sizes.vocabulary))
-        return Rows(torch.cat(numbers, dim=1).cpu().numpy(), categories, self._sizes.categories, counts)
+    def _columns(self, batch: Batch) -> Columns:
+        return Columns.from_batch(batch, self._sizes, self._reads_static, self._counts_tokens)
 
 
-def _counted(pairs: Array, shape: tuple[int, int]) -> sparse.csr_matrix:
-    return sparse.csr_matrix((np.ones(pairs.shape[1], np.float32), tuple(pairs)), shape)
+def _forget_rare_words(word_counts: Any, patients: Array) -> None:
+    """The saved model must hold no word that only a few training patients have."""
+    training = np.arange(len(patients))
+    samples_of_patients = sparse.csr_matrix((np.ones(len(patients)), (patients, training)))
+    is_common = (samples_of_patients @ word_counts[training]).getnnz(axis=0) >= MIN_PATIENTS
+    word_counts.data *= is_common[word_counts.indices]
+    word_counts.eliminate_zeros()

@@ -9,13 +9,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from chartfuse.data.base.cautions import tell
 from chartfuse.data.base.console import is_first_rank
-from chartfuse.data.base.documents import dump_yaml
 
 if TYPE_CHECKING:
     from chartfuse.launch.cluster.queue import Submission
-    from chartfuse.launch.sweeps.results import Results
 
 
 LOG_WIDTH = 160
@@ -61,36 +58,9 @@ def show_counts(**groups: Mapping[str, int]) -> None:
     show_table(["", "count"], rows)
 
 
-def show_inspection(found: Mapping[str, Any]) -> None:
-    if "id" in found:
-        show(dump_yaml(found))
-        return
-    show_counts(dropped=found["dropped"], store={"stays": found["stays"]}, excluded=found["excluded"])
-    rows = {name: found[name] for name in ("samples", "patients", "tokens") if name in found}
-    rows |= {
-        f"{name} {found['class_names'].get(name, '')}": counts for name, counts in found.get("classes", {}).items()
-    }
-    show_table(["", *found["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
-    if found.get("audit"):
-        checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
-        show_table(["leakage audit", "", ""], checks)
-    tell(found.get("cautions", ()))
-
-
 def show_submission(submission: Submission) -> None:
     for script, job in zip_longest(submission.scripts, submission.jobs):
         show(f"Queued job {job}: {script.path}" if job else f"# ---- {script.path}\n{script.text}")
-
-
-def show_sweep(results: Results) -> None:
-    if results.metric:
-        summary, scores = results.summary, f"^(validation|test)_{results.metric}_(mean|sd)$"
-        summary = summary.select(*summary.columns[: summary.columns.index("trials") + 1], scores)
-        show_table([name.replace(f"_{results.metric}_", " ") for name in summary.columns], summary.rows())
-    for trial, reason in results.trials.filter(state="failed").select("trial", "reason").rows():
-        show(f"{trial} failed: {reason}")
-    if results.best is not None:
-        show(f"Candidate {results.best} has the best validation {results.metric}; its recipe is best.yaml.")
 
 
 def _cell(value: object) -> str:

@@ -1,25 +1,23 @@
-"""One process, DDP and DeepSpeed ZeRO behind one small surface. It is the only place where ranks talk."""
+"""A model's steps and predictions, the same in one process, under DDP and under DeepSpeed ZeRO."""
 
-import atexit
 import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from datetime import timedelta
-from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import patch_environment
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
-from chartfuse.data.base.errors import InputError, StoppedError
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.batching.batch import map_tensors
 from chartfuse.fusion.devices import ActivationBytes, device_name, has_bf16, is_gpu, set_up_gpu
 from chartfuse.launch.distributed.launcher import resolve_launch
 from chartfuse.launch.distributed.memory import Budget, free_memory, peak_memory
+from chartfuse.launch.distributed.ranks import Ranks
 from chartfuse.launch.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -62,17 +60,15 @@ class Engine:
         self.budget = Budget.without_lm(settings)
         self.compiled = False
         """If so, scoring still runs uncompiled, as `predict` will."""
-        self.rank: int = self._accelerator.process_index
-        self.ranks: int = self._accelerator.num_processes
         self.device: torch.device = self._accelerator.device
         if is_gpu(self.device):
             set_up_gpu(self.device)
         self.precision = launch.precision or ("bf16" if has_bf16(self.device) else "fp32")
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        if self.ranks != launch.ranks:
-            raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {self.ranks}.")
-        if self.ranks > 1:
-            _patient_group()  # all ranks must make it together
+        joined = self._accelerator.num_processes
+        if joined != launch.ranks:
+            raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {joined}.")
+        self.ranks = Ranks(self._accelerator.process_index, joined)
 
     def __enter__(self) -> Self:
         return self
@@ -81,44 +77,17 @@ class Engine:
         self.release()
 
     def __str__(self) -> str:
-        kind = f"DeepSpeed ZeRO-{self.zero_stage}" if self.zero_stage else "DDP" if self.ranks > 1 else "one process"
-        return f"{self.ranks} rank{'s' * (self.ranks > 1)} on {self.device.type}, {kind}, {self.precision}"
+        if self.ranks.count > 1:
+            ranks, layout = f"{self.ranks.count} ranks", "DDP"
+        else:
+            ranks, layout = "1 rank", "one process"
+        if self.zero_stage:
+            layout = f"DeepSpeed ZeRO-{self.zero_stage}"
+        return f"{ranks} on {self.device.type}, {layout}, {self.precision}"
 
     @property
     def hardware(self) -> str:
         return f"{self} ({device_name(self.device)}, {torch.get_num_threads()} threads a rank)"
-
-    def from_first_rank[T](self, work: Callable[[], T]) -> T:
-        """Run `work` on the first rank, and give every rank its result or its complaint."""
-        if self.ranks == 1:
-            return work()
-        outcome: list[Any] = [None]
-        if self.rank == 0:
-            try:
-                outcome = [work()]
-            except (InputError, OSError, StoppedError) as error:
-                outcome = [error]
-        distributed.broadcast_object_list(outcome, group=_patient_group())
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]  # type: ignore[no-any-return]
-
-    def gather[T](self, item: T) -> list[T]:
-        items = [item] * self.ranks
-        if self.ranks > 1:
-            distributed.all_gather_object(items, item, group=_patient_group())
-        return items
-
-    def on_all_ranks(self, verdict: bool) -> bool:
-        return all(self.gather(verdict))
-
-    def barrier(self) -> None:
-        self.gather(None)
-
-    def total(self, values: Tensor) -> list[float]:
-        if self.ranks > 1:
-            distributed.all_reduce(values)
-        return values.tolist()
 
     def pinned[T](self, batch: T) -> T:
         """Done while the step before runs, it lets the copy to a GPU overlap with work."""
@@ -183,7 +152,7 @@ class Engine:
             with nullcontext() if last or self.zero_stage else self._accelerator.no_sync(self._wrapped):
                 anchor = self._anchor()
                 loss = self._wrapped(self.to_device(batch)) / count
-                self._accelerator.backward(loss * self.ranks + anchor)  # ranks average their gradients
+                self._accelerator.backward(loss * self.ranks.count + anchor)  # ranks average their gradients
             total += loss.detach()
         if not self.zero_stage:  # DeepSpeed has clipped and stepped in the last backward pass
             gradients = []
@@ -191,16 +160,18 @@ class Engine:
                 if parameter.grad is None:  # an unused weight decays here as it does with several ranks
                     parameter.grad = torch.zeros_like(parameter)
                 gradients.append(parameter.grad)
-            self._norm = nn.utils.get_total_norm(gradients, foreach=True)
+            self._gradient_norm = nn.utils.get_total_norm(gradients, foreach=True)
             if self._settings.clip:
-                nn.utils.clip_grads_with_norm_(self._trained.values(), self._settings.clip, self._norm, foreach=True)
+                nn.utils.clip_grads_with_norm_(
+                    self._trained.values(), self._settings.clip, self._gradient_norm, foreach=True
+                )
             self._optimizer.step()
             self._optimizer.zero_grad()
         return total
 
     def gradient_norm(self) -> float:
         """The last step's, before clipping."""
-        return float(self._zero.gradient_norm() if self._zero else self._norm)
+        return float(self._zero.gradient_norm() if self._zero else self._gradient_norm)
 
     def weights(self) -> Weights:
         """A copy of the trained weights. All ranks must call it."""
@@ -250,7 +221,7 @@ class Engine:
 
     def fit_budget(self, per_token: ActivationBytes) -> None:
         """All ranks follow the one with the least free memory."""
-        free = min(self.gather(free_memory(self.device)))
+        free = min(self.ranks.gather(free_memory(self.device)))
         self.budget = Budget.fit(self._settings, per_token, free, is_gpu(self.device))
 
     def peak_memory(self) -> int:
@@ -261,7 +232,7 @@ class Engine:
 
         ZeRO-2 silently mixes gradients up if ranks produce them in different orders, as routed experts would.
         """
-        if self.ranks == 1 or self.zero_stage == 3:
+        if self.ranks.count == 1 or self.zero_stage == 3:
             return 0.0
         return 0 * torch.stack([parameter.sum() for parameter in self._trained.values()]).sum()
 
@@ -272,22 +243,3 @@ def _load_zero(config: dict[str, Any], on_cpu: bool) -> Zero:
     from chartfuse.launch.distributed.zero import Zero  # importing DeepSpeed takes seconds
 
     return Zero(config, on_cpu)
-
-
-@cache
-def _patient_group() -> Any:
-    """Waiting for the first rank to build features can outlast any timeout that suits a training step.
-
-    It has the main group's backend. Beside NCCL, gloo would pick its own network interface, and often a wrong one.
-    """
-    atexit.register(_leave_group)
-    group: Any = distributed.new_group(timeout=timedelta(days=2))
-    distributed.broadcast_object_list([None], group=group)  # NCCL connects on first use, under a shorter timeout
-    return group
-
-
-def _leave_group() -> None:
-    """Join the group's threads. One that frees its last message while Python shuts down aborts the process."""
-    if distributed.is_initialized():
-        distributed.destroy_process_group(_patient_group())
-    _patient_group.cache_clear()  # the threads end with the last reference

@@ -63,20 +63,20 @@ class Pass[B]:
     def over(self, rows: Array, engine: Engine, keeping: Keeping | None = None) -> Values:
         """Neighbours in `rows` share a batch. Every rank gets all of the values."""
         if keeping is None:
-            return Values(engine.gather(_joined(list(self._batches(rows, engine)))))
+            return Values(engine.ranks.gather(_joined(list(self._batches(rows, engine)))))
         folder = keeping.folder
-        parts = engine.from_first_rank(lambda: _saved_parts(folder))
+        parts = engine.ranks.from_first(lambda: _saved_parts(folder))
         for done, _ in map(_read, parts):
             rows = rows[~np.isin(rows, done)]
         if len(rows) and parts:
             say(f"Resuming {self.title}, with {len(rows):,} to go.")
         if len(rows) or not parts:
             written = self._write_share(rows, engine, keeping)
-            parts += [part for share in engine.gather(written) for part in share]
+            parts += [part for share in engine.ranks.gather(written) for part in share]
         return Values([*map(_read, sorted(parts))])
 
     def _batches(self, rows: Array, engine: Engine) -> Iterator[Part]:
-        share = deal_in_order(rows, self.costs, engine.ranks, engine.budget.scoring)[engine.rank]
+        share = deal_in_order(rows, self.costs, engine.ranks.count, engine.budget.scoring)[engine.ranks.index]
         share = share or [MicroBatch(rows, 1)]  # even without rows, the values have a shape
         with progress(self.title, len(share), " batches") as bar:
             for micro, batch in ahead((micro, engine.pinned(self.collate(micro))) for micro in share):
@@ -92,14 +92,14 @@ class Pass[B]:
         for part in self._batches(rows, engine):
             held.append(part)
             held_bytes += part[1].nbytes
-            stop = any(engine.gather(keeping.stop.is_made))
+            stop = any(engine.ranks.gather(keeping.stop.is_made))
             if stop or held_bytes > PART_BYTES or time.monotonic() - written_at > PART_SECONDS:
                 written.append(_write(keeping.folder, _joined(held)))
                 held = []
                 held_bytes = 0
                 written_at = time.monotonic()
             if stop:
-                engine.barrier()  # the launcher kills the other ranks once one has left
+                engine.ranks.barrier()  # the launcher kills the other ranks once one has left
                 raise StoppedError(f"Saved and stopped while {self.title}. The same command resumes the run.")
         if held:
             written.append(_write(keeping.folder, _joined(held)))

@@ -25,6 +25,7 @@ from chartfuse.data.tasks.settings import TaskSettings
 from chartfuse.launch.runs.expected import (
     Expected,
     Profile,
+    Shifts,
     amounts,
     has_own_times,
     prediction_hours,
@@ -50,7 +51,7 @@ def check_units(expected: Expected, manifest: Manifest) -> None:
         if variable is None or unit_key(unit := manifest.units[name]) == unit_key(wanted := expected.units[variable]):
             continue
         remedy = "Convert its values in the files."
-        if manifest.corpus == "emr":
+        if manifest.traits.mapped:
             remedy = (
                 f'Add `units: {{"{name}": {{"{wanted}": 1, "{unit}": FACTOR}}}}` to its table in the mapping, where '
                 f"FACTOR turns {unit} into {wanted}. It is 1 for another spelling, and may be [FACTOR, OFFSET]."
@@ -59,15 +60,7 @@ def check_units(expected: Expected, manifest: Manifest) -> None:
 
 
 @dataclass(frozen=True)
-class Shifts:
-    missing_variables: list[str]
-    recorded_shares: dict[str, list[float]]
-    shifted_variables: dict[str, float]
-    unseen_categories: list[list[object]]
-
-
-@dataclass(frozen=True)
-class NewData:
+class Differences:
     """Samples as a model is given them, beside what it knows of its training split."""
 
     store: Store
@@ -128,7 +121,7 @@ class NewData:
 
     @property
     def _reads_fields(self) -> bool:
-        return self.spec.needs.static_table or self.spec.needs.words
+        return self.spec.needs.static_fields
 
     def _is_read(self, name: str) -> bool:
         static = self.spec.static

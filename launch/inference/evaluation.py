@@ -17,8 +17,8 @@ from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.shifts import shift_blocks
 from chartfuse.launch.runs.saved_model import SavedModel
-from chartfuse.launch.scoring.importance import Usage
-from chartfuse.launch.scoring.study import as_rows, described, dictionary_of
+from chartfuse.launch.scoring.importance import Importance
+from chartfuse.launch.scoring.study import described, dictionary_of
 
 
 def external_evidence(
@@ -27,7 +27,7 @@ def external_evidence(
     baseline: Path,
     encoded: Encoded,
     outputs: Array,
-    usage: Usage,
+    importance: Importance,
     hardware: str,
     metrics: dict[str, Any],
 ) -> Evidence:
@@ -35,10 +35,10 @@ def external_evidence(
     samples, rows = encoded.samples.with_columns(split=pl.lit("external")), np.arange(encoded.samples.height)
     # The baseline of a format 1 run was fitted without the dictionary.
     dictionary = dictionary_of(saved.featurizer) if saved.info.format > 1 else ""
-    found, plain = survey(store, samples, spec, recipe.task.name, dictionary), None
+    found, plain = survey(store, samples, spec, recipe.task.definition, dictionary), None
     if baseline.is_dir():
         fitted = Baseline.load(baseline)
-        plain = fitted.name, fitted.outputs(as_rows(Columns.of(arrays, rows, spec), found))
+        plain = fitted.name, fitted.outputs(Columns.from_arrays(arrays, rows, spec, found.words))
     return Evidence(
         recipe=recipe,
         info=saved.info,
@@ -52,7 +52,7 @@ def external_evidence(
         baseline=plain,
         excluded=encoded.excluded,
         left_out=encoded.left_out,
-        usage=usage,
-        labels=arrays["labels"][usage.rows],
+        importance=importance,
+        labels=arrays["labels"][importance.rows],
         shifts=shift_blocks(encoded.shifts),
     )

@@ -12,12 +12,12 @@ from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.prepare import open_stays
-from chartfuse.data.record import same_id
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
 from chartfuse.data.tasks.settings import TaskSettings
-from chartfuse.launch.inference.differences import NewData, Shifts, check_units
+from chartfuse.launch.inference.differences import Differences, check_units
+from chartfuse.launch.runs.expected import Shifts
 from chartfuse.launch.runs.saved_model import SavedModel
 
 
@@ -33,7 +33,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Request:
+class NewData:
     paths: list[Path]
     corpus: str
     task: TaskSettings
@@ -56,19 +56,21 @@ class Request:
 
         left_out = Counter[str]()
         arrays = Arrays.write(folder, model.featurizer.encode(store, samples, left_out))
-        new_data = NewData(store, samples, arrays, spec, self.task, info.expected, info.profile)
-        cautions += new_data.cautions()
+        differences = Differences(store, samples, arrays, spec, self.task, info.expected, info.profile)
+        cautions += differences.cautions()
         if not self.record:
             cautions += noted_cautions(store.manifest.noted)
             dropped = Counter(store.manifest.dropped if store.path.is_relative_to(folder) else {})
             for reason, count in (dropped + cohort.excluded + left_out).items():
                 say(f"Left out {count:,}: {reason}")
-        return Encoded(samples, dict(cohort.excluded), dict(left_out), cautions, new_data.shifts(), store.path, folder)
+        return Encoded(
+            samples, dict(cohort.excluded), dict(left_out), cautions, differences.shifts(), store.path, folder
+        )
 
     def _cohort(self, model: SavedModel, store: Store) -> tuple[Cohort, list[str]]:
         """The samples to score, and cautions on who they are."""
         spec = model.featurizer.spec
-        stays = (find_stay(store, self.record) if self.record else store.stays).drop("split")
+        stays = (store.find(self.record) if self.record else store.stays).drop("split")
         matches = None
         if self.run_split.is_file() and not self.record:
             matches = match_patients(pl.read_parquet(self.run_split.read_bytes()), store)
@@ -98,10 +100,3 @@ class Request:
         if self.at and self.at not in samples["at"]:
             raise InputError(f"Record {self.record} has no prediction at {self.at}. {nearest(self.at, samples['at'])}")
         return (samples.filter(at=self.at) if self.at else samples)[:1]
-
-
-def find_stay(store: Store, record: str) -> pl.DataFrame:
-    stay = store.stays.filter(same_id(pl.col("id")) == same_id(pl.Series([record]))[0])[:1]
-    if stay.is_empty():
-        raise InputError(f"There is no record {record} among these {store.stays.height:,} stays.")
-    return stay

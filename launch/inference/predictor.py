@@ -16,6 +16,7 @@ from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import Output, scratch_folder, write_json
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.prepare import Location, Locations, as_paths
@@ -23,16 +24,16 @@ from chartfuse.data.tables.writer import write_table
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.distributed.engine import Engine
-from chartfuse.launch.inference.new_data import Encoded, Request
+from chartfuse.launch.inference.new_data import Encoded, NewData
 from chartfuse.launch.preparation.assembly import build_model, make_exact, probe
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import WEIGHTS, ModelInfo, SavedModel, load_weights
 from chartfuse.launch.scoring.explanation import Explanation, explain_sample
-from chartfuse.launch.scoring.importance import measure_usage
-from chartfuse.launch.scoring.metrics import score_splits
-from chartfuse.launch.scoring.predictions import model_outputs, prediction_table
-from chartfuse.launch.training.cautions import score_cautions
+from chartfuse.launch.scoring.importance import network_importance
+from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
+from chartfuse.launch.scoring.scorer import Scorer
 
 EVALUATION = "evaluation.json"
 
@@ -51,7 +52,7 @@ class Predictor:
         self._engine = Engine(self._recipe.train, trains=False)
         if self._recipe.text.quantize and self._engine.zero_stage == 3:
             raise InputError("ZeRO-3 cannot partition this model's 4-bit weights. Predict without it.")
-        self._engine.from_first_rank(lambda: self._base_lm(lm))  # one rank downloads the LM
+        self._engine.ranks.from_first(lambda: self._base_lm(lm))  # one rank downloads the LM
         self._lm = self._base_lm(lm)
 
     def predict(
@@ -75,10 +76,10 @@ class Predictor:
         output, width = self._output(out, overwrite), self._saved.featurizer.spec.target.width
         if output and output.path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"--out {output.path} must end in .csv or .parquet.")
-        if embeddings and self._recipe.model.plain_share(self._saved.featurizer.spec.needs) == 1:
+        if embeddings and self._recipe.model.classical_share(self._saved.featurizer.spec.needs) == 1:
             raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
-        with self._encoded(self._request(paths, corpus, labels, columns), output) as (encoded, arrays):
-            outputs = model_outputs(self._model, self._engine, arrays, np.arange(encoded.samples.height), embeddings)
+        with self._encoded(self._new_data(paths, corpus, labels, columns), output) as (encoded, arrays):
+            outputs = self._scorer(arrays).outputs(np.arange(encoded.samples.height), embed=embeddings)
         predictions = self._table(encoded, outputs[:, :width])
         predictions = as_meds_predictions(predictions) if meds else predictions
         predictions = predictions.with_columns(
@@ -105,24 +106,23 @@ class Predictor:
         from chartfuse.launch.report.report import try_report
 
         output, engine, spec = self._output(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
-        if self._recipe.task.name == "labels" and not labels:
+        if self._recipe.task.definition.has_label_table and not labels:
             raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
-        request = replace(self._request(paths, corpus, labels, columns), external=True)
-        with self._encoded(request, output) as (encoded, arrays):
-            outputs = model_outputs(self._model, engine, arrays, np.arange(encoded.samples.height))
+        new_data = replace(self._new_data(paths, corpus, labels, columns), external=True)
+        with self._encoded(new_data, output) as (encoded, arrays):
+            scorer = self._scorer(arrays)
+            outputs = scorer.outputs(np.arange(encoded.samples.height))
             predictions = self._table(encoded, outputs)
-            metrics = score_splits({"external": predictions}, spec.target, request.task)
+            metrics = score_splits({"external": predictions}, spec.target, new_data.task)
             metrics["excluded"] = encoded.excluded | encoded.left_out
             metrics["shifts"] = asdict(encoded.shifts)
             metrics["cautions"] = encoded.cautions + score_cautions({"external": predictions}, metrics, spec.target)
             if not output:
                 tell(metrics["cautions"])
                 return metrics
-            known = (
-                np.flatnonzero(arrays["labels"] >= 0) if spec.target.kind == "multiclass" else np.arange(len(outputs))
-            )
-            usage = measure_usage(self._model, engine, arrays, spec, known, self._recipe.report.subsample)
-            recipe = self._recipe.model_copy(update={"task": request.task})
+            with_loss = np.flatnonzero(scoring_of(spec.target).has_loss(arrays["labels"]))
+            importance = network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
+            recipe = self._recipe.model_copy(update={"task": new_data.task})
             evidence = partial(
                 external_evidence,
                 self._saved,
@@ -130,7 +130,7 @@ class Predictor:
                 self._run.baseline,
                 encoded,
                 outputs,
-                usage,
+                importance,
                 engine.hardware,
                 metrics,
             )
@@ -141,11 +141,11 @@ class Predictor:
                     metrics.update(try_report(folder, f"External validation: {output.path.name}", evidence))
                     write_json(folder / "metrics.json", metrics)
                     write_json(
-                        folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, request.paths))}
+                        folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, new_data.paths))}
                     )
                 return metrics
 
-            metrics = engine.from_first_rank(write)
+            metrics = engine.ranks.from_first(write)
         tell(metrics["cautions"])
         return metrics
 
@@ -170,16 +170,16 @@ class Predictor:
                 raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
             trained = load_recipe(self._run.config)
             paths, labels = trained.store_folder, labels or trained.task.labels
-        request = replace(self._request(paths, corpus, labels, columns), record=str(record), at=at)
-        with self._encoded(request, output) as (encoded, arrays):
-            found = explain_sample(self._model, self._engine, saved.featurizer, saved.info.calibration, arrays)
+        new_data = replace(self._new_data(paths, corpus, labels, columns), record=str(record), at=at)
+        with self._encoded(new_data, output) as (encoded, arrays):
+            found = explain_sample(self._model, self._scorer(arrays), saved.featurizer, saved.info.calibration)
         title = f"Record {record}, at {encoded.samples['at'][0]}"
         self._write(output, lambda path: write_explanation(path, title, found, saved.featurizer.spec, encoded.cautions))
         tell(encoded.cautions)
         return found
 
     def _output(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Output | None:
-        return self._engine.from_first_rank(lambda: Output(Path(out).expanduser(), overwrite, marker)) if out else None
+        return self._engine.ranks.from_first(lambda: Output(Path(out).expanduser(), overwrite, marker)) if out else None
 
     def _write(self, output: Output | None, write: Callable[[Path], None]) -> None:
         def publish(output: Output) -> None:
@@ -187,23 +187,26 @@ class Predictor:
                 write(scratch)
 
         if output:
-            self._engine.from_first_rank(partial(publish, output))
+            self._engine.ranks.from_first(partial(publish, output))
 
-    def _request(
+    def _new_data(
         self, paths: Locations, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
-    ) -> Request:
+    ) -> NewData:
         given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
         task = load_recipe(self._recipe, [given]).task
-        return Request(as_paths(paths), corpus or self._saved.info.corpus, task, self._run.split, columns)
+        return NewData(as_paths(paths), corpus or self._saved.info.corpus, task, self._run.split, columns)
 
     @contextmanager
-    def _encoded(self, request: Request, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:
+    def _encoded(self, new_data: NewData, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:
         engine = self._engine
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
-        elsewhere = Path(gettempdir()) if engine.ranks == 1 else Path.cwd()
+        elsewhere = Path(gettempdir()) if engine.ranks.count == 1 else Path.cwd()
         with scratch_folder(output.path if output else elsewhere / "chartfuse") as scratch:
-            encoded = engine.from_first_rank(lambda: request.encode(self._saved, scratch))
+            encoded = engine.ranks.from_first(lambda: new_data.encode(self._saved, scratch))
             yield encoded, Arrays(encoded.folder)
+
+    def _scorer(self, arrays: Arrays) -> Scorer:
+        return Scorer(self._engine, Batcher(arrays, self._model.layout))
 
     def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
         return prediction_table(

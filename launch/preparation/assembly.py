@@ -111,7 +111,7 @@ def probe(lm: Backbone | None, longest: int, engine: Engine) -> None:
     """Choose the LM's layout, the token budgets, and whether its layers are recomputed."""
     if lm is None:
         return
-    choose_layout(lm.eval(), longest, engine.device, engine.on_all_ranks, engine.settle)
+    choose_layout(lm.eval(), longest, engine.device, engine.ranks.all_agree, engine.settle)
     engine.fit_budget(lm.activation_bytes())
     if engine.budget.recompute:
         lm.checkpoint_layers()
@@ -145,6 +145,6 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def own_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
+def fitted_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
     """What the model has learned besides its parameters."""
     return {name: buffer.cpu() for name, buffer in model.named_buffers() if not in_lm(name)}

@@ -20,8 +20,6 @@ from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.adapters import Adapter, MergedInfo, check_merged_patients
 
-HIDDEN_SHARE = 0.2
-
 
 class Inputs:
     def __init__(self, recipe: Recipe) -> None:
@@ -84,8 +82,8 @@ class Inputs:
 
 def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
     needs = recipe.model.needs if recipe.model.classical else replace(recipe.model.needs, encoder=recipe.text.encoder)
-    if recipe.task.name == "imputation":
-        needs = Needs(temporal_table=True, hidden=HIDDEN_SHARE)
+    if hidden_share := recipe.task.definition.hidden_share:
+        needs = Needs(temporal_table=True, hidden=hidden_share)
     if not store.manifest.kept["notes"] and not needs.words:
         needs = replace(needs, static_notes=False, temporal_notes=False)
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chartfuse.data.audit.cohort import audit_cohort
 from chartfuse.data.base.cautions import noted_cautions
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import scratch_folder
@@ -19,10 +20,8 @@ from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.data.tasks.training_cohort import training_cohort
-from chartfuse.launch.inference.new_data import find_stay
 from chartfuse.launch.preparation.inputs import Inputs, feature_settings
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.scoring.study import audit_cohort
 
 NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series")
 
@@ -55,7 +54,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
     store = Store(recipe.store_folder)
     cohort, target = training_cohort(store, recipe.task, recipe.split)
     by_split = {split: cohort.samples.filter(split=split) for split in SPLITS}
-    classes: list[Any] = [0, 1] if target.kind == "binary" else target.classes * (target.kind == "multiclass")
+    classes = cohort.outcome.classes(target)
     findings = audit_cohort(store, cohort.samples, target, feature_settings(recipe, store)) if recipe.predicts else []
     return {
         "kind": target.kind,
@@ -78,7 +77,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
 
 def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     inputs = Inputs(recipe)
-    stay = find_stay(inputs.store, record)
+    stay = inputs.store.find(record)
     samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest)).samples
     features = Features(inputs.features())
     if samples.is_empty():

@@ -17,10 +17,7 @@ def cohort(evidence: Evidence) -> Section:
     people, manifest, excluded = evidence.people, evidence.manifest, evidence.excluded
     splits = {name: people.filter(split=name) for name in (*SPLITS, "external") if name in people["split"]}
     times = len(evidence.recipe.task.at) if "by_time" in evidence.metrics else 1
-    stays = (
-        f"{manifest.kept['stays']:,} {'cases' if manifest.corpus == 'neiss' else 'stays'}"
-        + f", at {times} times" * (times > 1)
-    )
+    stays = f"{manifest.kept['stays']:,} {manifest.traits.records}" + f", at {times} times" * (times > 1)
     stages = [("Raw files", _losses(manifest.dropped)), (stays, _losses(excluded)), (f"{people.height:,} samples", [])]
     ends = [
         f"{name}: {own.height:,} samples\nof {own['patient_id'].n_unique():,} patients" for name, own in splits.items()
@@ -54,10 +51,10 @@ def cohort(evidence: Evidence) -> Section:
 def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Iterator[list[object]]:
     yield ["samples", *(own.height for own in splits.values())]
     amounts = {"age": "age", "measurements": "measurements", "notes": "notes"}
-    for name, words in (amounts | ({"label": "label"} if evidence.target.kind == "regression" else {})).items():
+    for name, words in (amounts | ({"label": "label"} if evidence.outcome.is_amount else {})).items():
         if evidence.people[name].count() and (evidence.people[name] != 0).any():
             yield [f"{words}, median (quartiles)", *(_quartiles(own.drop_nulls(name), name) for own in splits.values())]
-    outcome = [{"with the outcome": pl.col("label") == 1}] if evidence.target.kind == "binary" else []
+    outcome = [{"with the outcome": pl.col("label") == 1}] if evidence.outcome.is_event else []
     for division in (*outcome, *divisions(evidence.people)):
         yield from _shares(splits, division)
 

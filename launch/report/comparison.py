@@ -7,14 +7,14 @@ import polars as pl
 
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, cell, with_interval, write_page
-from chartfuse.launch.scoring.metrics import NAMES
+from chartfuse.launch.scoring.metrics import TITLES
 
 
 def candidate_table(summary: pl.DataFrame, metric: str) -> Table:
     """Each candidate's settings, its validation score and all of its test scores, as mean ± standard deviation."""
     varied = summary.columns[1 : summary.columns.index("finished")]
     tested = [name[5:-5] for name in summary.columns if name.startswith("test_") and name.endswith("_mean")]
-    shown = [("validation", metric), *(("test", name) for name in tested if name in NAMES)]
+    shown = [("validation", metric), *(("test", name) for name in tested if name in TITLES)]
 
     def spread(row: dict[str, object], split: str, name: str) -> str:
         mean, sd = row[f"{split}_{name}_mean"], row[f"{split}_{name}_sd"]
@@ -35,7 +35,7 @@ def candidate_table(summary: pl.DataFrame, metric: str) -> Table:
         ]
         for row in summary.iter_rows(named=True)
     ]
-    header = ["candidate", *varied, "finished", *(f"{split} {NAMES.get(name, name)}" for split, name in shown)]
+    header = ["candidate", *varied, "finished", *(f"{split} {TITLES.get(name, name)}" for split, name in shown)]
     header += ["above the baseline (95%)"] * compared
     return Table(
         "candidates", "Mean and standard deviation over each candidate's seeds.", header, rows, 1 + len(varied)
@@ -43,7 +43,7 @@ def candidate_table(summary: pl.DataFrame, metric: str) -> Table:
 
 
 def write_comparison(path: Path, summary: pl.DataFrame, trials: pl.DataFrame, metric: str, best: int | None) -> None:
-    table, name = candidate_table(summary, metric), NAMES.get(metric, metric)
+    table, name = candidate_table(summary, metric), TITLES.get(metric, metric)
     verdict = (
         "No candidate has finished all of its trials."
         if best is None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import polars as pl
 from scipy import special
 from sklearn import metrics
 
@@ -14,7 +13,6 @@ from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Block, Figure, Table
 from chartfuse.launch.scoring.calibration import platt
-from chartfuse.launch.scoring.metrics import class_probabilities, flags
 
 GRID = np.linspace(0, 1, 201)
 DIAGONAL = ([0, 1], [0, 1])
@@ -23,8 +21,8 @@ SQUARE: dict[str, Any] = {"xlim": (0, 1), "ylim": (0, 1.01)}
 
 def discrimination(evidence: Evidence) -> Iterator[Block]:
     models = {"model": evidence.scored, "baseline": evidence.baseline_scored}
-    pairs = {name: _pooled(evidence, scored) for name, scored in models.items() if scored is not None}
-    pooled = "" if evidence.target.kind == "binary" else ", over all pairs of a sample and a class"
+    pairs = {name: evidence.scoring.pooled(scored) for name, scored in models.items() if scored is not None}
+    pooled = "" if evidence.outcome.is_event else ", over all pairs of a sample and a class"
     roc, precision = {}, {}
     for name, (truth, probabilities) in pairs.items():
         false, true, _ = metrics.roc_curve(truth, probabilities)
@@ -42,17 +40,13 @@ def discrimination(evidence: Evidence) -> Iterator[Block]:
 
 
 def calibration(evidence: Evidence) -> Iterator[Block]:
-    """Of a multiclass task, that of the confidence in its first choice."""
-    curves, rows, multiclass = {}, [], evidence.target.kind == "multiclass"
+    curves, rows = {}, []
     stages = {"after calibration": evidence.scored, "before calibration": evidence.uncalibrated}
     fitted = "It was fitted on validation."
     if not evidence.info.calibration.is_fitted:
         stages, fitted = {"uncalibrated": evidence.scored}, "None was fitted."
     for name, scored in stages.items():
-        truth, probabilities = _pooled(evidence, scored)
-        if multiclass:
-            truth = (scored["label"] == scored["prediction"]).to_numpy()
-            probabilities = class_probabilities(scored, evidence.target).max(axis=1)
+        truth, probabilities = evidence.scoring.confidence(scored)
         curves[name] = _binned(probabilities, truth)
         slope, _ = platt(special.logit(probabilities.clip(1e-12, 1 - 1e-12)), truth)
         rows.append(
@@ -64,10 +58,10 @@ def calibration(evidence: Evidence) -> Iterator[Block]:
                 float(truth.mean()),
             ]
         )
-    what = "the confidence in the first choice" if multiclass else "the probabilities"
+    what = evidence.scoring.calibrated_subject
     svg = figures.lines(curves, "Predicted", "Observed", {"ideal": DIAGONAL}, "o", **SQUARE)
     yield Figure("calibration", f"Calibration of {what}, in groups of equal size.", svg)
-    if evidence.target.kind == "binary":
+    if evidence.outcome.is_event:
         yield _decision_curve(evidence)
     header = ["", "Brier score", "slope", "mean predicted", "observed"]
     yield Table("calibration", f"Calibration of {what}. {fitted} An ideal slope is 1.", header, rows)
@@ -102,7 +96,7 @@ def _decision_curve(evidence: Evidence) -> Figure:
     odds = thresholds / (1 - thresholds)
     for name, scored in (("model", evidence.scored), ("baseline", evidence.baseline_scored)):
         if scored is not None:
-            truth, probabilities = _pooled(evidence, scored)
+            truth, probabilities = evidence.scoring.pooled(scored)
             treated = probabilities[:, None] >= thresholds
             curves[name] = thresholds, (treated[truth].sum(axis=0) - odds * treated[~truth].sum(axis=0)) / len(truth)
     rate = float(truth.mean())
@@ -111,14 +105,6 @@ def _decision_curve(evidence: Evidence) -> Figure:
         curves, "Threshold probability", "Net benefit", guides, xlim=(0, 0.8), ylim=(-rate / 5, rate * 1.1)
     )
     return Figure("decision-curve", "Decision curve: the net benefit of acting on predictions above a threshold.", svg)
-
-
-def _pooled(evidence: Evidence, scored: pl.DataFrame) -> tuple[Array, Array]:
-    if evidence.target.kind == "multiclass":
-        truth = scored["label"].to_numpy()[:, None] == np.array(evidence.target.classes, object)
-        return truth.ravel(), class_probabilities(scored, evidence.target).ravel()
-    truth, probabilities = flags(scored, evidence.target)
-    return truth.ravel(), probabilities.ravel()
 
 
 def _binned(predicted: Array, observed: Array) -> tuple[list[float], list[float]]:

@@ -10,13 +10,14 @@ from chartfuse.data.audit.leaks import Finding
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Manifest
+from chartfuse.data.tasks.outcomes import Outcome
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.report.page import Block
 from chartfuse.launch.runs.saved_model import ModelInfo
 from chartfuse.launch.scoring.calibration import Calibration
-from chartfuse.launch.scoring.importance import Usage
-from chartfuse.launch.scoring.metrics import HEADLINE
+from chartfuse.launch.scoring.importance import Importance
+from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table
 
 
@@ -38,9 +39,9 @@ class Evidence:
     """Samples."""
     left_out: dict[str, int]
     """Parts of the inputs."""
-    usage: Usage
+    importance: Importance
     labels: Array
-    """Of the usage's subsample, as the loss takes them."""
+    """Of the importance's subsample, as the loss takes them."""
     findings: list[Finding] = field(default_factory=list)
     log: list[dict[str, Any]] = field(default_factory=list)
     shifts: list[Block] = field(default_factory=list)
@@ -50,8 +51,16 @@ class Evidence:
         return self.spec.target
 
     @property
+    def scoring(self) -> ScoredOutcome:
+        return scoring_of(self.target)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.scoring.outcome
+
+    @property
     def headline(self) -> str:
-        return HEADLINE[self.target.kind]
+        return self.scoring.headline
 
     @cached_property
     def all_times(self) -> pl.DataFrame:
@@ -77,7 +86,9 @@ class Evidence:
         return table.hstack(people.drop(table.columns, strict=False))
 
     def class_name(self, label: str) -> str:
-        words = self.manifest.wording.get("diagnosis", {}).get(label) if self.recipe.task.name == "diagnosis" else None
+        if not self.recipe.task.definition.labels_are_diagnoses:
+            return label
+        words = self.manifest.wording.get("diagnosis", {}).get(label)
         return f"{label} {words}" if words else label
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:

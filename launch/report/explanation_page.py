@@ -7,6 +7,7 @@ import numpy as np
 
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.page import Block, Figure, Passages, Section, Text, Tiles, write_page
 from chartfuse.launch.scoring.explanation import Explanation
@@ -17,7 +18,7 @@ MOST_VARIABLES = 20
 
 
 def write_explanation(path: Path, title: str, found: Explanation, spec: FeatureSpec, cautions: list[str]) -> None:
-    amount = spec.target.kind == "regression"
+    amount = OUTCOMES[spec.target.kind].is_amount
     name = "Predicted amount" if amount else f"Probability of {found.subject}" if found.subject else "Predicted risk"
     scale, unit = (1, "") if amount else (100, " percentage points")
     tiles = [(name, f"{found.value:,.4g}" if amount else f"{found.value:.1%}", "calibrated as in the predictions")]

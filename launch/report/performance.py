@@ -9,7 +9,6 @@ from sklearn import metrics
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.features.featurizer import holds
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import (
@@ -22,21 +21,24 @@ from chartfuse.launch.report.groups import (
     outcome_is_hidden,
 )
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
-from chartfuse.launch.scoring.intervals import bootstrap, interval, weighted_scores
-from chartfuse.launch.scoring.metrics import NAMES, score
+from chartfuse.launch.scoring.intervals import bootstrap, interval
+from chartfuse.launch.scoring.metrics import TITLES
+from chartfuse.launch.scoring.predictions import score
 
 MOST_CLASSES_DRAWN = 40
 
 
 def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
-    scored, kind = evidence.scored, evidence.target.kind
+    scored = evidence.scored
     if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
-    blocks: list[Block] = [curves.agreement(evidence)] if kind == "regression" else []
-    if kind == "binary" and outcome_is_hidden(scored):
+    blocks: list[Block] = []
+    if evidence.outcome.is_amount:
+        blocks.append(curves.agreement(evidence))
+    elif evidence.outcome.is_event and outcome_is_hidden(scored):
         reason = f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would give their number away."
         blocks += [Text(reason), *_classes(evidence)]
-    elif kind != "regression":
+    else:
         blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
     if "by_time" in evidence.metrics:
         rows = [_scores(evidence, at, evidence.all_times.filter(at=at)) for at in evidence.recipe.task.at]
@@ -46,7 +48,7 @@ def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
         blocks.append(_scores_table("subgroups", caption, evidence, rows))
     if weighted := found.get("survey_weighted"):
         rows = [
-            [NAMES[name], with_interval(value, weighted["intervals"][name])]
+            [TITLES[name], with_interval(value, weighted["intervals"][name])]
             for name, value in weighted[evidence.split].items()
         ]
         caption = (
@@ -61,14 +63,14 @@ def survey_weighted(evidence: Evidence) -> dict[str, Any]:
     scored = evidence.scored
     if scored["weight"].count() < scored.height or not scored["weight"].sum() or scored["label"].n_unique() < 2:
         return {}
-    scores = weighted_scores(scored, evidence.target, scored["weight"].to_numpy()[None])
+    scores = score(scored, evidence.target, scored["weight"].to_numpy())
     resampled = bootstrap(scored, evidence.target, weighted=True)
-    own = {name: float(values[0]) if np.isfinite(values[0]) else None for name, values in scores.items()}
+    own = {name: scores[name] for name in evidence.scoring.metrics}
     return {"survey_weighted": {evidence.split: own, "intervals": {name: interval(resampled[name]) for name in own}}}
 
 
 def _scores_table(name: str, caption: str, evidence: Evidence, rows: list[list[Any]]) -> Table:
-    return Table(name, caption, ["", "samples", *(f"{NAMES[key]} (95%)" for key in _shown(evidence))], rows)
+    return Table(name, caption, ["", "samples", *(f"{TITLES[key]} (95%)" for key in _shown(evidence))], rows)
 
 
 def _shown(evidence: Evidence) -> list[str]:
@@ -89,16 +91,12 @@ def _scores(evidence: Evidence, group: str, own: pl.DataFrame, mask: str | None 
 
 def _classes(evidence: Evidence) -> Iterator[Block]:
     scored, target = evidence.scored, evidence.target
-    names = ["no outcome", "outcome"] if target.kind == "binary" else list(map(evidence.class_name, target.classes))
-    if target.kind == "multilabel":
-        truth, picked = (holds(scored[column], target) for column in ("label", "prediction"))
-    else:
-        classes = np.array([0, 1] if target.kind == "binary" else target.classes, object)
-        truth, picked = (scored[column].to_numpy()[:, None] == classes for column in ("label", "prediction"))
-    masked = _class_masks(scored, truth, exclusive=target.kind != "multilabel")
+    names = ["no outcome", "outcome"] if evidence.outcome.is_event else list(map(evidence.class_name, target.classes))
+    truth, picked = evidence.scoring.class_flags(scored)
+    masked = _class_masks(scored, truth, exclusive=evidence.outcome.has_classes)
     common = [mask is None for mask in masked]
     counts = truth.T.astype(float) @ picked
-    if target.kind != "multilabel":
+    if evidence.outcome.has_classes:
         rows = [
             [name, *(map(int, row) if enough else [None] * len(row))]
             for name, row, enough in zip(names, counts, common, strict=True)
@@ -134,7 +132,7 @@ def _class_masks(scored: pl.DataFrame, truth: Array, exclusive: bool) -> list[st
 
 
 def _threshold_words(evidence: Evidence) -> str:
-    if evidence.target.kind != "binary":
+    if not evidence.outcome.is_event:
         return ""
     calibration = evidence.info.calibration
     words = f" at the threshold {calibration.thresholds[0]:.3f}"

@@ -9,7 +9,7 @@ from chartfuse.fusion.settings import MODALITIES
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Section, Table, Text, cell
 from chartfuse.launch.runs.saved_model import ModelInfo
-from chartfuse.launch.scoring.metrics import NAMES
+from chartfuse.launch.scoring.metrics import TITLES
 
 LIBRARIES = ("chartfuse", "torch", "transformers", "peft", "accelerate", "deepspeed", "scikit-learn", "lightgbm")
 CHECKLIST = [
@@ -75,7 +75,7 @@ def provenance(evidence: Evidence) -> list[Section]:
 def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> str:
     scores = []
     for split in [split for split in ("validation", "test") if split in metrics]:
-        named = ", ".join(f"{NAMES[name]} {cell(x)}" for name, x in metrics[split].items() if name != "n")
+        named = ", ".join(f"{TITLES[name]} {cell(x)}" for name, x in metrics[split].items() if name != "n")
         scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
     facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
     cautions = "".join(f"**Caution:** {caution}\n\n" for caution in metrics["cautions"])
@@ -88,7 +88,10 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     blended = f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
     when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
     return [
-        ("Task", f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (recipe.task.name != "labels")),
+        (
+            "Task",
+            f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (not recipe.task.definition.has_label_table),
+        ),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),
         ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}{blended * recipe.model.blends}"),
         (

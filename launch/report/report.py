@@ -5,12 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import first_line
 from chartfuse.data.base.ragged import Array
-from chartfuse.fusion.outcomes import sample_losses
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.evidence import Evidence
@@ -19,7 +16,8 @@ from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, wr
 from chartfuse.launch.report.performance import performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance
 from chartfuse.launch.report.summary import estimates, summary
-from chartfuse.launch.scoring.metrics import NAMES, score
+from chartfuse.launch.scoring.metrics import TITLES
+from chartfuse.launch.scoring.predictions import score
 
 REPORT = "report.html"
 VARIABLES_DRAWN = 15
@@ -45,7 +43,10 @@ def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]
         performance(evidence, found),
     ]
     write_page(
-        folder / REPORT, title, [*first, _audit(evidence), _usage(evidence), *provenance(evidence)], folder / "report"
+        folder / REPORT,
+        title,
+        [*first, _audit(evidence), _importance(evidence), *provenance(evidence)],
+        folder / "report",
     )
     return found | ({"audit": [asdict(one) for one in evidence.findings]} if evidence.findings else {})
 
@@ -55,9 +56,9 @@ def _audit(evidence: Evidence) -> Section:
     return Section("Leakage audit", [Table("audit", "", ["check", "verdict", "result"], rows, 3)] if rows else [])
 
 
-def _usage(evidence: Evidence) -> Section:
-    usage, name, target = evidence.usage, evidence.headline, evidence.target
-    people = evidence.people[evidence.people["row"].search_sorted(usage.rows)]
+def _importance(evidence: Evidence) -> Section:
+    importance, name, target = evidence.importance, evidence.headline, evidence.target
+    people = evidence.people[evidence.people["row"].search_sorted(importance.rows)]
     if is_small(people) or people["label"].n_unique() < 2:
         return Section("What the model uses")
 
@@ -65,21 +66,25 @@ def _usage(evidence: Evidence) -> Section:
         return score(evidence.predicted(people, outputs, evidence.info.calibration), target)[name]
 
     def loss(outputs: Array) -> float:
-        return float(sample_losses(target.kind, torch.tensor(outputs), torch.tensor(evidence.labels), gamma=0).mean())
+        return evidence.scoring.learner.mean_loss(outputs, evidence.labels)
 
-    whole, scores = headline(usage.whole), {key.replace("_", " "): headline(own) for key, own in usage.without.items()}
+    whole, scores = (
+        headline(importance.whole),
+        {key.replace("_", " "): headline(own) for key, own in importance.without.items()},
+    )
     rows = [
         ["nothing", whole, None],
         *([key, own, None if whole is None else own - whole] for key, own in scores.items()),
     ]
-    remark = f"On a random {len(usage.rows):,} of the {evidence.split} samples, without training again. "
+    remark = f"On a random {len(importance.rows):,} of the {evidence.split} samples, without training again. "
     remark += "Hybrid fusion also reads the static fields as words, which stay in the text." * evidence.spec.needs.words
     blocks: list[Block] = [
         Text(remark, "aside"),
-        Table("modalities", "The score with one modality hidden.", ["without", NAMES[name], "change"], rows),
+        Table("modalities", "The score with one modality hidden.", ["without", TITLES[name], "change"], rows),
     ]
     if rises := sorted(
-        ((key, loss(own) - loss(usage.whole)) for key, own in usage.exchanged.items()), key=lambda pair: -pair[1]
+        ((key, loss(own) - loss(importance.whole)) for key, own in importance.exchanged.items()),
+        key=lambda pair: -pair[1],
     ):
         caption = "The most important variables: the rise in the loss when each is taken from another sample."
         blocks.append(Figure("variables", caption, figures.bars(dict(rises[:VARIABLES_DRAWN]), "Rise in loss")))

@@ -1,7 +1,7 @@
 """The report's section on how new data differ from the training split."""
 
-from chartfuse.launch.inference.differences import Shifts
 from chartfuse.launch.report.page import Block, Table, Text
+from chartfuse.launch.runs.expected import Shifts
 
 RECORDED = "Variables that are recorded, or have a known category, much more or less often."
 MOVED = "Variables whose mean has moved, in about standard deviations. A large move may be another unit."

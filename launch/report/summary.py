@@ -11,7 +11,8 @@ from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
 from chartfuse.launch.scoring.intervals import bootstrap, interval
-from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, NAMES, score
+from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, TITLES
+from chartfuse.launch.scoring.predictions import score
 
 FOR_A_CLAIM, FOR_PRECISION = 20, 100
 
@@ -39,7 +40,7 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
     scores, intervals, scored = evidence.metrics[evidence.split], found["intervals"][evidence.split], evidence.scored
     tiles = [
         (
-            NAMES[name],
+            TITLES[name],
             cell(value),
             "95%: {} to {}".format(*map(cell, ends)) if (ends := intervals.get(name)) else "no interval",
         )
@@ -48,9 +49,9 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
     ]
     patients, events = scored["patient_id"].n_unique(), _events(evidence)
     counted = f"{scored.height:,} {evidence.split} samples of {patients:,} patients"
-    if evidence.target.kind == "binary" and outcome_is_hidden(scored):
+    if evidence.outcome.is_event and outcome_is_hidden(scored):
         counted += f"; under {MIN_PATIENTS} of the patients have the rarer outcome"
-    elif evidence.target.kind == "binary":
+    elif evidence.outcome.is_event:
         counted += f"; {scored['label'].sum():,} of the samples have the outcome"
     blocks: list[Block] = [
         Text(task_sentence(evidence), "lead"),
@@ -58,7 +59,7 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
         Text(f"On {counted}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
         Text(_verdict(evidence, found, events), "verdict"),
     ]
-    basis = f"{events} patients" + " with the rarer outcome" * (evidence.target.kind == "binary")
+    basis = f"{events} patients" + " with the rarer outcome" * (evidence.outcome.is_event)
     cautions = [
         "These data are generated: the scores say nothing about real patients." * evidence.manifest.generated,
         *found["cautions"],
@@ -71,13 +72,8 @@ def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
 
 
 def task_sentence(evidence: Evidence) -> str:
-    task, neiss = evidence.recipe.task, evidence.manifest.corpus == "neiss"
-    what = {
-        "mortality": "death in hospital",
-        "long-stay": f"a stay of more than {task.long_stay}",
-        "diagnosis": "the diagnosis",
-    }.get(task.name, f"the label table's {' and '.join(task.columns or ['label'])}")
-    who = "emergency visits in NEISS" if neiss else "hospital stays"
+    task = evidence.recipe.task
+    traits = evidence.manifest.traits
     limits = [
         f"in the {task.cohort} cohort" * bool(task.cohort),
         f"with a diagnosis code of {', '.join(task.icd or ())}" * bool(task.icd),
@@ -87,16 +83,17 @@ def task_sentence(evidence: Evidence) -> str:
     ]
     at, anchor = evidence.scored["at"][0], "first ICU entry" if task.anchor == "icu" else "admission"
     when = f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
-    if neiss:
+    if traits.narrative:
         needs = evidence.spec.needs
         sources = {
             "the narrative without its diagnosis": needs.notes,
-            "the coded fields": needs.static_table or needs.words,
+            "the coded fields": needs.static_fields,
         }
         when = " and ".join(f"from {source}" for source, is_read in sources.items() if is_read)
     elif at == DISCHARGE or at not in task.at:
         when = "from the whole stay" if at == DISCHARGE else "from what was known at each label's prediction time"
-    return f"For {', '.join([who, *filter(None, limits)])}, the model predicts {what}, {when}."
+    who = ", ".join([traits.population, *filter(None, limits)])
+    return f"For {who}, the model predicts {task.definition.subject}, {when}."
 
 
 def _who_remains(evidence: Evidence) -> str:
@@ -111,14 +108,14 @@ def _who_remains(evidence: Evidence) -> str:
 def _events(evidence: Evidence) -> int:
     """The patients in the rarer class of a binary task, and otherwise all."""
     patients = pl.col("patient_id").n_unique()
-    if evidence.target.kind != "binary":
+    if not evidence.outcome.is_event:
         return int(evidence.scored.select(patients).item())
     return min(int(evidence.scored.filter(label=label).select(patients).item()) for label in (0, 1))
 
 
 def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
     if events < FOR_A_CLAIM:
-        unit = "events" if evidence.target.kind == "binary" else "patients"
+        unit = "events" if evidence.outcome.is_event else "patients"
         return f"Too few {unit} for any claim: {few(events)}, where even {FOR_A_CLAIM} give only a rough idea."
     if not (baseline := found.get("baseline")) or not baseline["interval"]:
         return (
@@ -128,6 +125,6 @@ def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
     verb = "is not clearly different from" if low <= 0 <= high else "beats" if sign * low > 0 else "is worse than"
     return (
         f"The model {verb} the baseline ({baseline['model']} on the same inputs and split, with "
-        f"{NAMES[evidence.headline]} {cell(baseline[evidence.split])}). "
+        f"{TITLES[evidence.headline]} {cell(baseline[evidence.split])}). "
         f"The difference is {baseline['difference']:+.3f}, with a paired 95% interval of {low:+.3f} to {high:+.3f}."
     )

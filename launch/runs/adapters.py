@@ -17,6 +17,7 @@ from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.text.added_tokens import AddedTokens
 from chartfuse.data.text.lm_files import BaseLM
 from chartfuse.data.text.vocabulary import VocabularySource
+from chartfuse.data.traits import traits_of
 from chartfuse.fusion.settings import LoraSettings
 from chartfuse.fusion.text.peft_keys import split_key
 from chartfuse.launch.runs.run_folder import RunFolder
@@ -108,7 +109,7 @@ class Adapter:
         """
         if (record := self.patients()) is None or self.info is None:
             return [f"{self.folder} came without its run's split.parquet: {UNTOLD}."]
-        matches = match_patients(record, store, ids_suffice=self.info.corpus == "text")
+        matches = match_patients(record, store, ids_suffice=traits_of(self.info.corpus).ids_only)
         shared = stays.join(matches.splits.rename({"split": "then"}), "patient_id")
         now, then = pl.col("split"), pl.col("then")
         leaked = shared.filter(((then == "train") & (now != "train")) | ((then == "validation") & (now == "test")))

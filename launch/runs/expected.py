@@ -1,5 +1,6 @@
 """What a model knows of its inputs, to hold new data against. Each figure stands for many patients."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -80,6 +81,16 @@ class Expected(Settings):
             prediction_hours=Range.fit(prediction_hours(features.samples[rows])) if own_times else None,
             quiet_hours=_rounded(np.quantile(quiet, 0.9)) if len(quiet) >= MIN_PATIENTS else None,
         )
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """How new data differ from the training split."""
+
+    missing_variables: list[str]
+    recorded_shares: dict[str, list[float]]
+    shifted_variables: dict[str, float]
+    unseen_categories: list[list[object]]
 
 
 def variable_values(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import new_folder
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.text.lm_files import BaseLM
+from chartfuse.fusion.classical.model import SAVED_AS
 from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.runs.expected import Expected, Profile
@@ -67,7 +68,7 @@ def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
         name: tensor for name, tensor in (*model.named_parameters(), *model.named_buffers()) if name not in frozen
     }
     for name in wanted.keys() & weights.keys():
-        if name.startswith("plain."):  # fitting decides their sizes
+        if name.startswith(f"{SAVED_AS}."):  # fitting decides their sizes
             wanted[name].resize_(weights[name].shape)
     odd = sorted(wanted.keys() ^ weights.keys()) or [
         name for name in wanted if wanted[name].shape != weights[name].shape

@@ -7,16 +7,15 @@ from torch import Tensor
 
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching import edits
-from chartfuse.data.batching.batch import Batch, Notes, collate
+from chartfuse.data.batching.batch import Batch, Notes
 from chartfuse.data.batching.order import MicroBatch
-from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.fusion.attribution import attention_and_gates
 from chartfuse.fusion.model import FusedModel
-from chartfuse.launch.distributed.engine import Engine
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.importance import variable_edits
-from chartfuse.launch.training.frozen import reusing_vectors
+from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.scorer import Scorer
 
 
 @dataclass(frozen=True)
@@ -46,15 +45,17 @@ class Explanation:
     gates: dict[str, list[float]]
 
 
-def explain_sample(
-    model: FusedModel, engine: Engine, featurizer: Featurizer, calibration: Calibration, arrays: Arrays
-) -> Explanation:
-    spec, rows = featurizer.spec, np.zeros(1, np.int64)
-    with reusing_vectors(model.encoder, arrays, rows, engine):
-        batch = collate(arrays, MicroBatch(rows, 1), model.layout)
+def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, calibration: Calibration) -> Explanation:
+    """Of the scorer's first sample."""
+    spec = featurizer.spec
+    engine = scorer.engine
+    arrays = scorer.batcher.arrays
+    rows = np.zeros(1, np.int64)
+    batch = scorer.having_read(model.encoder, rows).batcher.collate(MicroBatch(rows, 1))
 
     def values(changed: Batch) -> Array:
-        return np.asarray(calibration.values(engine.predict(changed).cpu().numpy(), spec.target)[0])
+        outputs = engine.predict(changed).cpu().numpy()
+        return np.asarray(scoring_of(spec.target).values(outputs, calibration)[0])
 
     whole, looks = values(batch), attention_and_gates(model, lambda: engine.predict(batch))
     chosen, steps = int(whole.argmax()), int(arrays["steps"][0])

@@ -12,24 +12,22 @@ import torch
 from chartfuse.data.base.console import progress
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching import edits
-from chartfuse.data.batching.batch import Batch, collate
+from chartfuse.data.batching.batch import Batch, Batcher
 from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
-from chartfuse.data.batching.packing import Layout
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.fusion.classical.model import PlainModel
+from chartfuse.fusion.classical.model import ClassicalModel
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.networks.modalities import without
 from chartfuse.fusion.settings import MODALITIES
-from chartfuse.launch.distributed.engine import Engine
 from chartfuse.launch.distributed.passes import Keeping
-from chartfuse.launch.training.frozen import reusing_vectors
+from chartfuse.launch.scoring.scorer import Scorer
 
 Edit = Callable[[Batch], Batch]
 
 
 @dataclass(frozen=True)
-class Usage:
+class Importance:
     """The model's outputs for a subsample, as it is and changed."""
 
     rows: Array
@@ -38,7 +36,7 @@ class Usage:
     exchanged: dict[str, Array]
 
     def combined(self, other: Self, combine: Callable[[Array, Array], Array]) -> Self:
-        """The usage of a model whose outputs `combine` those of two."""
+        """The importance of a model whose outputs `combine` those of two."""
         return replace(
             self,
             whole=combine(self.whole, other.whole),
@@ -47,38 +45,35 @@ class Usage:
         )
 
 
-def measure_usage(
-    model: FusedModel,
-    engine: Engine,
-    arrays: Arrays,
-    spec: FeatureSpec,
-    rows: Array,
-    size: int,
-    keeping: Keeping | None = None,
-) -> Usage:
+def network_importance(
+    model: FusedModel, scorer: Scorer, spec: FeatureSpec, rows: Array, size: int, keeping: Keeping | None = None
+) -> Importance:
     """The LM reads the subsample's notes once. After that, all ranks do the same light work."""
     rows = _subsample(rows, size)
-    with reusing_vectors(model.encoder, arrays, rows, engine, keeping):
-        batches = _batches(arrays, rows, model.layout)
-    return _usage(engine.predict, batches, spec, rows)
+    scorer = scorer.having_read(model.encoder, rows, keeping)
+    return _importance(scorer.engine.predict, _batches(scorer.batcher, rows), spec, rows)
 
 
-def classical_usage(model: PlainModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int) -> Usage:
+def classical_importance(
+    model: ClassicalModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int
+) -> Importance:
     """On the same subsample as a network's."""
     rows = _subsample(rows, size)
-    return _usage(model, _batches(arrays, rows, None), spec, rows)
+    return _importance(model, _batches(Batcher(arrays, layout=None), rows), spec, rows)
 
 
 def _subsample(rows: Array, size: int) -> Array:
     return np.random.default_rng(0).permutation(rows)[:size]
 
 
-def _batches(arrays: Arrays, rows: Array, layout: Layout | None) -> list[Batch]:
+def _batches(batcher: Batcher, rows: Array) -> list[Batch]:
     parts = np.array_split(rows, max(math.ceil(len(rows) / MAX_SAMPLES), 1))
-    return [collate(arrays, MicroBatch(part, 1), layout) for part in parts]
+    return [batcher.collate(MicroBatch(part, 1)) for part in parts]
 
 
-def _usage(predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array) -> Usage:
+def _importance(
+    predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array
+) -> Importance:
     modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if getattr(spec.needs, name)}
     variables = dict(variable_edits(spec, edits.from_a_neighbour))
     with progress("what the model uses", 1 + len(modalities) + len(variables), " passes") as bar:
@@ -87,7 +82,7 @@ def _usage(predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec:
             bar.update()
             return torch.cat([predict(edit(batch)) for batch in batches]).cpu().numpy()[: len(rows)]
 
-        return Usage(
+        return Importance(
             rows,
             whole=outputs(lambda batch: batch),
             without={name: outputs(edit) for name, edit in modalities.items()},

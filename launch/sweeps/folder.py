@@ -9,16 +9,15 @@ from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.base.outputs import PRIVATE, new_folder, write_json, write_text
 from chartfuse.launch.recipe import Recipe, load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder, changed_settings
-from chartfuse.launch.scoring.metrics import HEADLINE, LOWER_IS_BETTER
+from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER
 from chartfuse.launch.sweeps.plan import Plan, Trial, load_plan
 
 State = Literal["unfinished", "finished", "pruned", "failed"]
-USUAL_METRICS = (*HEADLINE.values(), "bits_per_byte")
 ENDING = ".ending.json"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     trial: Trial
     state: State
     reason: str | None = None
@@ -96,32 +95,36 @@ class SweepFolder:
         out = self.path / f"adapter-split-{recipe.split.seed}"
         return load_recipe(self.adaptation, [shared, {"text": text, "out": out}])
 
-    def outcome(self, trial: Trial) -> Outcome:
+    def result(self, trial: Trial) -> TrialResult:
         if (metrics := RunFolder(trial.folder).metrics).exists():
-            return Outcome(trial, "finished", metrics=json.loads(metrics.read_bytes()))
+            return TrialResult(trial, "finished", metrics=json.loads(metrics.read_bytes()))
         if (ending := trial.folder / ENDING).exists():
-            return Outcome(trial, **json.loads(ending.read_bytes()))
-        return Outcome(trial, "unfinished")
+            return TrialResult(trial, **json.loads(ending.read_bytes()))
+        return TrialResult(trial, "unfinished")
 
-    def outcomes(self) -> list[Outcome]:
-        return [self.outcome(trial) for trial in self.plan.trials]
+    def trial_results(self) -> list[TrialResult]:
+        return [self.result(trial) for trial in self.plan.trials]
 
     def end_early(self, trial: Trial, state: State, reason: str) -> None:
         trial.folder.mkdir(PRIVATE, exist_ok=True)
         write_json(trial.folder / ENDING, {"state": state, "reason": reason})
 
-    def metric(self, outcomes: list[Outcome]) -> str | None:
-        scores = next((outcome.metrics["validation"] for outcome in outcomes if outcome.metrics), None)
+    def metric(self, trial_results: list[TrialResult]) -> str | None:
+        scores = next((result.metrics["validation"] for result in trial_results if result.metrics), None)
         if scores and self.plan.metric and self.plan.metric not in scores:
             raise InputError(f"metric: validation has no score {self.plan.metric}. {nearest(self.plan.metric, scores)}")
-        return scores and (self.plan.metric or next(name for name in USUAL_METRICS if name in scores))
+        if not scores or self.plan.metric:
+            return scores and self.plan.metric
+        if "bits_per_byte" in scores:  # unlike perplexity, it can be compared between tokenizers
+            return "bits_per_byte"
+        return next(name for name in scores if name != "n")  # the headline comes first
 
-    def values(self, outcomes: list[Outcome]) -> dict[int, float]:
+    def values(self, trial_results: list[TrialResult]) -> dict[int, float]:
         """The mean validation score of each candidate whose trials have all finished. More is better."""
-        metric, scores = self.metric(outcomes), dict[int, list[Any]]()
-        for outcome in outcomes:
-            scores.setdefault(outcome.trial.candidate, []).append(
-                outcome.metrics and outcome.metrics["validation"].get(metric)
+        metric, scores = self.metric(trial_results), dict[int, list[Any]]()
+        for result in trial_results:
+            scores.setdefault(result.trial.candidate, []).append(
+                result.metrics and result.metrics["validation"].get(metric)
             )
         sign = -1 if metric in LOWER_IS_BETTER else 1
         return {number: sign * sum(own) / len(own) for number, own in scores.items() if None not in own}

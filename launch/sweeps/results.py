@@ -13,7 +13,7 @@ from chartfuse.data.tables.writer import write_table
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.report.comparison import candidate_table, write_comparison
 from chartfuse.launch.runs.run_folder import RunFolder
-from chartfuse.launch.sweeps.folder import Outcome, SweepFolder
+from chartfuse.launch.sweeps.folder import SweepFolder, TrialResult
 
 SCORES = pl.col("^(validation|test)_.*$")
 
@@ -30,9 +30,9 @@ class Results:
 
 def write_results(sweep: SweepFolder) -> Results:
     """Tasks that end together both write, so each goes on until what it wrote is still true."""
-    outcomes = None
-    while outcomes != (outcomes := sweep.outcomes()):
-        results = _results(sweep, outcomes)
+    trial_results = None
+    while trial_results != (trial_results := sweep.trial_results()):
+        results = _results(sweep, trial_results)
         write_table(results.trials, sweep.path / "results.csv")
         write_table(results.summary, sweep.path / "summary.csv")
         if results.metric:
@@ -41,14 +41,14 @@ def write_results(sweep: SweepFolder) -> Results:
             write_text(sweep.path / "summary.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
             write_comparison(sweep.path / "report.html", results.summary, results.trials, results.metric, results.best)
         if results.best is not None:
-            first = next(outcome.trial for outcome in outcomes if outcome.trial.candidate == results.best)
+            first = next(result.trial for result in trial_results if result.trial.candidate == results.best)
             best = load_recipe(first.folder / "config.yaml", [{"out": None}])
             write_text(sweep.path / "best.yaml", best.as_yaml())
     return results
 
 
-def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
-    trials = pl.DataFrame([_row(sweep, outcome) for outcome in outcomes], infer_schema_length=None)
+def _results(sweep: SweepFolder, trial_results: list[TrialResult]) -> Results:
+    trials = pl.DataFrame([_row(sweep, result) for result in trial_results], infer_schema_length=None)
     trials = trials.with_columns(pl.col("above_baseline", "margin").cast(pl.Float64))
     varied = [key for key in sweep.plan.search or sweep.plan.cells[0] if key in trials.columns]
     scores = SCORES.cast(pl.Float64)
@@ -61,8 +61,8 @@ def _results(sweep: SweepFolder, outcomes: list[Outcome]) -> Results:
     )
     margins = [_mean_margin(trials.filter(candidate=number), sweep.path) for number in summary["candidate"]]
     summary = summary.with_columns(margin=pl.Series(margins, dtype=pl.Float64))
-    values = sweep.values(outcomes)
-    return Results(trials, summary, sweep.metric(outcomes), max(values, key=values.__getitem__, default=None))
+    values = sweep.values(trial_results)
+    return Results(trials, summary, sweep.metric(trial_results), max(values, key=values.__getitem__, default=None))
 
 
 def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
@@ -75,8 +75,8 @@ def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
     return math.hypot(*pl.concat(errors).group_by("id").sum().sort("id")["error"]) / len(errors) if errors else None
 
 
-def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:
-    trial, metrics = outcome.trial, outcome.metrics or {}
+def _row(sweep: SweepFolder, result: TrialResult) -> dict[str, Any]:
+    trial, metrics = result.trial, result.metrics or {}
     settings = (sweep.candidate(trial.candidate) or {}) | trial.repeat
     baseline = metrics.get("baseline", {})
     ends = baseline.get("interval")
@@ -84,8 +84,8 @@ def _row(sweep: SweepFolder, outcome: Outcome) -> dict[str, Any]:
         "trial": trial.folder.name,
         "candidate": trial.candidate,
         **{key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()},
-        "state": outcome.state,
-        "reason": outcome.reason,
+        "state": result.state,
+        "reason": result.reason,
         **{f"{split}_{name}": x for split in ("validation", "test") for name, x in metrics.get(split, {}).items()},
         "above_baseline": baseline.get("difference"),
         "margin": (ends[1] - ends[0]) / 2 if ends else None,

@@ -21,9 +21,9 @@ def draw(sweep: SweepFolder, number: int) -> dict[str, Any]:
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
     if sweep.plan.method == "tpe":
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_CANDIDATES, seed=seed)
-    study, outcomes = _study(sampler=sampler), sweep.outcomes()
-    values = sweep.values(outcomes)
-    given_up = {outcome.trial.candidate for outcome in outcomes if outcome.state in ("pruned", "failed")}
+    study, trial_results = _study(sampler=sampler), sweep.trial_results()
+    values = sweep.values(trial_results)
+    given_up = {result.trial.candidate for result in trial_results if result.state in ("pruned", "failed")}
     for earlier in sorted(values.keys() | given_up):
         if settings := sweep.candidate(earlier):
             params = {key: v if isinstance(s := search[key], Range) else s.index(v) for key, v in settings.items()}
@@ -36,11 +36,11 @@ def draw(sweep: SweepFolder, number: int) -> dict[str, Any]:
 def lags(sweep: SweepFolder, trial: Trial) -> bool:
     """Whether the trial is behind the finished ones of its seeds, after as many validations."""
     study = _study(pruner=optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING))
-    for outcome in sweep.outcomes():
+    for result in sweep.trial_results():
         if (
-            outcome.state == "finished"
-            and outcome.trial.repeat == trial.repeat
-            and (scores := _validations(outcome.trial))
+            result.state == "finished"
+            and result.trial.repeat == trial.repeat
+            and (scores := _validations(result.trial))
         ):
             study.add_trial(create_trial(value=max(scores.values()), intermediate_values=scores))
     own = study.ask()

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING
 
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError
@@ -18,6 +18,9 @@ from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Range, load_plan
 from chartfuse.launch.sweeps.results import Results, write_results
 
+if TYPE_CHECKING:
+    from chartfuse.launch.distributed.ranks import Ranks
+
 PARALLEL_SEARCHES = 4
 
 
@@ -25,14 +28,13 @@ def sweep(plan: RecipeName, *overrides: Override, **settings: object) -> Results
     """Run or continue a sweep, one trial after another."""
     folder = SweepFolder(load_plan(plan, [*overrides, settings]))
     _check(folder)
-    engine = _engine(folder)
-    engine.from_first_rank(folder.begin)
+    ranks = _ranks(folder)
+    ranks.from_first(folder.begin)
     from chartfuse.launch.sweeps.trials import run_trial  # with Transformers, seconds that queueing does not need
 
     for trial in folder.plan.trials:
-        run_trial(folder, trial, engine)
-    results: Results = engine.from_first_rank(lambda: write_results(folder))
-    return results
+        run_trial(folder, trial, ranks)
+    return ranks.from_first(lambda: write_results(folder))
 
 
 def submit_sweep(
@@ -50,7 +52,7 @@ def submit_sweep(
     jobs = folder.path / "slurm" / "arrays.txt"
     known = jobs.read_text().split() if jobs.exists() else []
     queued = set[int]().union(*map(queued_tasks, known))
-    unfinished = [outcome.trial.number for outcome in folder.outcomes() if outcome.state == "unfinished"]
+    unfinished = [result.trial.number for result in folder.trial_results() if result.state == "unfinished"]
     waiting = [number for number in unfinished if number not in queued]
     say(f"{len(unfinished)} of {len(folder.plan.trials)} trials are unfinished; {len(waiting)} of them are not queued.")
     if not waiting:
@@ -86,21 +88,21 @@ def run_part(plan: RecipeName, part: str) -> None:
                 Inputs(recipe).features()
         return
     from chartfuse.launch.sweeps.trials import conclude_trial, run_trial
-    from chartfuse.launch.training.adaptation import adapt
+    from chartfuse.launch.training.train import adapt
 
     task = int(os.environ["SLURM_ARRAY_TASK_ID"])
     if part == "adapter":
         adapt(_adaptations(folder)[task])
     elif part == "trial":
-        run_trial(folder, folder.plan.trials[task], _engine(folder), conclude=False)
+        run_trial(folder, folder.plan.trials[task], _ranks(folder), conclude=False)
     else:
         conclude_trial(folder, folder.plan.trials[task])
 
 
-def _engine(folder: SweepFolder) -> Any:
+def _ranks(folder: SweepFolder) -> Ranks:
     from chartfuse.launch.distributed.engine import Engine
 
-    return Engine(folder.base.train, trains=False)
+    return Engine(folder.base.train, trains=False).ranks
 
 
 def _check(folder: SweepFolder) -> None:

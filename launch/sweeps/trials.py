@@ -12,27 +12,26 @@ from torch.distributed import DistError
 from chartfuse.data.base.cautions import tell
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError, StoppedError, first_line
-from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.ranks import Ranks
 from chartfuse.launch.runs.lock import BusyError
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
 from chartfuse.launch.sweeps.search import draw, lags
-from chartfuse.launch.training.adaptation import Adaptation
-from chartfuse.launch.training.train import course_of
+from chartfuse.launch.training.train import conclude_run, run_recipe
 
 
 class PrunedError(StoppedError):
     pass
 
 
-def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine, conclude: bool = True) -> None:
+def run_trial(sweep: SweepFolder, trial: Trial, ranks: Ranks, conclude: bool = True) -> None:
     """A trial that is stopped or killed stays unfinished, and resumes when it is run again.
 
     Without `conclude`, the work that needs no device is left to `conclude_trial`.
     """
-    if engine.from_first_rank(lambda: sweep.outcome(trial).state) != "unfinished":
+    if ranks.from_first(lambda: sweep.result(trial).state) != "unfinished":
         return
 
     def watch() -> None:
@@ -40,26 +39,26 @@ def run_trial(sweep: SweepFolder, trial: Trial, engine: Engine, conclude: bool =
             raise PrunedError("its validation score was below the median")
 
     with _recording_failure(sweep, trial):
-        candidate = engine.from_first_rank(lambda: _candidate(sweep, trial))
+        candidate = ranks.from_first(lambda: _candidate(sweep, trial))
         if adaptation := sweep.adaptation_of(trial, candidate):
-            Adaptation.follow(adaptation)
+            run_recipe(adaptation)
         recipe = sweep.adapted_recipe(trial, candidate)
         try:
-            _tell_cautions(trial, course_of(recipe).follow(recipe, watch, conclude))
+            _tell_cautions(trial, run_recipe(recipe, watch, conclude))
         except PrunedError as error:
-            engine.from_first_rank(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
+            ranks.from_first(lambda: sweep.end_early(trial, "pruned", "below the median on validation"))
             say(f"Pruned: {error}.")
     gc.collect()  # a trial that ended in an error held its model until that was handled
     if conclude:
-        engine.from_first_rank(lambda: write_results(sweep))
+        ranks.from_first(lambda: write_results(sweep))
 
 
 def conclude_trial(sweep: SweepFolder, trial: Trial) -> None:
-    if sweep.outcome(trial).state == "unfinished" and (candidate := sweep.candidate(trial.candidate)) is not None:
+    if sweep.result(trial).state == "unfinished" and (candidate := sweep.candidate(trial.candidate)) is not None:
         with _recording_failure(sweep, trial):
             recipe = sweep.adapted_recipe(trial, candidate)
             if RunFolder(trial.folder).scores_so_far(recipe):
-                _tell_cautions(trial, course_of(recipe).follow_up(recipe))
+                _tell_cautions(trial, conclude_run(recipe))
     write_results(sweep)
 
 

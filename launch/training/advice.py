@@ -20,9 +20,9 @@ LM_FITS = 0.25
 
 
 def wasteful_settings(model: nn.Module, order: TrainingOrder, costs: Array, engine: Engine) -> list[str]:
-    if engine.ranks == 1:
+    if engine.ranks.count == 1:
         return []
-    found = _small_batch(order, costs, engine.ranks), _needless_zero(model, engine)
+    found = _small_batch(order, costs, engine.ranks.count), _needless_zero(model, engine)
     return [advice for advice in found if advice]
 
 
@@ -56,12 +56,12 @@ def _small_batch(order: TrainingOrder, costs: Array, ranks: int) -> str | None:
 def _needless_zero(model: nn.Module, engine: Engine) -> str | None:
     if not engine.zero_stage:
         return None
-    free = min(engine.gather(free_memory(engine.device)))
+    free = min(engine.ranks.gather(free_memory(engine.device)))
     trained = sum(weight_count(parameter) for parameter in model.parameters() if parameter.requires_grad)
     saved = ZERO_2_BYTES * trained
     if engine.zero_stage == 3:
         saved += engine.dtype.itemsize * sum(map(weight_count, model.parameters()))
-    saved = saved * (engine.ranks - 1) // engine.ranks
+    saved = saved * (engine.ranks.count - 1) // engine.ranks.count
     if saved > free * (LM_FITS if engine.zero_stage == 3 else SMALL_SAVING):
         return None
     return (

@@ -7,11 +7,12 @@ import numpy as np
 from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.cache import Features
-from chartfuse.fusion.classical.model import PlainModel
+from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
+from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.launch.distributed.engine import Weights
-from chartfuse.launch.scoring.calibration import calibrated_losses
-from chartfuse.launch.scoring.importance import Usage, classical_usage
+from chartfuse.launch.scoring.importance import Importance, classical_importance
+from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.training.initialisation import table_batches, training_patients
 from chartfuse.launch.training.scored_network import ScoredNetwork
 
@@ -24,8 +25,8 @@ class Blend:
     def __init__(self, settings: ModelSettings, features: Features, network: ScoredNetwork) -> None:
         self._features = features
         self._network = network
-        self.share = settings.plain_share(features.spec.needs)
-        self._classical = PlainModel(settings.fusion, features.spec.needs, features.spec.sizes)
+        self.share = settings.classical_share(features.spec.needs)
+        self._classical = ClassicalModel(settings.fusion, features.spec.needs, features.spec.sizes)
         self._classical_outputs = cache(self._score_classical)
         if self.share:
             self._fit_classical()
@@ -39,16 +40,16 @@ class Blend:
             return self._classical_outputs(split)
         return self._mixed(self._network.outputs[split], self._classical_outputs(split))
 
-    def usage(self, split: str, size: int) -> Usage:
-        network, features = self._network.usage, self._features
+    def importance(self, split: str, size: int) -> Importance:
+        network, features = self._network.importance, self._features
         if network and not self.share:
             return network
-        classical = classical_usage(self._classical, features.arrays, features.spec, features.rows(split), size)
+        classical = classical_importance(self._classical, features.arrays, features.spec, features.rows(split), size)
         return network.combined(classical, self._mixed) if network else classical
 
     def weights(self) -> Weights:
         """Under the names that they have in the whole model."""
-        classical = dict(self._classical.named_buffers("plain")) if self.share else {}
+        classical = dict(self._classical.named_buffers(SAVED_AS)) if self.share else {}
         return self._network.weights | classical
 
     def _mixed(self, network: Array, classical: Array) -> Array:
@@ -59,8 +60,8 @@ class Blend:
         features = self._features
         rows = np.concatenate([features.rows("train"), features.rows("validation")])
         labels = features.arrays["labels"][rows]
-        kind = features.spec.target.kind
-        self._classical.fit(table_batches(features, rows), labels, kind, training_patients(features))
+        learner = LEARNERS[features.spec.target.kind]
+        self._classical.fit(table_batches(features, rows), labels, learner, training_patients(features))
 
     def _score_classical(self, split: str) -> Array:
         batches = table_batches(self._features, self._features.rows(split))
@@ -87,4 +88,4 @@ class Blend:
     def _validation_losses(self) -> Array:
         target = self._features.spec.target
         labels = self._features.arrays["labels"][self._features.rows("validation")]
-        return calibrated_losses(self.outputs("validation"), labels, target)
+        return scoring_of(target).calibrated_losses(self.outputs("validation"), labels)

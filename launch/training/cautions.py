@@ -1,20 +1,17 @@
-"""What went wrong with a training run, or with the labels that a model is scored on."""
+"""What went wrong with a training run."""
 
 from collections.abc import Iterator
-from itertools import compress
-from typing import Any
 
 import numpy as np
-import polars as pl
 
-from chartfuse.data.base.cautions import listed, noted_cautions
+from chartfuse.data.base.cautions import noted_cautions
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.cache import Features
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.target import Target
 from chartfuse.launch.recipe import Recipe
-from chartfuse.launch.scoring.calibration import LEAST_EVENTS, calibrated_losses, has_events
-from chartfuse.launch.scoring.metrics import HEADLINE
+from chartfuse.launch.scoring.calibration import LEAST_EVENTS
+from chartfuse.launch.scoring.outcomes import scoring_of
 
 FLAT = 0.02
 """Outputs whose standard deviation is less are a constant: in logits, or in a regression's standard deviations."""
@@ -35,22 +32,6 @@ def run_cautions(
     ]
 
 
-def score_cautions(predictions: dict[str, pl.DataFrame], metrics: dict[str, Any], target: Target) -> list[str]:
-    """Of the splits in `predictions`, whose scores are in `metrics`."""
-    cautions = [metrics["caution"]] if "caution" in metrics else []
-    for split, rows in predictions.items():
-        if metrics[split][HEADLINE[target.kind]] is None:
-            cautions.append(f"The {split} samples all have one label, so they have no scores.")
-        if split == "external" and target.classes:
-            labels = (
-                rows["label"].str.split(LABEL_SEPARATOR) if target.kind == "multilabel" else rows["label"].implode()
-            )
-            if unknown := int((~labels.explode().is_in([*target.classes, ""])).sum()):
-                fate = "count as misses" if target.kind == "multiclass" else "are not scored"
-                cautions.append(f"{unknown:,} labels are of classes that the model does not have, and {fate}.")
-    return cautions
-
-
 def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:
     needs = features.spec.needs
     if recipe.text.adapter and not (needs.lm and features.arrays.tokens.any()):
@@ -62,11 +43,9 @@ def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:
 
 
 def _too_few_events(labels: Array, target: Target, calibrates: bool) -> Iterator[str]:
-    if target.kind == "regression" or (enough := has_events(labels, target)).all():
+    what = scoring_of(target).scarce_samples(labels)
+    if what is None:
         return
-    what = "outside its commonest class" if target.kind == "multiclass" else "with the outcome, or without it"
-    if target.kind == "multilabel":
-        what = f"with, or without, {listed([*compress(target.classes, ~enough)])}"
     outcome = "no calibration or threshold was fitted for that, and it" if calibrates else "it"
     yield (
         f"The validation split has under {LEAST_EVENTS} samples {what}. So {outcome} is a poor guide to the "
@@ -85,7 +64,7 @@ def _learned_nothing(outputs: Array, network: Array | None, labels: Array, targe
         yield f"The network learned a constant: its own output is nearly the same for everyone. {behind_blend} {ADVICE}"
     elif network is not None:
         constant = np.broadcast_to(target.prior, outputs.shape)
-        losses = [calibrated_losses(own, labels, target) for own in (constant, network, outputs)]
+        losses = [scoring_of(target).calibrated_losses(own, labels) for own in (constant, network, outputs)]
         network_gain, model_gain = (losses[0] - own for own in losses[1:])
         is_clear = model_gain.mean() > 2 * model_gain.std() / len(labels) ** 0.5
         if is_clear and network_gain.mean() < model_gain.mean() / 10:

@@ -21,10 +21,11 @@ from chartfuse.launch.preparation.assembly import notes_path
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.checkpoints import Checkpoint, newest_whole
 from chartfuse.launch.runs.run_folder import RunFolder
-from chartfuse.launch.training.loop import Loop, validation_steps
+from chartfuse.launch.training.loop import validation_steps
+from chartfuse.launch.training.objective import Job
 from chartfuse.launch.training.trackers import check_trackers
-from chartfuse.launch.training.train import course_of
-from chartfuse.launch.training.trainer import Course, shared_inputs
+from chartfuse.launch.training.train import build_trainer, shared_inputs
+from chartfuse.launch.training.trainer import Trainer
 
 TIMED_SECONDS = 20
 TIMED_STEPS = range(2, 11)
@@ -62,58 +63,60 @@ def check(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
     resolved = load_recipe(recipe, [*overrides, settings])
     check_trackers(resolved.train)
     with Engine(resolved.train) as engine, ExitStack() as stack:
-        inputs = shared_inputs(resolved, engine)
+        inputs = shared_inputs(resolved, engine.ranks)
         say(f"Checking with {engine}.")
         if resolved.out:
             run = RunFolder(resolved.run_folder)
-            engine.from_first_rank(lambda: run.finished_metrics(inputs.recipe, inputs.fingerprints))
-        features = engine.from_first_rank(inputs.features)
+            engine.ranks.from_first(lambda: run.finished_metrics(inputs.recipe, inputs.fingerprints))
+        engine.ranks.from_first(inputs.features)  # it makes the cache's folder, where the scratch run may lie
 
         def scratch() -> Path:  # on the disk that the run will use
             beside = resolved.run_folder if resolved.out else resolved.cache_folder / "check"
             folder = next(parent for parent in beside.parents if parent.is_dir()) / beside.name
             return stack.enter_context(scratch_folder(folder)) / "run"
 
-        run = stack.enter_context(RunFolder(engine.from_first_rank(scratch)))
-        engine.from_first_rank(lambda: run.claim(inputs.recipe, inputs.fingerprints))
-        return _Check(course_of(resolved)(inputs, features, engine, run, StopWish())).rehearse()
+        run = stack.enter_context(RunFolder(engine.ranks.from_first(scratch)))
+        engine.ranks.from_first(lambda: run.claim(inputs.recipe, inputs.fingerprints))
+        return _Check(build_trainer(inputs, engine, run, StopWish())).rehearse()
 
 
 class _Check:
-    def __init__(self, course: Course) -> None:
-        if not course.trains:
+    def __init__(self, trainer: Trainer) -> None:
+        if not trainer.has_weights_to_train:
             raise InputError("This recipe trains no network, so there is nothing to rehearse. Run `train`.")
-        self._course = course
-        self._engine = course.engine
-        self._job = course.job
-        self._settings = course.recipe.train
-        self._state = course.start()
+        self._trainer = trainer
+        self._engine = trainer.engine
+        self._settings = trainer.recipe.train
+        self._state = trainer.restore()
 
     def rehearse(self) -> Rehearsal:
-        course, engine, job = self._course, self._engine, self._job
+        engine = self._engine
+        objective = self._trainer.objective
+        job = objective.job()
         training = job.rows("train")
-        longest = training[np.argsort(-job.costs[training], kind="stable")[: engine.ranks]]
+        longest = training[np.argsort(-job.costs[training], kind="stable")[: engine.ranks.count]]
         say("Stepping on the longest samples, and then on ordinary batches.")
-        self._step(longest)
-        with course.as_if_read_ahead() as tokens_read_ahead:
-            training_rate = self._training_rate(course.job.costs)
-            advice = course.advice()
-            training_cost = _cost(course.job.costs, training)
-            validation_seconds = self._scoring_seconds(course.job.costs, job.rows("validation"))
+        self._step(job, longest)
+
+        trained_job, tokens_read_ahead = objective.as_if_read_ahead()
+        training_rate = self._training_rate(trained_job)
+        advice = self._trainer.advice(trained_job)
+        training_cost = _cost(trained_job.costs, training)
+        validation_seconds = self._scoring_seconds(trained_job, job.rows("validation"))
         held_out = np.concatenate([job.rows("validation"), job.rows("test")])
-        scoring_seconds = self._scoring_seconds(job.costs, held_out)
+        scoring_seconds = self._scoring_seconds(job, held_out)
         steps = self._settings.steps(job.order.steps_per_epoch)
         epoch_seconds = training_cost / training_rate
         seconds = epoch_seconds * steps / job.order.steps_per_epoch
         seconds += validation_seconds * -(-steps // validation_steps(self._settings, job.order.steps_per_epoch))
         seconds += scoring_seconds * (1 + tokens_read_ahead / _cost(job.costs, held_out))
-        peak_memory = max(engine.gather(engine.peak_memory()))
-        self._save_and_reload()
-        path = notes_path(course.lm, engine) if course.lm else None
-        loss_error, gradient_error = self._compare_with_stock() if course.lm else (None, None)
+        peak_memory = max(engine.ranks.gather(engine.peak_memory()))
+        self._save_and_reload(job)
+        path = notes_path(objective.lm, engine) if objective.lm else None
+        loss_error, gradient_error = self._compare_with_stock() if objective.lm else (None, None)
         return Rehearsal(
             engine=str(engine),
-            devices=engine.gather(device_name(engine.device)),
+            devices=engine.ranks.gather(device_name(engine.device)),
             notes_path=path,
             loss_error=loss_error,
             gradient_error=gradient_error,
@@ -126,60 +129,63 @@ class _Check:
             advice=advice,
         )
 
-    def _step(self, samples: Array, rate: float = 1) -> float:
+    def _step(self, job: Job, samples: Array, rate: float = 1) -> float:
         """One optimizer step, and its loss."""
-        engine, job = self._engine, self._course.job
+        engine = self._engine
         share = engine.step(job.micro_batches(samples, 0, engine), job.count(samples), rate)
-        (loss,) = engine.total(share[None])
+        (loss,) = engine.ranks.sum(share[None])
         if not np.isfinite(loss):
             raise InputError(f"The loss is {loss} within the first steps. Lower train.lr and train.adapter_lr.")
         return loss
 
-    def _training_rate(self, costs: Array) -> float:
+    def _training_rate(self, job: Job) -> float:
         """The cost that all ranks get through in a second. The first step, which may compile, is not timed."""
-        engine, order = self._engine, self._job.order
-        most = TIMED_MICRO_BATCHES * engine.ranks * engine.budget.training
+        engine = self._engine
+        most = TIMED_MICRO_BATCHES * engine.ranks.count * engine.budget.training
         cost = seconds = 0.0
         for step in range(TIMED_STEPS.stop):
-            samples = _first(order.batch(step), costs, most, engine.ranks)
+            samples = _first(job.order.batch(step), job.costs, most, engine.ranks.count)
             started = time.perf_counter()
-            self._step(samples, rate=0.1)
+            self._step(job, samples, rate=0.1)
             if step:
-                cost += _cost(costs, samples)
-                seconds += max(engine.gather(time.perf_counter() - started))
+                cost += _cost(job.costs, samples)
+                seconds += max(engine.ranks.gather(time.perf_counter() - started))
             if step in TIMED_STEPS and seconds > TIMED_SECONDS:
                 break
         return cost / seconds
 
-    def _scoring_seconds(self, costs: Array, rows: Array) -> float:
+    def _scoring_seconds(self, job: Job, rows: Array) -> float:
         """For all of these rows, from the time of one full batch on each rank."""
         engine = self._engine
-        first_turn = [share[0] for share in deal_in_order(rows, costs, engine.ranks, engine.budget.scoring)]
+        costs = job.costs
+        first_turn = [share[0] for share in deal_in_order(rows, costs, engine.ranks.count, engine.budget.scoring)]
         started = time.perf_counter()
-        engine.predict(self._job.collate(first_turn[engine.rank], 0)).cpu()
-        seconds = max(engine.gather(time.perf_counter() - started))
+        engine.predict(job.collate(first_turn[engine.ranks.index], 0)).cpu()
+        seconds = max(engine.ranks.gather(time.perf_counter() - started))
         return seconds * _cost(costs, rows) / sum(_cost(costs, micro.samples) for micro in first_turn)
 
-    def _save_and_reload(self) -> None:
-        course, engine = self._course, self._engine
-        Loop(self._job, engine, self._settings, course.run, self._state, course.stop).save()
-        path = engine.from_first_rank(lambda: newest_whole(course.run.checkpoints))
+    def _save_and_reload(self, job: Job) -> None:
+        engine = self._engine
+        self._trainer.loop(job, self._state).save()
+        path = engine.ranks.from_first(lambda: newest_whole(self._trainer.run.checkpoints))
         assert path is not None
-        if not engine.on_all_ranks(path.is_dir()):
+        if not engine.ranks.all_agree(path.is_dir()):
             raise InputError(f"Not every node sees {path.parent}. Put `out` on a file system that they share.")
         before = engine.weights() | engine.moments()
         saved = Checkpoint.load(path)
         engine.start_from(1, saved.moments)
         after = saved.weights | engine.moments()
-        if not engine.on_all_ranks(all(torch.equal(before[name], after[name]) for name in before)):
+        if not engine.ranks.all_agree(all(torch.equal(before[name], after[name]) for name in before)):
             raise InputError(f"A checkpoint read from {path.parent} is not the one that was written. Try another disk.")
 
     def _compare_with_stock(self) -> tuple[float, float]:
         """The relative differences in the loss and in the gradients. The steps so far have moved LoRA off zero."""
-        engine, job, lm = self._engine, self._job, self._course.lm
+        engine = self._engine
+        lm = self._trainer.objective.lm
+        job = self._trainer.objective.job()
         assert lm is not None
         say("Comparing the fast path with the stock model.")
-        samples = _first(job.order.batch(0), job.costs, engine.ranks * COMPARED_TOKENS, engine.ranks)
+        samples = _first(job.order.batch(0), job.costs, engine.ranks.count * COMPARED_TOKENS, engine.ranks.count)
         loss, gradients = self._loss_and_gradients(samples)
         engine.settle()
         lm.as_stock()
@@ -199,7 +205,7 @@ class _Check:
         """The gradients that reach the optimizer, on any layout, are Adam's first moment after a step from zero."""
         engine = self._engine
         engine.start_from(1, {name: torch.zeros_like(moment) for name, moment in engine.moments().items()})
-        loss = self._step(samples, rate=0)
+        loss = self._step(self._trainer.objective.job(), samples, rate=0)
         clipped_by = max(engine.gradient_norm() / self._settings.clip, 1) if self._settings.clip else 1
         first_moments = {name: moment for name, moment in engine.moments().items() if name.startswith("exp_avg/")}
         scale = clipped_by / (1 - BETAS[0])

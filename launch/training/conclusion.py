@@ -11,6 +11,7 @@ from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.tables.writer import write_table
 from chartfuse.data.tasks.identity import split_record
+from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.launch.preparation.inputs import Inputs
@@ -22,11 +23,11 @@ from chartfuse.launch.runs.expected import Expected, profile, variable_values
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.scoring.calibration import Calibration
-from chartfuse.launch.scoring.metrics import score_splits
-from chartfuse.launch.scoring.predictions import held_out_rows, prediction_table
+from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
 from chartfuse.launch.scoring.study import cached_study
 from chartfuse.launch.training.blend import Blend
-from chartfuse.launch.training.cautions import run_cautions, score_cautions
+from chartfuse.launch.training.cautions import run_cautions
 from chartfuse.launch.training.scored_network import ScoredNetwork
 
 
@@ -44,7 +45,7 @@ class _Conclusion:
         self._blend = Blend(self._recipe.model, self._features, self._network)
 
     def write(self) -> dict[str, Any]:
-        outputs = {split: self._blend.outputs(split) for split in held_out_rows(self._features)}
+        outputs = {split: self._blend.outputs(split) for split in self._features.held_out_rows()}
         info, metrics = self._save(outputs)
         if self._recipe.report.enabled:
             split = list(outputs)[-1]
@@ -58,7 +59,7 @@ class _Conclusion:
         calibration = Calibration()
         if self._recipe.report.calibrate:
             labels = features.arrays["labels"][features.rows("validation")]
-            calibration = Calibration.fit(outputs["validation"], labels, target)
+            calibration = scoring_of(target).fit_calibration(outputs["validation"], labels)
         predictions = {
             split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
             for split in outputs
@@ -76,7 +77,7 @@ class _Conclusion:
         model.save(run.model, model_card(info, features.spec, metrics))
         write_table(split_record(store, features.samples), run.split)
         write_table(pl.concat(predictions.values()), run.predictions)
-        if info.corpus == "meds" and target.kind == "binary":
+        if store.manifest.traits.meds_predictions and OUTCOMES[target.kind].is_event:
             for split, rows in predictions.items():
                 write_table(as_meds_predictions(rows), run.path / f"meds-{split}.parquet")
         return info, metrics
@@ -105,10 +106,10 @@ class _Conclusion:
 
     def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array) -> Evidence:
         features = self._features
-        study = cached_study(self._inputs.store, features, self._recipe.task.name)
+        study = cached_study(self._inputs.store, features, self._recipe.task.definition)
         with new_folder(self._run.baseline) as scratch:  # outside model/, since it knows words of single patients
             study.baseline.save(scratch)
-        usage = self._blend.usage(split, self._recipe.report.subsample)
+        importance = self._blend.importance(split, self._recipe.report.subsample)
         return Evidence(
             recipe=self._recipe,
             info=info,
@@ -122,8 +123,8 @@ class _Conclusion:
             baseline=(study.baseline.name, study.outputs[(study.people["split"] == split).to_numpy()]),
             excluded=features.excluded,
             left_out=features.left_out,
-            usage=usage,
-            labels=features.arrays["labels"][usage.rows],
+            importance=importance,
+            labels=features.arrays["labels"][importance.rows],
             findings=study.findings,
             log=self._run.logged(),
         )

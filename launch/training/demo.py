@@ -5,7 +5,7 @@ from typing import Any
 
 from chartfuse.data.base.console import say
 from chartfuse.data.prepare import Location, prepare, synth
-from chartfuse.launch.training.prediction import train
+from chartfuse.launch.training.train import train
 
 STAYS, NOTE_WORDS = 1000, 10
 SETTINGS = {

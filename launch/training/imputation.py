@@ -1,4 +1,4 @@
-"""`task.name=imputation`: scores `series.fill` on measurements that were hidden from it."""
+"""The objective of `task.name=imputation`: to score `series.fill` on measurements that were hidden from it."""
 
 from pathlib import Path
 from typing import Any
@@ -6,37 +6,48 @@ from typing import Any
 import numpy as np
 
 from chartfuse.data.base.errors import InputError
+from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.features.cache import Features
-from chartfuse.data.tasks.settings import SPLITS
-from chartfuse.fusion.networks.imputers import Filling
-from chartfuse.launch.distributed.engine import Weights
+from chartfuse.launch.distributed.engine import Engine, Weights
+from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.preparation.assembly import build_filling
-from chartfuse.launch.scoring.predictions import model_outputs, sample_job
-from chartfuse.launch.training.trainer import Course
+from chartfuse.launch.preparation.inputs import Inputs
+from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.scoring.scorer import Scorer
+from chartfuse.launch.training.objective import Job, Objective
+from chartfuse.launch.training.sample_job import sample_job, say_sample_counts
 
 CLOSE = 0.5
 """A filled value counts as right within this much of the scaled truth: about half a standard deviation."""
 
 
-class Imputation(Course):
-    model: Filling
+class Imputation(Objective):
+    def __init__(self, inputs: Inputs, features: Path, engine: Engine) -> None:
+        self._inputs = inputs
+        self._engine = engine
+        self._features = Features(features)
+        self._batcher = Batcher(self._features.arrays, layout=None)
+        self.model = build_filling(inputs.recipe, self._features.spec)
+        self.lm = None
+        self.chunk_tokens = 0
+        say_sample_counts(self._features)
 
-    def build(self, features: Path) -> None:
-        self._features = own = Features(features)
-        self.model, self.lm, self.chunk_tokens = build_filling(self.recipe, own.spec), None, 0
-        self.job = sample_job(
-            self.model, own, self.inputs, lambda: ("negative_mae", -self._scores("validation")["mae"])
-        )
+    def job(self) -> Job:
+        return sample_job(self._inputs, self._features, self._engine, self._batcher, self._validate)
 
-    def finish(self, best: Weights) -> dict[str, Any]:
-        self.engine.assign(best)
-        own = self._features
-        scores = {split: self._scores(split) for split in SPLITS[1:] if len(own.rows(split))}
-        return scores | {"excluded": own.excluded | own.left_out}
+    def finish(self, best: Weights, run: RunFolder, stop: StopWish) -> dict[str, Any]:
+        self._engine.assign(best)
+        features = self._features
+        scorer = Scorer(self._engine, self._batcher)
+        scores = {split: self._scores(scorer, split) for split in features.held_out_rows()}
+        return scores | {"excluded": features.excluded | features.left_out}
 
-    def _scores(self, split: str) -> dict[str, Any]:
-        arrays, rows = self._features.arrays, self._features.rows(split)
-        errors = np.abs(model_outputs(self.model, self.engine, arrays, rows) - arrays["hidden"][rows])
+    def _validate(self, scorer: Scorer) -> tuple[str, float]:
+        return "negative_mae", -self._scores(scorer, "validation")["mae"]
+
+    def _scores(self, scorer: Scorer, split: str) -> dict[str, Any]:
+        rows = self._features.rows(split)
+        errors = np.abs(scorer.outputs(rows) - self._features.arrays["hidden"][rows])
         if not len(errors := errors[~np.isnan(errors)].astype(np.float64)):
             raise InputError(f"The {split} split has too few measurements to hide any. Prepare more stays.")
         scores = {"mae": errors.mean(), "rmse": (errors**2).mean() ** 0.5, "accuracy": (errors <= CLOSE).mean()}

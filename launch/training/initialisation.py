@@ -7,7 +7,7 @@ import polars as pl
 import torch
 
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.batch import Batch, collate
+from chartfuse.data.batching.batch import Batch, Batcher
 from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.data.features.cache import Features
@@ -16,12 +16,12 @@ from chartfuse.fusion.comparators.views import Mogonet
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.distributed.engine import Engine, Weights
-from chartfuse.launch.preparation.assembly import own_buffers
+from chartfuse.launch.preparation.assembly import fitted_buffers
 
 STANDARDISING_TOKENS = 8192
 
 
-def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) -> None:
+def initialise_parts(model: FusedModel, features: Features, engine: Engine, seed: int) -> None:
     rng = np.random.default_rng(seed)
     if isinstance(model.encoder, NoteEncoder):
         _standardise(model.encoder, features, engine, rng)
@@ -30,8 +30,9 @@ def fit_parts(model: FusedModel, features: Features, engine: Engine, seed: int) 
 
 
 def table_batches(features: Features, rows: Array) -> Iterator[Batch]:
+    batcher = Batcher(features.arrays, layout=None)
     for first in range(0, len(rows), MAX_SAMPLES):
-        yield collate(features.arrays, MicroBatch(rows[first : first + MAX_SAMPLES], 1), None)
+        yield batcher.collate(MicroBatch(rows[first : first + MAX_SAMPLES], 1))
 
 
 def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, rng: np.random.Generator) -> None:
@@ -63,8 +64,8 @@ def _on_first_rank(fit: Callable[[], None], model: FusedModel, engine: Engine) -
 
     def fitted() -> Weights:
         fit()
-        return own_buffers(model)
+        return fitted_buffers(model)
 
-    for name, buffer in engine.from_first_rank(fitted).items():
+    for name, buffer in engine.ranks.from_first(fitted).items():
         owner, _, own = name.rpartition(".")
         setattr(model.get_submodule(owner), own, buffer.to(engine.device))

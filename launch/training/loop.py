@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,46 +12,19 @@ from chartfuse.data.base.console import progress, say
 from chartfuse.data.base.errors import InputError, StoppedError
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.base.threads import ahead
-from chartfuse.data.batching.order import MicroBatch, TrainingOrder, deal
 from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.distributed.engine import Engine, Weights
 from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.runs.checkpoints import Checkpoint
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.settings import TrainSettings
+from chartfuse.launch.training.objective import Counted, Job
 
 type Log = Callable[[dict[str, Any]], None]
 
 MOST_DECAY = 5.0
 """Adam moves a weight by at most the learning rate in a step, so a decay of d holds every weight under 1/d.
 With much more, as few steps in an epoch would give, no signal passes the towers and the network learns a constant."""
-
-
-class Counted(Protocol):
-    @property
-    def tokens(self) -> tuple[int, int]:
-        """How many tokens a batch's text has, and how many the LM computes for them."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """What the loop needs to know of the thing that it trains."""
-
-    order: TrainingOrder
-    costs: Array
-    """Each sample's distinct tokens."""
-    rows: Callable[[str], Array]
-    """A split's samples."""
-    collate: Callable[[MicroBatch, int], Counted]
-    validate: Callable[[], tuple[str, float]]
-    """The name and value of the score that chooses the checkpoint. Higher is better."""
-    count: Callable[[Array], int] = len
-    """What a global batch's summed loss is divided by."""
-
-    def micro_batches(self, samples: Array, steps_done: int, engine: Engine) -> list[Counted]:
-        """This rank's share of a global batch."""
-        share = deal(samples, self.costs, engine.ranks, engine.budget.training)[engine.rank]
-        return engine.pinned([self.collate(micro, steps_done) for micro in share])
 
 
 class Loop:
@@ -100,23 +72,38 @@ class Loop:
 
     def _step(self, step: int, samples: Array, batches: Sequence[Counted]) -> tuple[dict[str, Any], bool, bool]:
         """The step's line for the log, and whether any rank finds a checkpoint overdue or wishes to stop."""
-        settings, engine, started = self._settings, self._engine, time.monotonic()
+        settings = self._settings
+        engine = self._engine
+        started = time.monotonic()
         rate = schedule(step, self._steps, settings.warmup)
-        share = engine.step(batches, self._job.count(samples), rate)
-        overdue = engine.rank == 0 and started - self._saved_at > 60 * settings.checkpoint_minutes
-        counts = map(sum, zip(*(batch.tokens for batch in batches), strict=True))
-        numbers = torch.cat([share[None], share.new_tensor([overdue, self._stop.is_made, *counts])])
-        loss, overdue_ranks, wishes, tokens, computed = engine.total(numbers)
+        loss_share = engine.step(batches, self._job.count(samples), rate)
+
+        # One message carries all that the ranks must agree on.
+        is_overdue = engine.ranks.is_first and started - self._saved_at > 60 * settings.checkpoint_minutes
+        token_counts = [sum(counts) for counts in zip(*(batch.tokens for batch in batches), strict=True)]
+        message = torch.cat([loss_share[None], loss_share.new_tensor([is_overdue, self._stop.is_made, *token_counts])])
+        loss, overdue_ranks, stopping_ranks, tokens, computed_tokens = engine.ranks.sum(message)
         if not math.isfinite(loss):
             raise InputError(f"The loss is {loss} at step {step}. Lower train.lr and train.adapter_lr.")
+
         now = time.monotonic()
+        step_seconds = now - self._stepped_at
         self._update(step=step, seconds=now - self._began)
-        line = {"step": step, "loss": loss, "rate": rate, "seconds": round(now - self._began, 3)}
+        line = {
+            "step": step,
+            "loss": loss,
+            "gradient_norm": engine.gradient_norm(),
+            "rate": rate,
+            "lr": rate * settings.lr,
+            "adapter_lr": rate * settings.adapter_lr,
+            "seconds": round(now - self._began, 3),
+        }
         if tokens:
-            line["tokens_per_second"] = int(tokens / (now - self._stepped_at))
-            line["tokens_saved"] = round(1 - computed / tokens, 4)
-        line["waiting_for_data"] = round((started - self._stepped_at) / (now - self._stepped_at), 4)
-        return line | {"peak_memory_gb": round(engine.peak_memory() / 1e9, 3)}, overdue_ranks > 0, wishes > 0
+            line["tokens_per_second"] = int(tokens / step_seconds)
+            line["tokens_saved"] = round(1 - computed_tokens / tokens, 4)
+        line["waiting_for_data"] = round((started - self._stepped_at) / step_seconds, 4)
+        line["peak_memory_gb"] = round(engine.peak_memory() / 1e9, 3)
+        return line, overdue_ranks > 0, stopping_ranks > 0
 
     def _validate(self, step: int) -> dict[str, float]:
         name, score = self._job.validate()
@@ -132,7 +119,7 @@ class Loop:
     def save(self) -> None:
         state = self._state
         snapshot = Checkpoint(state.progress, self._engine.weights(), self._engine.moments(), state.best, state.buffers)
-        self._engine.from_first_rank(lambda: self._run.save(snapshot))
+        self._engine.ranks.from_first(lambda: self._run.save(snapshot))
         self._saved_at = time.monotonic()
 
     def _update(self, **changes: object) -> None:

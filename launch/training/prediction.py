@@ -1,123 +1,115 @@
-"""`train`: from a recipe to a saved model and its scores."""
+"""The objective of `train`: to predict a task's label."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chartfuse.data.base.cautions import tell
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.batch import Batcher, ChunkVectors
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.text.encoder import NoteEncoder
-from chartfuse.launch.distributed.engine import Weights
-from chartfuse.launch.preparation.assembly import build_model, make_exact, own_buffers
+from chartfuse.launch.distributed.engine import Engine, Weights
+from chartfuse.launch.distributed.passes import Keeping
+from chartfuse.launch.distributed.signals import StopWish
+from chartfuse.launch.preparation.assembly import build_model, fitted_buffers, make_exact
 from chartfuse.launch.preparation.inputs import Inputs
-from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.scoring.calibration import Calibration
-from chartfuse.launch.scoring.importance import measure_usage
-from chartfuse.launch.scoring.metrics import selection_score
-from chartfuse.launch.scoring.predictions import held_out_rows, model_outputs, prediction_table, sample_job
+from chartfuse.launch.scoring.importance import network_importance
+from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.predictions import prediction_table
+from chartfuse.launch.scoring.scorer import Scorer
 from chartfuse.launch.training.frozen import frozen_vectors
-from chartfuse.launch.training.imputation import Imputation
-from chartfuse.launch.training.initialisation import fit_parts
+from chartfuse.launch.training.initialisation import initialise_parts
+from chartfuse.launch.training.objective import Job, Objective
+from chartfuse.launch.training.sample_job import sample_job, say_sample_counts
 from chartfuse.launch.training.scored_network import NetworkInfo, ScoredNetwork
-from chartfuse.launch.training.trainer import Course
 
 
-def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
-    """Train, or resume, and return the scores of `metrics.json`. Its cautions are printed last.
-
-    Settings are given as on the command line (`"train.epochs=5"`), as dictionaries, or as keywords (`out=...`).
-    """
-    resolved = load_recipe(recipe, [*overrides, settings]).for_command("train")
-    metrics = course_of(resolved).follow(resolved)
-    tell(metrics.get("cautions", ()))
-    return metrics
-
-
-def course_of(recipe: Recipe) -> type[Course]:
-    return Imputation if recipe.task.name == "imputation" else Training
-
-
-class Training(Course):
+class Prediction(Objective):
     model: FusedModel
 
-    def build(self, features: Path) -> None:
-        self.features = Features(features)
-        spec = self.features.spec
-        self.model = build_model(self.recipe, spec, self.inputs.lm, self.engine, self.inputs.adapter)
+    def __init__(self, inputs: Inputs, features: Path, engine: Engine) -> None:
+        self._inputs = inputs
+        self._engine = engine
+        self._features = Features(features)
+        spec = self._features.spec
+        self.model = build_model(inputs.recipe, spec, inputs.lm, engine, inputs.adapter)
         self.lm = self.model.lm
         self.chunk_tokens = spec.text.chunk_tokens
-        self.job = sample_job(self.model, self.features, self.inputs, self._validate)
+        say_sample_counts(self._features)
+
+    def job(self) -> Job:
+        return self._job(vectors=None)
 
     def initialise(self, resumed: bool) -> None:
         if not resumed:
-            fit_parts(self.model, self.features, self.engine, self.recipe.seed)
+            initialise_parts(self.model, self._features, self._engine, self._inputs.recipe.seed)
+
+    def read_ahead(self, stop: StopWish) -> Job:
+        encoder = self._frozen_encoder
+        if encoder is None:
+            return self.job()
+        return self._job(frozen_vectors(encoder, self._inputs, self._features, self._engine, stop))
+
+    def as_if_read_ahead(self) -> tuple[Job, int]:
+        """Random vectors stand in for the frozen LM's."""
+        encoder = self._frozen_encoder
+        if encoder is None:
+            return self.job(), 0
+        rng = np.random.default_rng(0)
+        job = self._job(lambda chunks: rng.standard_normal((len(chunks), encoder.width), np.float32))
+        return job, int(self._features.arrays.chunks.lengths.sum())
+
+    def finish(self, best: Weights, run: RunFolder, stop: StopWish) -> dict[str, Any]:
+        """The scores come from the LM itself, and not from vectors read ahead, as `predict`'s will."""
+        engine = self._engine
+        report = self._inputs.recipe.report
+        engine.assign(best)
+        make_exact(self.model, engine)
+        scorer = Scorer(engine, Batcher(self._features.arrays, self.model.layout))
+        outputs: dict[str, Array] = {}
+        importance = None
+        if self.model.members:
+            held_out = self._features.held_out_rows()
+            for split, rows in held_out.items():
+                outputs[split] = scorer.outputs(rows, keeping=Keeping(run.scoring / split, stop))
+            if report.enabled:
+                reported = held_out.get("test", held_out["validation"])
+                keeping = Keeping(run.scoring / "importance", stop)
+                spec = self._features.spec
+                importance = network_importance(self.model, scorer, spec, reported, report.subsample, keeping)
+
+        adapted = self.lm.adapted if self.lm else []
+        info = NetworkInfo(hardware=engine.hardware, precision=engine.precision, adapted=adapted)
+        network = ScoredNetwork(info, best | fitted_buffers(self.model), outputs, importance)
+        engine.ranks.from_first(lambda: network.save(run.network))
+        return {}
+
+    @staticmethod
+    def conclude(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
+        # With its figures, this import takes seconds, which the other ranks save.
+        from chartfuse.launch.training.conclusion import conclude_training
+
+        return conclude_training(inputs, run)
 
     @property
-    def frozen_encoder(self) -> NoteEncoder | None:
+    def _frozen_encoder(self) -> NoteEncoder | None:
         """The encoder, if nothing in its LM is trained."""
         encoder = self.model.encoder
         if isinstance(encoder, NoteEncoder) and not any(weight.requires_grad for weight in encoder.lm.parameters()):
             return encoder
         return None
 
-    def read_ahead(self) -> None:
-        if encoder := self.frozen_encoder:
-            self.features.arrays.vectors = frozen_vectors(encoder, self.inputs, self.features, self.engine, self.stop)
-            self.job = replace(self.job, costs=self.features.arrays.tokens)
+    def _job(self, vectors: ChunkVectors | None) -> Job:
+        batcher = Batcher(self._features.arrays, self.model.layout, vectors)
+        return sample_job(self._inputs, self._features, self._engine, batcher, self._validate)
 
-    @contextmanager
-    def as_if_read_ahead(self) -> Iterator[int]:
-        """For a rehearsal: random vectors stand in for the frozen LM's. It yields the tokens that the LM would read."""
-        arrays, job = self.features.arrays, self.job
-        if (encoder := self.frozen_encoder) is None:
-            yield 0
-            return
-        rng = np.random.default_rng(0)
-        arrays.vectors = lambda chunks: rng.standard_normal((len(chunks), encoder.width), np.float32)
-        self.job = replace(job, costs=arrays.tokens)
-        try:
-            yield int(arrays.chunks.lengths.sum())
-        finally:
-            arrays.vectors = None
-            self.job = job
-
-    def finish(self, best: Weights) -> dict[str, Any]:
-        engine, model, arrays = self.engine, self.model, self.features.arrays
-        engine.assign(best)
-        arrays.vectors = None  # the scores come from the LM itself, as `predict`'s will
-        make_exact(model, engine)
-        outputs: dict[str, Array] = {}
-        usage = None
-        if model.members:
-            for split, rows in held_out_rows(self.features).items():
-                outputs[split] = model_outputs(model, engine, arrays, rows, keeping=self.keeping(split))
-            if self.recipe.report.enabled:
-                size = self.recipe.report.subsample
-                usage = measure_usage(model, engine, arrays, self.features.spec, rows, size, self.keeping("usage"))
-        adapted = self.lm.adapted if self.lm else []
-        info = NetworkInfo(hardware=engine.hardware, precision=engine.precision, adapted=adapted)
-        network = ScoredNetwork(info, best | own_buffers(model), outputs, usage)
-        engine.from_first_rank(lambda: network.save(self.run.network))
-        return {}
-
-    @staticmethod
-    def conclude(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
-        from chartfuse.launch.training.conclusion import (
-            conclude_training,  # with its figures, seconds that other ranks save
-        )
-
-        return conclude_training(inputs, run)
-
-    def _validate(self) -> tuple[str, float]:
-        features = self.features
+    def _validate(self, scorer: Scorer) -> tuple[str, float]:
+        features = self._features
+        target = features.spec.target
         rows = features.rows("validation")
-        outputs = model_outputs(self.model, self.engine, features.arrays, rows)
-        predictions = prediction_table(features.samples[rows], outputs, features.spec.target, Calibration())
-        return selection_score(predictions, features.spec.target)
+        predictions = prediction_table(features.samples[rows], scorer.outputs(rows), target, Calibration())
+        return scoring_of(target).selection_score(predictions)

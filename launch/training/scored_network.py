@@ -11,7 +11,7 @@ from chartfuse.data.base.outputs import new_folder
 from chartfuse.data.base.ragged import Array
 from chartfuse.launch.distributed.engine import Weights
 from chartfuse.launch.runs.tensor_files import read_tensors, write_tensors
-from chartfuse.launch.scoring.importance import Usage
+from chartfuse.launch.scoring.importance import Importance
 
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.safetensors"
@@ -28,7 +28,7 @@ class NetworkInfo(Versioned):
     """The LM's layers that have LoRA."""
     modalities: list[str] = []  # noqa: RUF012
     variables: list[str] = []  # noqa: RUF012
-    """Those of the usage, in its order."""
+    """Those of the importance, in its order."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,18 @@ class ScoredNetwork:
     weights: Weights
     outputs: dict[str, Array]
     """By split. A model without a network has none."""
-    usage: Usage | None
+    importance: Importance | None
 
     def save(self, folder: Path) -> None:
         info = self.info
         arrays = {f"split/{split}": outputs for split, outputs in self.outputs.items()}
-        if usage := self.usage:
-            info = info.model_copy(update={"modalities": list(usage.without), "variables": list(usage.exchanged)})
-            arrays |= {"rows": usage.rows, "whole": usage.whole}
-            arrays |= {f"without/{name}": outputs for name, outputs in usage.without.items()}
-            arrays |= {f"exchanged/{name}": outputs for name, outputs in usage.exchanged.items()}
+        if importance := self.importance:
+            info = info.model_copy(
+                update={"modalities": list(importance.without), "variables": list(importance.exchanged)}
+            )
+            arrays |= {"rows": importance.rows, "whole": importance.whole}
+            arrays |= {f"without/{name}": outputs for name, outputs in importance.without.items()}
+            arrays |= {f"exchanged/{name}": outputs for name, outputs in importance.exchanged.items()}
         with new_folder(folder) as scratch:
             write_tensors(scratch / WEIGHTS, self.weights)
             write_tensors(scratch / OUTPUTS, {name: torch.tensor(array) for name, array in arrays.items()})
@@ -58,9 +60,9 @@ class ScoredNetwork:
         info.verify(folder)
         arrays = {name: tensor.numpy() for name, tensor in read_tensors(folder / OUTPUTS).items()}
         outputs = {name.removeprefix("split/"): array for name, array in arrays.items() if name.startswith("split/")}
-        usage = None
+        importance = None
         if "rows" in arrays:
             without = {name: arrays[f"without/{name}"] for name in info.modalities}
             exchanged = {name: arrays[f"exchanged/{name}"] for name in info.variables}
-            usage = Usage(arrays["rows"], arrays["whole"], without, exchanged)
-        return cls(info, read_tensors(folder / WEIGHTS), outputs, usage)
+            importance = Importance(arrays["rows"], arrays["whole"], without, exchanged)
+        return cls(info, read_tensors(folder / WEIGHTS), outputs, importance)

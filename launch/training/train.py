@@ -1,10 +1,91 @@
-"""Which course a recipe takes."""
+"""`train` and `adapt`. A run claims its folder, is trained and scored on its devices, and is concluded on a CPU."""
 
-from chartfuse.launch.recipe import Recipe
+from signal import SIGUSR1
+from typing import Any
+
+from chartfuse.data.base.cautions import tell
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError
+from chartfuse.launch.distributed.engine import Engine
+from chartfuse.launch.distributed.ranks import Ranks
+from chartfuse.launch.distributed.signals import StopWish
+from chartfuse.launch.preparation.inputs import Inputs
+from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.adaptation import Adaptation
-from chartfuse.launch.training.prediction import course_of as training_course
-from chartfuse.launch.training.trainer import Course
+from chartfuse.launch.training.imputation import Imputation
+from chartfuse.launch.training.objective import Objective
+from chartfuse.launch.training.prediction import Prediction
+from chartfuse.launch.training.trackers import check_trackers
+from chartfuse.launch.training.trainer import Trainer, Watch
+
+OBJECTIVES: dict[str, type[Objective]] = {"imputation": Imputation, "next-token": Adaptation}
+"""By the task's name. Any other task is a `Prediction`."""
 
 
-def course_of(recipe: Recipe) -> type[Course]:
-    return Adaptation if recipe.adapts else training_course(recipe)
+def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
+    """Train, or resume, and return the scores of `metrics.json`. Its cautions are printed last.
+
+    Settings are given as on the command line (`"train.epochs=5"`), as dictionaries, or as keywords (`out=...`).
+    """
+    metrics = run_recipe(load_recipe(recipe, [*overrides, settings]).for_command("train"))
+    tell(metrics.get("cautions", ()))
+    return metrics
+
+
+def adapt(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
+    """Adapt the LM, or resume, and return the scores of `metrics.json`. Settings are given as for `train`."""
+    metrics = run_recipe(load_recipe(recipe, [*overrides, settings]).for_command("adapt"))
+    tell(metrics.get("cautions", ()))
+    return metrics
+
+
+def run_recipe(recipe: Recipe, watch: Watch | None = None, conclude: bool = True) -> dict[str, Any]:
+    """Without `conclude`, the work that needs no device is left to `conclude_run`."""
+    run = RunFolder(recipe.run_folder)
+    stop = StopWish()
+    check_trackers(recipe.train)
+    with stop.on(SIGUSR1), Engine(recipe.train) as engine, run:
+        ranks = engine.ranks
+        inputs = shared_inputs(recipe, ranks)
+        if metrics := ranks.from_first(lambda: run.claim(inputs.recipe, inputs.fingerprints)):
+            say(f"{run.path} is already finished.")
+            return metrics
+        if not ranks.from_first(lambda: run.scores_so_far(inputs.recipe)):
+            say(f"Training with {engine}.")
+            build_trainer(inputs, engine, run, stop).fit(watch)
+            engine.release()
+        return ranks.from_first(lambda: _conclude(inputs, run)) if conclude else {}
+
+
+def conclude_run(recipe: Recipe) -> dict[str, Any]:
+    """Conclude a run that another job has trained and scored."""
+    inputs = Inputs(recipe)
+    with RunFolder(recipe.run_folder) as run:
+        if metrics := run.claim(inputs.recipe, inputs.fingerprints):
+            return metrics
+        if not run.scores_so_far(inputs.recipe):
+            raise InputError(f"{run.path} has not been trained to its end. Submit it again.")
+        return _conclude(inputs, run)
+
+
+def shared_inputs(recipe: Recipe, ranks: Ranks) -> Inputs:
+    if ranks.count > 1:
+        ranks.from_first(lambda: Inputs(recipe).lm)  # one rank downloads the LM
+    return Inputs(recipe)
+
+
+def build_trainer(inputs: Inputs, engine: Engine, run: RunFolder, stop: StopWish) -> Trainer:
+    features = engine.ranks.from_first(inputs.features)
+    objective = _objective_of(inputs.recipe)(inputs, features, engine)
+    return Trainer(objective, inputs, engine, run, stop)
+
+
+def _conclude(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
+    metrics = _objective_of(inputs.recipe).conclude(inputs, run) | run.scores_so_far(inputs.recipe)
+    run.end(metrics)
+    return metrics
+
+
+def _objective_of(recipe: Recipe) -> type[Objective]:
+    return OBJECTIVES.get(recipe.task.name, Prediction)

@@ -7,7 +7,7 @@ from chartfuse.data.base.errors import InputError, StoppedError
 
 if TYPE_CHECKING:
     from chartfuse.data.prepare import draft, prepare, synth
-    from chartfuse.launch.training.adaptation import adapt
+    from chartfuse.launch.training.train import adapt
     from chartfuse.launch.runs.merging import merge
     from chartfuse.launch.training.check import check
     from chartfuse.launch.cluster.submit import submit
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from chartfuse.launch.preparation.inspection import inspect
     from chartfuse.launch.inference.predictor import evaluate, explain, load, predict
     from chartfuse.launch.recipe import recipes
-    from chartfuse.launch.training.prediction import train
+    from chartfuse.launch.training.train import train
 
 __all__ = [
     "InputError",
@@ -47,7 +47,6 @@ __all__ = [
 # Each function is imported on first use, so that `chartfuse --help` does not wait for torch.
 _HOMES = {
     "data.prepare": ("draft", "prepare", "synth"),
-    "launch.training.adaptation": ("adapt",),
     "launch.runs.merging": ("merge",),
     "launch.training.check": ("check",),
     "launch.cluster.submit": ("submit",),
@@ -58,7 +57,7 @@ _HOMES = {
     "launch.preparation.inspection": ("inspect",),
     "launch.inference.predictor": ("evaluate", "explain", "load", "predict"),
     "launch.recipe": ("recipes",),
-    "launch.training.prediction": ("train",),
+    "launch.training.train": ("adapt", "train"),
 }
 
 

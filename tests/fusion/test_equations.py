@@ -5,7 +5,7 @@ import torch
 
 from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.networks.tmag import Backtracking, Gate
-from chartfuse.fusion.outcomes import sample_losses
+from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.text.hierarchy import GroupAttention
 from chartfuse.fusion.towers import Modality
 
@@ -20,9 +20,8 @@ def test_hierarchical_attention_matches_a_worked_example():
 
 @pytest.mark.parametrize(("gamma", "expected"), [(0, -math.log(0.25)), (2, -(0.75**2) * math.log(0.25))])
 def test_focal_loss_matches_its_formula(gamma, expected):
-    assert sample_losses(
-        "multiclass", torch.tensor([[0.25, 0.75]]).log(), torch.tensor([0]), gamma
-    ).item() == pytest.approx(expected)
+    losses = LEARNERS["multiclass"].losses(torch.tensor([[0.25, 0.75]]).log(), torch.tensor([0]), gamma)
+    assert losses.item() == pytest.approx(expected)
 
 
 def test_dropout_follows_the_sample_and_not_its_place():

@@ -9,7 +9,7 @@ import pytest
 
 import chartfuse
 from chartfuse.data.tasks.target import Target
-from chartfuse.launch.scoring.calibration import Calibration
+from chartfuse.launch.scoring.outcomes import scoring_of
 from support.exports import after, export_store, stays
 
 NETWORK = {"model.members": 1, "model.width": 16, "model.blend": 0, "report.enabled": False}
@@ -82,7 +82,7 @@ def test_each_label_is_calibrated_only_if_it_has_events():
     rng = np.random.default_rng(0)
     labels = np.column_stack([rng.random(200) < 0.1, np.zeros(200), np.ones(200)])
     target = Target(kind="multilabel", classes=[*"abc"], prior=[0] * 3, shift=[0] * 3)
-    found = Calibration.fit(rng.normal(size=(200, 3)), labels, target)
+    found = scoring_of(target).fit_calibration(rng.normal(size=(200, 3)), labels)
     assert found.intercepts[0] < -1
     assert (found.slopes[1:], found.intercepts[1:], found.thresholds[1:]) == ([1, 1], [0, 0], [0.5, 0.5])
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import chartfuse
-from chartfuse.data.batching.batch import collate
+from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.settings import Classical, Network
@@ -96,7 +96,9 @@ def test_each_learns_a_planted_signal_ignores_padding_and_survives_saving_and_tw
     assert not any(b"zebediah" in path.read_bytes().lower() for path in (run / "model").iterdir())
 
     arrays, network = Features(chartfuse.featurize("emr-study", planted, CASES[case])).arrays, model._model.eval()
-    alone, among = (collate(arrays, MicroBatch(rows, 1), network.layout) for rows in (np.array([3]), np.arange(8)))
+    alone, among = (
+        Batcher(arrays, network.layout).collate(MicroBatch(rows, 1)) for rows in (np.array([3]), np.arange(8))
+    )
     assert alone.steps_S == 5
     padding = (torch.arange(12) >= 5)[:, None]
     values, counts = alone.series.values_STV.masked_fill(padding, 9), alone.series.counts_STV.masked_fill(padding, 1)

@@ -10,7 +10,7 @@ import transformers
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.base.ragged import Ragged
-from chartfuse.data.batching.batch import collate, map_tensors
+from chartfuse.data.batching.batch import Batcher, map_tensors
 from chartfuse.data.batching.next_token import collate_text
 from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.batching.packing import pack_chunks
@@ -193,7 +193,7 @@ def test_no_model_mixes_devices(stays, case):
     if model.lm:
         model.lm.speed_up()
         model.lm.use("tree")
-    batch = collate(features.arrays, MicroBatch(np.arange(2), 2), model.layout, step=0)
+    batch = Batcher(features.arrays, model.layout).collate(MicroBatch(np.arange(2), 2), step=0)
     assert on_meta(model, batch)
 
 

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.scoring.calibration import Calibration, platt
-from chartfuse.launch.scoring.intervals import bootstrap, interval, weighted_scores
-from chartfuse.launch.scoring.metrics import score
-from chartfuse.launch.scoring.predictions import prediction_table
+from chartfuse.launch.scoring.intervals import bootstrap, interval
+from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.predictions import prediction_table, score
 
 BINARY = Target(kind="binary", prior=[0], shift=[0])
 CLASSES = Target(kind="multiclass", classes=[*"abcd"], prior=[0] * 4, shift=[0] * 4)
@@ -28,19 +28,43 @@ def table(outputs, labels, target, patients=None):
     )
 
 
+def reference_scores(rows, target):
+    labels, predicted = rows["label"].to_numpy(), rows["prediction"].to_numpy()
+    if target.kind == "regression":
+        errors = reference.mean_absolute_error, reference.root_mean_squared_error, reference.r2_score
+        return [error(labels, predicted) for error in errors]
+    probabilities = rows.select("^(p_.*|probability)$").to_numpy()
+    areas = reference.roc_auc_score, reference.average_precision_score
+    if target.kind == "binary":
+        others = [reference.f1_score(labels, predicted), reference.brier_score_loss(labels, probabilities)]
+        return [area(labels, probabilities) for area in areas] + others
+    if target.kind == "multiclass":
+        ranked = np.array(target.classes)[np.argsort(-probabilities, kind="stable")]
+        first = [np.mean([label in row[:k] for label, row in zip(labels, ranked, strict=True)]) for k in (1, 2, 3)]
+    else:
+        labels, predicted = (
+            np.array([[name in text for name in target.classes] for text in texts]) for texts in (labels, predicted)
+        )
+        first = [area(labels[:, :3], probabilities[:, :3]) for area in areas]  # the last label never holds
+    return first + [
+        reference.f1_score(labels, predicted, average=mean, zero_division=0) for mean in ("macro", "weighted")
+    ]
+
+
 @pytest.mark.parametrize("kind", LABELS)
 def test_weighted_scores_equal_scikit_learns_on_repeated_rows(kind):
-    (target, labels), chance = LABELS[kind], np.random.default_rng(0)
-    predictions = table(chance.normal(size=(200, target.width)).round(1), chance.choice(labels, 200), target)
-    counts = chance.integers(0, 4, 200)
-    expected = score(predictions[np.repeat(np.arange(200), counts)], target)
-    found = {name: values[0] for name, values in weighted_scores(predictions, target, counts[None]).items()}
-    assert found == pytest.approx({name: value for name, value in expected.items() if name != "n"})
+    (target, labels), rng = LABELS[kind], np.random.default_rng(0)
+    predictions = table(rng.normal(size=(200, target.width)).round(1), rng.choice(labels, 200), target)
+    counts = rng.integers(0, 4, 200)
+    repeated = predictions[np.repeat(np.arange(200), counts)]
+    expected = reference_scores(repeated, target)
+    for scores in (score(predictions, target, counts), score(repeated, target)):
+        assert [value for name, value in scores.items() if name != "n"] == pytest.approx(expected)
 
 
 def test_binary_scores_equal_scikit_learns():
-    chance = np.random.default_rng(0)
-    logits, truth = chance.normal(size=300), chance.integers(2, size=300)
+    rng = np.random.default_rng(0)
+    logits, truth = rng.normal(size=300), rng.integers(2, size=300)
     expected = {
         "auroc": reference.roc_auc_score(truth, logits),
         "auprc": reference.average_precision_score(truth, logits),
@@ -52,23 +76,24 @@ def test_binary_scores_equal_scikit_learns():
 
 @pytest.mark.slow
 def test_intervals_cover_the_truth_though_patients_have_several_samples():
-    chance, true_auroc, covered = np.random.default_rng(0), stats.norm.cdf(1 / 2**0.5), []
+    rng, true_auroc, covered = np.random.default_rng(0), stats.norm.cdf(1 / 2**0.5), []
     for _ in range(300):
-        truth, patients = chance.random(120) < 0.4, np.repeat(np.arange(120), 2)
-        outputs = (truth + chance.normal(size=120))[patients, None]
+        truth, patients = rng.random(120) < 0.4, np.repeat(np.arange(120), 2)
+        outputs = (truth + rng.normal(size=120))[patients, None]
         low, high = interval(bootstrap(table(outputs, truth[patients].astype(int), BINARY, patients), BINARY)["auroc"])
         covered.append(low <= true_auroc <= high)
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
 def test_calibration_mends_a_miscalibrated_model_and_its_threshold_has_the_best_f1():
-    chance = np.random.default_rng(0)
-    risks = special.expit(logits := chance.normal(-1.5, 1.5, (4000, 1)))
-    truth, outputs = (chance.random(risks.shape) < risks).astype(float), 3 * logits + 2
-    fitted = Calibration.fit(outputs[:2000], truth[:2000], BINARY)
-    before, after = (np.abs(one.values(outputs, BINARY) - risks)[2000:].mean() for one in (Calibration(), fitted))
+    rng = np.random.default_rng(0)
+    risks = special.expit(logits := rng.normal(-1.5, 1.5, (4000, 1)))
+    truth, outputs = (rng.random(risks.shape) < risks).astype(float), 3 * logits + 2
+    scoring = scoring_of(BINARY)
+    fitted = scoring.fit_calibration(outputs[:2000], truth[:2000])
+    before, after = (np.abs(scoring.values(outputs, one) - risks)[2000:].mean() for one in (Calibration(), fitted))
     assert after < before / 5
-    probabilities = fitted.values(outputs[:2000], BINARY)[:, 0]
+    probabilities = scoring.values(outputs[:2000], fitted)[:, 0]
     precision, recall, _ = reference.precision_recall_curve(truth[:2000], probabilities)
     best = (2 * precision * recall / (precision + recall + 1e-30)).max()
     assert reference.f1_score(truth[:2000], probabilities >= fitted.thresholds[0]) == pytest.approx(best)
@@ -77,7 +102,7 @@ def test_calibration_mends_a_miscalibrated_model_and_its_threshold_has_the_best_
 
 
 def test_a_temperature_is_found_for_classes():
-    chance = np.random.default_rng(0)
-    logits = chance.normal(0, 2, (4000, 4))
-    labels = (logits + chance.gumbel(size=logits.shape)).argmax(axis=1)
-    assert Calibration.fit(logits / 2, labels, CLASSES).slopes == pytest.approx([2], rel=0.06)
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (4000, 4))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert scoring_of(CLASSES).fit_calibration(logits / 2, labels).slopes == pytest.approx([2], rel=0.06)

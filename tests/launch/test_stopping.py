@@ -17,7 +17,7 @@ from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.launch.distributed.signals import STOP_FILE
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.checkpoints import Checkpoint
-from chartfuse.launch.training.prediction import Training
+from chartfuse.launch.training.train import conclude_run, run_recipe
 from support.runs import probabilities, steps_logged, weight_gap
 
 SMALL_BATCHES = {"train.token_budget": 256}
@@ -111,19 +111,19 @@ def test_the_blend_and_the_report_wait_for_a_process_without_the_lm(stays, tmp_p
     whole = chartfuse.train("mimic3-mortality", settings, out=tmp_path / "whole")
     recipe = load_recipe("mimic3-mortality", [settings, {"out": (run := tmp_path / "run")}])
     with pytest.raises(InputError, match="has not been trained"):
-        Training.follow_up(recipe)
+        conclude_run(recipe)
     with monkeypatch.context() as patch:
         patch.setattr("chartfuse.fusion.classical.baseline.Baseline.fit", None)
-        Training.follow(recipe, conclude=False)
+        run_recipe(recipe, conclude=False)
     assert not any((run / name).exists() for name in ("model", "report.html", "metrics.json"))
     monkeypatch.setattr(Backbone, "__init__", None)
-    assert Training.follow_up(recipe) == whole
+    assert conclude_run(recipe) == whole
     assert np.array_equal(predicted(run), predicted(tmp_path / "whole"))
     assert (run / "report" / "variables.csv").read_text() == (tmp_path / "whole/report/variables.csv").read_text()
 
 
 def test_more_steps_replace_a_scoring_that_was_not_concluded(small, tmp_path):
-    Training.follow(load_recipe("neiss-hybrid", [small, {"out": tmp_path, "train.max_steps": 2}]), conclude=False)
+    run_recipe(load_recipe("neiss-hybrid", [small, {"out": tmp_path, "train.max_steps": 2}]), conclude=False)
     assert chartfuse.train("neiss-hybrid", small, out=tmp_path)["training"]["steps"] == 8
     own = pl.read_parquet(tmp_path / "predictions.parquet")
     again = own.select("id").join(chartfuse.predict(tmp_path, small["store"]), "id", maintain_order="left")

@@ -1,15 +1,23 @@
-"""What `check` prints."""
-
 from collections import Counter
 from typing import TYPE_CHECKING
 
+import chartfuse
 from chartfuse.launch.commands.display import show
+from chartfuse.launch.commands.options import Overrides, RecipeName
+from chartfuse.launch.recipe import load_recipe
 
 if TYPE_CHECKING:
     from chartfuse.launch.training.check import Rehearsal
 
+EXAMPLE = "chartfuse check mimic3-mortality store=stores/mimic3"
 
-def show_rehearsal(found: Rehearsal) -> None:
+
+def command(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Rehearse `train` or `adapt` on this machine's devices, in a minute or two. It writes no run."""
+    _show(chartfuse.check(load_recipe(recipe, overrides or [])))
+
+
+def _show(found: Rehearsal) -> None:
     lines = {
         "Engine": found.engine,
         "Devices": ", ".join(f"{count} x {name}" for name, count in Counter(found.devices).items()),

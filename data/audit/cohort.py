@@ -1,0 +1,32 @@
+"""The leakage audit of a cohort that has no features yet. It needs no LM."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from chartfuse.data.audit.leaks import Finding, audit
+from chartfuse.data.audit.survey import survey
+from chartfuse.data.batching.columns import ARRAYS, Columns
+from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.features.fitting import fit_features
+from chartfuse.data.features.settings import FeatureSettings
+from chartfuse.data.store import Store
+from chartfuse.data.tasks.target import Target
+from chartfuse.data.text.segmenter import read_dictionary
+
+
+def audit_cohort(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> list[Finding]:
+    spec = fit_features(store, samples, target, settings)
+    without_notes = replace(spec.needs, static_notes=False, temporal_notes=False)
+    featurizer = Featurizer(spec.model_copy(update={"needs": without_notes}), None)
+    parts = [
+        {name: part[name] for name in ARRAYS if name in part} for part in featurizer.encode(store, samples, Counter())
+    ]
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    columns = Columns.from_arrays(arrays, np.arange(samples.height), spec)
+
+    dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
+    task = settings.task.definition
+    return audit(samples, columns, survey(store, samples, spec, task, dictionary), spec, task)

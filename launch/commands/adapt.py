@@ -1,0 +1,14 @@
+import chartfuse
+from chartfuse.launch.commands.display import show, show_scores
+from chartfuse.launch.commands.options import Overrides, RecipeName
+from chartfuse.launch.recipe import load_recipe
+
+EXAMPLE = "chartfuse adapt adapt-notes store=stores/emr out=runs/adapted"
+
+
+def command(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Fine-tune the LM on a store's notes, with LoRA. Run it again to resume."""
+    resolved = load_recipe(recipe, overrides or []).for_command("adapt")
+    folder = resolved.run_folder
+    show_scores(chartfuse.adapt(resolved))
+    show(f"The adapter and scores are in {folder}. An adapter can memorise notes, and is as sensitive as they are.")
