@@ -25,7 +25,7 @@ NAMING_SHARE = 0.3
 TELLING_MEASUREMENTS = 20
 TELLING_RATIO = 30
 """A word tells a label if it is this many times as common with the label as without."""
-BY_CHANCE = 0.001
+SIGNIFICANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -73,15 +73,17 @@ def _identical_notes(samples: pl.DataFrame, notes: pl.DataFrame) -> Finding:
 def _deciding_feature(training: pl.DataFrame, columns: Columns, names: list[str], target: Target) -> Finding:
     check = "A feature that nearly decides the label"
     training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
-    rows, labels = training["sample"].to_numpy(), training["label"]
+    rows = training["sample"].to_numpy()
     if not names or len(rows) < 4 * MIN_PATIENTS:
         return Finding(check, "not checked: there are no tabular inputs, or too few samples", False)
+
     outcome = OUTCOMES[target.kind]
-    audited = outcome.audited(labels, target)
-    first = (training["patient_id"].rank("dense") % 2 == 0).to_numpy()
+    audited = outcome.audited(training["label"], target)
+    in_first_half = (training["patient_id"].rank("dense") % 2 == 0).to_numpy()
     binned = [*map(_bins, columns.numbers[rows].T), *columns.categories[rows].T]
-    explain = _variance_explained if outcome.is_amount else _balanced_accuracy
-    scores = [max(explain(bins, truth, first) for truth in audited) for bins in binned]
+    metric = _variance_explained if outcome.is_amount else _balanced_accuracy
+    scores = [max(metric(bins, truth, in_first_half) for truth in audited) for bins in binned]
+
     measure = "R²" if outcome.is_amount else "balanced accuracy"
     result = f"the strongest is {names[int(np.argmax(scores))]}, alone reaching {measure} {max(scores):.2f}"
     return Finding(check, result, max(scores) >= DECIDING)
@@ -99,82 +101,102 @@ def _column_names(spec: FeatureSpec) -> list[str]:
 def _bins(values: Array) -> Array:
     """Being missing is a bin of its own."""
     present = ~np.isnan(values)
-    edges: Array = (
-        np.quantile(values[present], np.linspace(0, 1, BINS), method="nearest") if present.any() else values[:0]
-    )
+    edges = values[:0]
+    if present.any():
+        edges = np.quantile(values[present], np.linspace(0, 1, BINS), method="nearest")
     return np.where(present, 1 + np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right"), 0)
 
 
-def _balanced_accuracy(bins: Array, classes: Array, first: Array) -> float:
+def _balanced_accuracy(bins: Array, classes: Array, in_first_half: Array) -> float:
     """Each bin's class is learned from half of the patients, and tried on the others."""
-    shape = bins.max() + 1, classes.max() + 1
-    learn, test = (
-        np.bincount((bins * shape[1] + classes)[half], minlength=np.prod(shape)).reshape(shape)
-        for half in (first, ~first)
-    )
-    chosen, common = (learn / np.maximum(learn.sum(axis=0), 1)).argmax(axis=1), test.sum(axis=0) >= 5
-    hits = np.bincount(chosen, test[np.arange(shape[0]), chosen], shape[1])
-    return float((hits[common] / test.sum(axis=0)[common]).mean()) if common.sum() > 1 else 0.0
+    bin_count = bins.max() + 1
+    class_count = classes.max() + 1
+    cells = bins * class_count + classes
+
+    def contingency_table(half: Array) -> Array:
+        return np.bincount(cells[half], minlength=bin_count * class_count).reshape(bin_count, class_count)
+
+    train = contingency_table(in_first_half)
+    test = contingency_table(~in_first_half)
+    predicted = (train / np.maximum(train.sum(axis=0), 1)).argmax(axis=1)
+    hits = np.bincount(predicted, test[np.arange(bin_count), predicted], class_count)
+
+    support = test.sum(axis=0)
+    is_common = support >= 5
+    if is_common.sum() <= 1:
+        return 0.0
+    return float((hits[is_common] / support[is_common]).mean())
 
 
-def _variance_explained(bins: Array, amounts: Array, first: Array) -> float:
-    amounts, size = amounts - amounts[first].mean(), bins.max() + 1
-    means = np.bincount(bins[first], amounts[first], size) / np.maximum(np.bincount(bins[first], minlength=size), 1)
-    return float(1 - ((amounts - means[bins])[~first] ** 2).mean() / max(amounts[~first].var(), 1e-30))
+def _variance_explained(bins: Array, amounts: Array, in_first_half: Array) -> float:
+    """Each bin's mean is learned from half of the patients, and tried on the others."""
+    centred = amounts - amounts[in_first_half].mean()
+    bin_count = bins.max() + 1
+    totals = np.bincount(bins[in_first_half], centred[in_first_half], bin_count)
+    counts = np.bincount(bins[in_first_half], minlength=bin_count)
+    means = totals / np.maximum(counts, 1)
+
+    residuals = (centred - means[bins])[~in_first_half]
+    return float(1 - (residuals**2).mean() / max(centred[~in_first_half].var(), 1e-30))
 
 
 def _stated_labels(training: pl.DataFrame, words: Any, target: Target, task: Task) -> Finding:
     check = "Inputs that name their own label"
     if words is None:
         return Finding(check, "not checked: the model reads no notes", False)
+
     # A diagnosis is meant to be read from its words, so one that has telling words of its own is no leak.
-    each_counts = not task.labels_are_diagnoses
+    per_label = not task.labels_are_diagnoses
     is_amount = OUTCOMES[target.kind].is_amount
     if is_amount:
-        share, chance = _stated_amounts(training)
+        share, base_rate = _stated_amounts(training)
     else:
-        share, chance = _named_labels(training, each_counts)
-    result = f"{share:.1%} of the training samples' notes do; the same words are in {chance:.1%} of the other samples'"
-    if _stands_out(share, chance):
+        share, base_rate = _named_labels(training, per_label)
+    result = (
+        f"{share:.1%} of the training samples' notes do; the same words are in {base_rate:.1%} of the other samples'"
+    )
+    if _stands_out(share, base_rate):
         return Finding(check, result, True)
-    if not is_amount and (told := _told_by_words(training, words, each_counts)):
-        return Finding(
-            check, f"{told:.1%} of a label's training samples have words that others almost never have", True
-        )
+
+    if not is_amount and (told := _told_by_words(training, words, per_label)):
+        result = f"{told:.1%} of a label's training samples have words that others almost never have"
+        return Finding(check, result, True)
     return Finding(check, result, False)
 
 
-def _stands_out(share: float, chance: float) -> bool:
-    return (share >= NAMING_SHARE and share >= 3 * chance) or (share >= DECIDING and share - chance >= NAMING_SHARE)
+def _stands_out(share: float, base_rate: float) -> bool:
+    is_enriched = share >= NAMING_SHARE and share >= 3 * base_rate
+    is_deciding = share >= DECIDING and share - base_rate >= NAMING_SHARE
+    return is_enriched or is_deciding
 
 
-def _own_labels(training: pl.DataFrame) -> pl.DataFrame:
-    """A row for each `sample` and label that is its `own`."""
-    own = pl.col("label").cast(pl.String).str.split(LABEL_SEPARATOR)
-    return training.select("sample", "named", own=own).explode("own").filter(pl.col("own") != "")
+def _label_rows(training: pl.DataFrame) -> pl.DataFrame:
+    """A row for each `sample` and `label` that it has: `aki;sepsis` gives two."""
+    labels = pl.col("label").cast(pl.String).str.split(LABEL_SEPARATOR)
+    return training.select("sample", "named", label=labels).explode("label").filter(pl.col("label") != "")
 
 
-def _named_labels(training: pl.DataFrame, each_counts: bool) -> tuple[float, float]:
+def _named_labels(training: pl.DataFrame, per_label: bool) -> tuple[float, float]:
     """The share of samples whose notes name their label, and of the other samples that name it.
 
-    They are over all labels or, with `each_counts`, of the one that stands out most.
+    They are over all labels or, with `per_label`, of the one that stands out most.
     """
-    mentions = training["named"].explode().value_counts(name="mentions").rename({"named": "own"})
-    by_label = (
-        _own_labels(training).group_by("own").agg(pl.len(), hits=pl.col("named").list.contains(pl.col("own")).sum())
-    )
-    by_label = by_label.join(mentions, "own", "left").fill_null(0).sort("own")
+    mentions = training["named"].explode().value_counts(name="mentions").rename({"named": "label"})
+    names_its_label = pl.col("named").list.contains(pl.col("label"))
+    by_label = _label_rows(training).group_by("label").agg(pl.len(), hits=names_its_label.sum())
+    by_label = by_label.join(mentions, "label", "left").fill_null(0).sort("label")
     elsewhere = (pl.col("mentions") - pl.col("hits")) / (training.height - pl.col("len")).clip(1)
-    by_label = by_label.with_columns(share=pl.col("hits") / pl.col("len"), chance=elsewhere)
-    if each_counts:
+    by_label = by_label.with_columns(share=pl.col("hits") / pl.col("len"), base_rate=elsewhere)
+
+    if per_label:
         by_label = by_label.filter(pl.col("mentions") > 0)
-        common = by_label.filter(pl.col("hits") >= MIN_PATIENTS // 2).select("share", "chance").rows()
+        common = by_label.filter(pl.col("hits") >= MIN_PATIENTS // 2).select("share", "base_rate").rows()
         if standing_out := [pair for pair in common if _stands_out(*pair)]:
             return max(standing_out)
     if by_label.is_empty():
         return 0, 0
-    share, chance = np.average(by_label.select("share", "chance"), axis=0, weights=by_label["len"])
-    return (float(share), float(chance)) if by_label["hits"].sum() >= MIN_PATIENTS // 2 else (0, 0)
+    share, base_rate = np.average(by_label.select("share", "base_rate"), axis=0, weights=by_label["len"])
+    return (float(share), float(base_rate)) if by_label["hits"].sum() >= MIN_PATIENTS // 2 else (0, 0)
 
 
 def _stated_amounts(training: pl.DataFrame) -> tuple[float, float]:
@@ -182,7 +204,8 @@ def _stated_amounts(training: pl.DataFrame) -> tuple[float, float]:
 
     def share(labels: pl.Series) -> float:
         numbers = training.select("sample", "amounts", label=labels.abs()).explode("amounts")
-        label, number = pl.col("label"), pl.col("amounts")
+        label = pl.col("label")
+        number = pl.col("amounts")
         is_label = pl.any_horizontal((label.round(places) - number).abs() < 1e-9 for places in (0, 1, 2, 3, 9))
         return numbers.filter(is_label)["sample"].n_unique() / training.height
 
@@ -190,32 +213,53 @@ def _stated_amounts(training: pl.DataFrame) -> tuple[float, float]:
     return share(training["label"]), share(training["label"].gather(shuffled))
 
 
-def _told_by_words(training: pl.DataFrame, words: Any, each_counts: bool) -> float:
+def _told_by_words(training: pl.DataFrame, words: Any, per_label: bool) -> float:
     """The share of a label's samples that its telling words give away, or 0 if that is too small to be a leak.
 
     The words are chosen on half of the patients, and tried on the others.
     """
     training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
     present = sparse.csr_matrix(words[training["sample"].to_numpy()] > 0, dtype=np.float32)
-    first = np.random.default_rng(0).random(training.height + 1)[training["patient_id"].rank("dense")] < 0.5
-    learn, test = present[first], present[~first]
-    everywhere = learn.getnnz(axis=0)
-    hits, sizes = [], []
-    for (_,), own in _own_labels(training).group_by("own"):
-        has_label = training["sample"].is_in(own["sample"].implode()).to_numpy()
-        positives, negatives = has_label[first].sum(), (~has_label[first]).sum()
-        within = learn[has_label[first]].getnnz(axis=0)
-        is_common = within >= max(3, positives / 10)
-        telling = is_common & (within * negatives >= TELLING_RATIO * (everywhere - within) * positives)
-        # Of many such words, a few would be common enough by chance, and flag the other labels' samples.
-        telling &= within >= within[telling].max(initial=0) / 2
-        flagged, truth = test @ telling.astype(np.float32) > 0, has_label[~first]
-        found, false = int((flagged & truth).sum()), int((flagged & ~truth).sum())
-        is_specific = found * (~truth).sum() >= TELLING_RATIO * false * truth.sum()
-        is_sure = stats.hypergeom.sf(found - 1, len(truth), truth.sum(), flagged.sum()) < BY_CHANCE
-        hits.append(found if is_specific and is_sure else 0)
+    in_first_half = np.random.default_rng(0).random(training.height + 1)[training["patient_id"].rank("dense")] < 0.5
+    train = present[in_first_half]
+    test = present[~in_first_half]
+    frequencies = train.getnnz(axis=0)
+
+    hits = []
+    sizes = []
+    for _, rows in _label_rows(training).group_by("label"):
+        has_label = training["sample"].is_in(rows["sample"].implode()).to_numpy()
+        telling = _telling_words(train, frequencies, has_label[in_first_half])
+        flagged = test @ telling.astype(np.float32) > 0
+        truth = has_label[~in_first_half]
+        hits.append(_significant_hits(flagged, truth))
         sizes.append(max(int(truth.sum()), 1))
     if not sizes:
         return 0
-    share = float(max(np.divide(hits, sizes)) if each_counts else sum(hits) / sum(sizes))
-    return share if share >= (NAMING_SHARE if each_counts else DECIDING) else 0
+
+    share = float(max(np.divide(hits, sizes)) if per_label else sum(hits) / sum(sizes))
+    threshold = NAMING_SHARE if per_label else DECIDING
+    return share if share >= threshold else 0
+
+
+def _telling_words(present: Any, frequencies: Array, has_label: Array) -> Array:
+    """Which words tell the label. `frequencies` counts the samples that each word is `present` in."""
+    positives = has_label.sum()
+    negatives = (~has_label).sum()
+    with_label = present[has_label].getnnz(axis=0)
+    without_label = frequencies - with_label
+
+    is_common = with_label >= max(3, positives / 10)
+    telling: Array = is_common & (with_label * negatives >= TELLING_RATIO * without_label * positives)
+    # Of many such words, a few would be common enough by chance, and flag the other labels' samples.
+    telling &= with_label >= with_label[telling].max(initial=0) / 2
+    return telling
+
+
+def _significant_hits(flagged: Array, truth: Array) -> int:
+    """The true positives, or 0 unless the flags are specific and pass Fisher's exact test."""
+    true_positives = int((flagged & truth).sum())
+    false_positives = int((flagged & ~truth).sum())
+    is_specific = true_positives * (~truth).sum() >= TELLING_RATIO * false_positives * truth.sum()
+    p_value = stats.hypergeom.sf(true_positives - 1, len(truth), truth.sum(), flagged.sum())
+    return true_positives if is_specific and p_value < SIGNIFICANCE else 0

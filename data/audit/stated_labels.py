@@ -38,8 +38,8 @@ def named_labels(texts: pl.Series, patterns: dict[str, str]) -> pl.Expr:
 def stated_amounts(texts: pl.Series) -> pl.Series:
     """The distinct numbers in each text, without their signs. A comma may part thousands, or be the decimal mark."""
     numbers = texts.str.extract_all(r"[0-9]+(?:[.,][0-9]+)*")
-    plain = pl.element().str.replace_all(r",([0-9]{3})", "$1").str.replace(",", ".", literal=True)
-    return numbers.list.eval(plain.cast(pl.Float64, strict=False).drop_nulls().unique())
+    normalised = pl.element().str.replace_all(r",([0-9]{3})", "$1").str.replace(",", ".", literal=True)
+    return numbers.list.eval(normalised.cast(pl.Float64, strict=False).drop_nulls().unique())
 
 
 def _any_of(names: list[str]) -> str:

@@ -47,11 +47,16 @@ def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, d
     patterns = label_patterns(store.manifest, spec.target, task)
     segmenter = Segmenter(dictionary)
     hasher = FeatureHasher(WORD_COLUMNS, input_type="string", dtype=np.float32, alternate_sign=False)
-    people, mentions, digests, words = [], [], [], []
-    first = 0
+    people = []
+    mentions = []
+    digests = []
+    words = []
+    samples_before = 0
     with progress("surveying", samples.height, " samples") as bar:
         for part in parts(store, samples):
-            static, events, notes = (known(store, part, name) for name in ("static", "events", "notes"))
+            static = known(store, part, "static")
+            events = known(store, part, "events")
+            notes = known(store, part, "notes")
             counts = [
                 pl.Series(name, np.bincount(items["sample"], minlength=part.height))
                 for name, items in (("fields", static), ("measurements", events), ("notes", notes))
@@ -63,10 +68,10 @@ def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, d
             amounts = stated_amounts(texts if OUTCOMES[spec.target.kind].is_amount else texts.clear(part.height))
             mentions.append(amounts.to_frame("amounts").with_columns(named=named_labels(texts, patterns)))
             telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
-            digests.append(telling.select(pl.col("sample") + first, digest=pl.col("text").hash()))
+            digests.append(telling.select(pl.col("sample") + samples_before, digest=pl.col("text").hash()))
             if spec.needs.notes:
                 words.append(hasher.transform(list(_terms(text, segmenter)) for text in texts))
-            first += part.height
+            samples_before += part.height
             bar.update(part.height)
     bags = sparse.vstack(words, format="csr") if words else None
     return Survey(pl.concat(people), pl.concat(mentions), pl.concat(digests), bags)
@@ -97,4 +102,5 @@ def _texts(notes: pl.DataFrame, count: int) -> pl.Series:
 def _terms(text: str, segmenter: Segmenter) -> Iterator[str]:
     words = segmenter.terms(text) if CHINESE.search(text) else _WORD.findall(text)
     yield from words
-    yield from map(" ".join, pairwise(words)) if len(words) <= PAIRED_WORDS else ()
+    if len(words) <= PAIRED_WORDS:
+        yield from map(" ".join, pairwise(words))

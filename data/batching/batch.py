@@ -69,7 +69,10 @@ class Batch:
     @property
     def tokens(self) -> tuple[int, int]:
         """How many tokens the text has, and how many the LM computes for them."""
-        return (self.notes.tokens, sum(pack.tokens_RL.numel() for pack in self.notes.packs)) if self.notes else (0, 0)
+        if not self.notes:
+            return 0, 0
+        computed = sum(pack.tokens_RL.numel() for pack in self.notes.packs)
+        return self.notes.tokens, computed
 
 
 type ChunkVectors = Callable[[Array], Array]
@@ -119,33 +122,64 @@ def _notes(batcher: Batcher, samples: Array, slices: int, counted: bool) -> Note
     arrays = batcher.arrays
     notes = arrays.sample_notes.take(samples)
     members = arrays.note_chunks.take(notes.values)
-    words = documents = None
-    if counted:
-        tokens = arrays.chunks.take(members.values)
-        words = torch.from_numpy(np.stack([members.owners()[tokens.owners()], tokens.values]))
+    slots = arrays["note_slots"][notes.values]
+    words = _words(arrays, members) if counted else None
+
+    documents = None
     if "documents" in arrays:
-        documents = torch.from_numpy(np.pad(arrays["documents"][notes.values], ((0, 1), (0, 0))))
-        temporal = arrays["note_slots"][notes.values] > 0
-        members = Ragged.of(members.values[temporal[members.owners()]], members.lengths * temporal)
+        documents = _with_zero_row(arrays["documents"][notes.values])
+        is_temporal = slots > 0
+        members = Ragged.of(members.values[is_temporal[members.owners()]], np.where(is_temporal, members.lengths, 0))
+
     chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
-    vectors, packs, places = None, list[Pack](), np.arange(len(chunks))
-    if batcher.vectors is not None:  # a row of zeros at the end keeps it from being empty
-        vectors = torch.from_numpy(np.pad(batcher.vectors(chunks), ((0, 1), (0, 0))))
+    vectors = None
+    packs: list[Pack] = []
+    places = np.arange(len(chunks))
+    if batcher.vectors is not None:
+        vectors = _with_zero_row(batcher.vectors(chunks))
     elif batcher.layout:
         packs, places = pack_chunks(arrays.chunks.take(chunks), batcher.layout, slices)
+
     # A last note without chunks keeps the shapes from being empty when no sample has notes.
     chunks_NM = Ragged.of(places[chunk_of_member], np.append(members.lengths, 0)).padded()
     notes_SM = Ragged.of(np.arange(len(members)), notes.lengths).padded()
-    width = int(arrays["steps"][samples].max()) + 1
-    slots = notes.owners() * width + arrays["note_slots"][notes.values]
-    filled, sizes = np.unique(slots, return_counts=True)
-    notes_GM = Ragged.of(np.argsort(slots, kind="stable"), np.append(sizes, 0)).padded()
-    groups_ST = np.full((len(samples), width), -1)
+    static_SM = Ragged.of(slots, notes.lengths).padded() == 0
+    notes_GM, groups_ST = _group_by_slot(notes, slots, arrays["steps"][samples])
+    return Notes(
+        packs=packs,
+        vectors_CD=vectors,
+        sliced=slices > 1,
+        tokens=int(arrays.chunks.lengths[members.values].sum()),
+        documents_ND=documents,
+        words=words,
+        chunks_NM=torch.from_numpy(chunks_NM),
+        notes_SM=torch.from_numpy(notes_SM),
+        static_SM=torch.from_numpy(static_SM),
+        notes_GM=torch.from_numpy(notes_GM),
+        groups_ST=torch.from_numpy(groups_ST),
+    )
+
+
+def _words(arrays: Arrays, note_chunks: Ragged) -> Tensor:
+    tokens = arrays.chunks.take(note_chunks.values)
+    note_of_token = note_chunks.owners()[tokens.owners()]
+    return torch.from_numpy(np.stack([note_of_token, tokens.values]))
+
+
+def _with_zero_row(vectors: Array) -> Tensor:
+    """A row of zeros at the end keeps the tensor from being empty."""
+    return torch.from_numpy(np.pad(vectors, ((0, 1), (0, 0))))
+
+
+def _group_by_slot(notes: Ragged, slots: Array, steps_S: Array) -> tuple[Array, Array]:
+    """`Notes.notes_GM` and `Notes.groups_ST`, from each sample's notes and each note's slot."""
+    slot_count = int(steps_S.max()) + 1
+    flat_slots = notes.owners() * slot_count + slots
+    filled, sizes = np.unique(flat_slots, return_counts=True)
+    notes_GM = Ragged.of(np.argsort(flat_slots, kind="stable"), np.append(sizes, 0)).padded()
+    groups_ST = np.full((len(steps_S), slot_count), -1)
     groups_ST.flat[filled] = np.arange(len(filled))
-    static_SM = Ragged.of(arrays["note_slots"][notes.values], notes.lengths).padded() == 0
-    tensors = map(torch.from_numpy, (chunks_NM, notes_SM, static_SM, notes_GM, groups_ST))
-    total = int(arrays.chunks.lengths[members.values].sum())
-    return Notes(packs, vectors, slices > 1, total, documents, words, *tensors)
+    return notes_GM, groups_ST
 
 
 def map_tensors[T](change: Callable[[Tensor], Tensor], item: T) -> T:

@@ -22,37 +22,36 @@ def from_a_neighbour(values: Tensor, missing: float) -> Tensor:
 
 def change_field(batch: Batch, number: int | None, category: int | None, change: Change) -> Batch:
     """A static field may be a number, a category, or both."""
-    numbers, categories = batch.numbers_SF, batch.categories_SF
-    return replace(
-        batch,
-        numbers_SF=numbers if number is None else _changed(numbers, number, numbers.shape[1], torch.nan, change),
-        categories_SF=categories
-        if category is None
-        else _changed(categories, category, categories.shape[1], 0, change),
-    )
+    numbers = batch.numbers_SF
+    if number is not None:
+        numbers = _changed(numbers, number, numbers.shape[1], torch.nan, change)
+    categories = batch.categories_SF
+    if category is not None:
+        categories = _changed(categories, category, categories.shape[1], 0, change)
+    return replace(batch, numbers_SF=numbers, categories_SF=categories)
 
 
 def change_variable(batch: Batch, variable: int, change: Change) -> Batch:
     series = batch.series
     assert series is not None
     count = series.counts_STV.shape[-1]
-    parts = (
-        (series.values_STV, torch.nan),
-        (series.counts_STV, 0),
-        (series.summaries_SWF, torch.nan),
-        (series.summaries_SF, torch.nan),
+    changed = Series(
+        values_STV=_changed(series.values_STV, variable, count, torch.nan, change),
+        counts_STV=_changed(series.counts_STV, variable, count, 0, change),
+        summaries_SWF=_changed(series.summaries_SWF, variable, count, torch.nan, change),
+        summaries_SF=_changed(series.summaries_SF, variable, count, torch.nan, change),
     )
-    return replace(
-        batch, series=Series(*(_changed(values, variable, count, missing, change) for values, missing in parts))
-    )
+    return replace(batch, series=changed)
 
 
 def without_note(batch: Batch, note: int) -> Batch:
     notes = batch.notes
     assert notes is not None
-    by_sample, by_group = (members.masked_fill(members == note, -1) for members in (notes.notes_SM, notes.notes_GM))
-    groups = notes.groups_ST.masked_fill((by_group < 0).all(dim=1)[notes.groups_ST], -1)
-    return replace(batch, notes=replace(notes, notes_SM=by_sample, notes_GM=by_group, groups_ST=groups))
+    notes_SM = notes.notes_SM.masked_fill(notes.notes_SM == note, -1)
+    notes_GM = notes.notes_GM.masked_fill(notes.notes_GM == note, -1)
+    is_empty_G = (notes_GM < 0).all(dim=1)
+    groups_ST = notes.groups_ST.masked_fill(is_empty_G[notes.groups_ST], -1)
+    return replace(batch, notes=replace(notes, notes_SM=notes_SM, notes_GM=notes_GM, groups_ST=groups_ST))
 
 
 def _changed(values: Tensor, place: int, count: int, missing: float, change: Change) -> Tensor:

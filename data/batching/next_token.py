@@ -34,18 +34,20 @@ def collate_text(arrays: Arrays, micro: MicroBatch, layout: Layout) -> TextBatch
     packs, places = pack_chunks(windows, layout, micro.slices)
     sizes = [len(pack.path_starts) for pack in packs]
     repeats = np.split(np.bincount(places, minlength=sum(sizes)), np.cumsum(sizes)[:-1])
+    parts = list(map(_predictions, packs, repeats, strict=True))
     computed = sum(pack.tokens_RL.numel() for pack in packs)
-    return TextBatch(
-        list(map(_predictions, packs, repeats, strict=True)), micro.slices > 1, (len(windows.values), computed)
-    )
+    return TextBatch(parts, sliced=micro.slices > 1, tokens=(len(windows.values), computed))
 
 
 def _predictions(pack: Pack, repeats: np.ndarray) -> Predictions:
-    paths, lengths = pack.paths.numpy(), (pack.path_ends - pack.path_starts).numpy()
+    paths = pack.paths.numpy()
+    lengths = (pack.path_ends - pack.path_starts).numpy()
     weights = np.repeat(repeats, lengths)
     weights[pack.path_starts.numpy()] = 0  # a window's first token is given
+
     nodes, first, node_of = np.unique(paths, return_index=True, return_inverse=True)
     totals = np.bincount(node_of, weights)
     kept = np.flatnonzero(totals) if totals.any() else np.zeros(1, np.int64)  # a stand-in, so that the head still runs
-    places, targets = torch.from_numpy(paths[first[kept] - 1]), pack.tokens_RL.flatten()[nodes[kept]]
+    places = torch.from_numpy(paths[first[kept] - 1])
+    targets = pack.tokens_RL.flatten()[nodes[kept]]
     return Predictions(pack, places, targets, torch.from_numpy(totals[kept]).float())

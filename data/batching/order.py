@@ -28,7 +28,10 @@ class TrainingOrder:
     """
 
     def __init__(self, samples: Array, batch_size: int, seed: int, copies: int = 0) -> None:
-        self._samples, self._batch_size, self._seed, self._versions = samples, batch_size, seed, copies + 1
+        self._samples = samples
+        self._batch_size = batch_size
+        self._seed = seed
+        self._versions = copies + 1
         self.steps_per_epoch = math.ceil(len(samples) / batch_size)
 
     def batch(self, step: int) -> Array:
@@ -46,32 +49,44 @@ def _permutation(count: int, seed: int, epoch: int) -> Array:
 def deal(samples: Array, tokens: Array, ranks: int, budget: int) -> list[list[MicroBatch]]:
     """Each rank's micro-batches for one global batch. The costliest sample goes first, to the idlest rank."""
     loads = [(0, rank) for rank in range(ranks)]
-    hands: list[list[int]] = [[] for _ in range(ranks)]
-    for sample in samples[np.argsort(-tokens[samples], kind="stable")].tolist():
+    samples_by_rank: list[list[int]] = [[] for _ in range(ranks)]
+    costliest_first = samples[np.argsort(-tokens[samples], kind="stable")]
+    for sample in costliest_first.tolist():
         load, rank = loads[0]
         heapq.heapreplace(loads, (load + int(tokens[sample]) + 1, rank))
-        hands[rank].append(sample)
-    return _in_step([_cut(np.array(hand, np.int64), tokens, budget) for hand in hands], tokens, budget)
+        samples_by_rank[rank].append(sample)
+
+    batches_by_rank = [_cut(np.array(assigned, np.int64), tokens, budget) for assigned in samples_by_rank]
+    return _in_step(batches_by_rank, tokens, budget)
 
 
 def deal_in_order(samples: Array, tokens: Array, ranks: int, budget: int) -> list[list[MicroBatch]]:
     """Each rank's micro-batches for scoring. Neighbours stay together, and every sample comes exactly once."""
-    cuts = _cut(samples, tokens, budget)
-    return _in_step([cuts[rank::ranks] for rank in range(ranks)], tokens, budget)
+    batches = _cut(samples, tokens, budget)
+    return _in_step([batches[rank::ranks] for rank in range(ranks)], tokens, budget)
 
 
 def _cut(samples: Array, tokens: Array, budget: int) -> list[Array]:
-    totals, start, cuts = np.concatenate([[0], np.cumsum(tokens[samples])]), 0, []
+    """Consecutive micro-batches within the token budget. A sample that is over it comes alone."""
+    totals = np.concatenate([[0], np.cumsum(tokens[samples])])
+    batches = []
+    start = 0
     while start < len(samples):
         fitting = int(np.searchsorted(totals, totals[start] + budget, side="right")) - 1
         end = min(max(fitting, start + 1), start + MAX_SAMPLES)
-        cuts.append(samples[start:end])
+        batches.append(samples[start:end])
         start = end
-    return cuts
+    return batches
 
 
-def _in_step(hands: list[list[Array]], tokens: Array, budget: int) -> list[list[MicroBatch]]:
-    turns = max(map(len, hands))
-    hands = [hand + [np.zeros(0, np.int64)] * (turns - len(hand)) for hand in hands]
-    slices = [max(1, *(math.ceil(tokens[cut].sum() / budget) for cut in turn)) for turn in zip(*hands, strict=True)]
-    return [list(map(MicroBatch, hand, slices, strict=True)) for hand in hands]
+def _in_step(batches_by_rank: list[list[Array]], tokens: Array, budget: int) -> list[list[MicroBatch]]:
+    """Give all ranks equally many micro-batches, and those that run together equally many slices."""
+    count = max(map(len, batches_by_rank))
+    empty = np.zeros(0, np.int64)
+    padded = [batches + [empty] * (count - len(batches)) for batches in batches_by_rank]
+
+    slices = []
+    for simultaneous in zip(*padded, strict=True):
+        needed = [math.ceil(tokens[samples].sum() / budget) for samples in simultaneous]
+        slices.append(max(1, *needed))
+    return [list(map(MicroBatch, batches, slices, strict=True)) for batches in padded]

@@ -58,27 +58,34 @@ def pack_chunks(chunks: Ragged, layout: Layout, slices: int) -> tuple[list[Pack]
 
     The number of packs depends on `layout` and `slices` alone, because all ranks must call the LM equally often.
     """
-    spelled = [chunks[row].astype(">u4").tobytes() for row in range(len(chunks))]
-    rows = {spelling: row for row, spelling in enumerate(spelled)}
-    order = sorted(rows, key=len) if layout == "padded" else sorted(rows)
-    distinct = chunks.take(np.array([rows[spelling] for spelling in order], np.int64))
+    keys = [chunks[row].astype(">u4").tobytes() for row in range(len(chunks))]  # big-endian, to sort as the tokens do
+    row_of = {key: row for row, key in enumerate(keys)}
+    sorted_keys = sorted(row_of, key=len) if layout == "padded" else sorted(row_of)
+    distinct = chunks.take(np.array([row_of[key] for key in sorted_keys], np.int64))
+
     calls = slices * (PADDED_CALLS if layout == "padded" else 1)
-    call_of = (distinct.starts + distinct.lengths // 2) * calls // max(distinct.lengths.sum(), 1)
-    packs, places, taken = [], np.zeros(len(order), np.int64), 0
+    midpoints = distinct.starts + distinct.lengths // 2
+    call_of = midpoints * calls // max(distinct.lengths.sum(), 1)
+
+    packs = []
+    places = np.zeros(len(sorted_keys), np.int64)
+    paths_before = 0
     for call in range(calls):
         members = np.flatnonzero(call_of == call)
         part = distinct.take(members) if len(members) else Ragged.from_rows([[0]])
         packs.append(padded(part) if layout == "padded" else _tree(part, causal=layout == "tree"))
-        places[members] = taken + np.arange(len(members))
-        taken += len(part)
-    place_of = dict(zip(order, places.tolist(), strict=True))
-    return packs, np.array([place_of[spelling] for spelling in spelled], np.int64)
+        places[members] = paths_before + np.arange(len(members))
+        paths_before += len(part)
+
+    place_of = dict(zip(sorted_keys, places.tolist(), strict=True))
+    return packs, np.array([place_of[key] for key in keys], np.int64)
 
 
 def padded(chunks: Ragged) -> Pack:
     tokens = chunks.padded()
     real = tokens >= 0
-    pack = _pack(tokens.clip(0), np.tile(np.arange(tokens.shape[1]), (len(tokens), 1)), np.flatnonzero(real), chunks)
+    positions = np.tile(np.arange(tokens.shape[1]), (len(tokens), 1))
+    pack = _pack(tokens.clip(0), positions, np.flatnonzero(real), chunks)
     pack.mask_RL = torch.from_numpy(real)
     return pack
 
@@ -90,31 +97,62 @@ def _tree(chunks: Ragged, causal: bool) -> Pack:
     new = real.copy()
     if causal:
         new[1:] &= ~np.logical_and.accumulate(tokens[1:] == tokens[:-1], axis=1)
-    paths = np.maximum.accumulate(np.where(new, np.cumsum(new).reshape(new.shape) - 1, -1), axis=0)
+    # A token of a shared prefix takes the node of the chunk above it.
+    new_nodes = np.where(new, np.cumsum(new).reshape(new.shape) - 1, -1)
+    paths = np.maximum.accumulate(new_nodes, axis=0)[real]
     added = new.sum(axis=1)
-    count = int(added.sum())
-    lengths = chunks.lengths
-    block = next((size for size, most in BLOCKS.items() if lengths.mean() <= most[0] and lengths.max() <= most[1]), 0)
-    # Few distinct sizes let matrix libraries reuse their plans. These nodes are a path apart.
-    spare = -count % (block or min(BLOCKS))
-    node_tokens, depths = (np.pad(values, (0, spare))[None] for values in (tokens[new], new.nonzero()[1]))
-    pack = _pack(node_tokens, depths, paths[real], chunks)
-    counts = [[*own.tolist(), *[spare] * bool(spare)] for own in (added, chunks.lengths)]
-    query_starts, key_starts = (torch.tensor([0, *accumulate(own)], dtype=torch.int32) for own in counts)
-    blocks = _blocks(paths[real], added, lengths, causal, block) if block else None
-    keys = torch.cat([pack.paths, torch.arange(count, count + spare)])
-    pack.visibility = Visibility(causal, keys, tuple(counts[0]), tuple(counts[1]), query_starts, key_starts, blocks)
+
+    # Few distinct sizes let matrix libraries reuse their plans. The padding is a path of its own.
+    block_size = _block_size(chunks.lengths)
+    padding = -int(added.sum()) % (block_size or min(BLOCKS))
+    node_tokens = np.pad(tokens[new], (0, padding))
+    depths = np.pad(new.nonzero()[1], (0, padding))
+
+    pack = _pack(node_tokens[None], depths[None], paths, chunks)
+    blocks = _blocks(paths, added, chunks.lengths, causal, block_size) if block_size else None
+    pack.visibility = _visibility(pack.paths, added, chunks.lengths, causal, padding, blocks)
     return pack
+
+
+def _block_size(lengths: Array) -> int:
+    """0 if the chunks are too long for blocks."""
+    for size, (mean_length, longest) in BLOCKS.items():
+        if lengths.mean() <= mean_length and lengths.max() <= longest:
+            return size
+    return 0
+
+
+def _visibility(
+    paths: Tensor, added: Array, lengths: Array, causal: bool, padding: int, blocks: Blocks | None
+) -> Visibility:
+    query_counts = added.tolist()
+    key_counts = lengths.tolist()
+    if padding:
+        query_counts.append(padding)
+        key_counts.append(padding)
+
+    node_count = int(added.sum())
+    return Visibility(
+        causal=causal,
+        keys=torch.cat([paths, torch.arange(node_count, node_count + padding)]),
+        query_counts=tuple(query_counts),
+        key_counts=tuple(key_counts),
+        query_starts=torch.tensor([0, *accumulate(query_counts)], dtype=torch.int32),
+        key_starts=torch.tensor([0, *accumulate(key_counts)], dtype=torch.int32),
+        blocks=blocks,
+    )
 
 
 def _blocks(paths: Array, added: Array, lengths: Array, causal: bool, size: int) -> Blocks:
     """In depth-first order, the nodes that see a node are a range."""
     ends = np.cumsum(added)
     nodes = np.arange(ends[-1] + -ends[-1] % size)
-    seen_from, seen_until = nodes.copy(), nodes + 1
+    seen_from = nodes.copy()
+    seen_until = nodes + 1
     np.maximum.at(seen_until, paths, np.repeat(ends, lengths))
     if not causal:
         seen_from[: ends[-1]] = np.repeat(ends - added, added)
+
     queries = nodes.reshape(-1, size)
     needed = (seen_from <= queries[:, -1:]) & (seen_until > queries[:, :1])
     keys = Ragged.of(np.nonzero(needed)[1], needed.sum(axis=1)).padded()
@@ -124,5 +162,10 @@ def _blocks(paths: Array, added: Array, lengths: Array, causal: bool, size: int)
 
 
 def _pack(tokens: Array, positions: Array, paths: Array, chunks: Ragged) -> Pack:
-    tensor, ends = torch.from_numpy, chunks.starts + chunks.lengths
-    return Pack(tensor(tokens), tensor(positions), tensor(paths), tensor(chunks.starts), tensor(ends))
+    return Pack(
+        tokens_RL=torch.from_numpy(tokens),
+        positions_RL=torch.from_numpy(positions),
+        paths=torch.from_numpy(paths),
+        path_starts=torch.from_numpy(chunks.starts),
+        path_ends=torch.from_numpy(chunks.starts + chunks.lengths),
+    )

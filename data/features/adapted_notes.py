@@ -39,10 +39,10 @@ def distinct_notes(
     """Training notes come first, so that a held-out note which repeats one is not scored."""
     seen: set[bytes] = set()
     for split in SPLITS:
-        own = stays.filter(split=split)
-        expected = int(store.counts["notes"][own["row"].to_numpy()].sum())
+        in_split = stays.filter(split=split)
+        expected = int(store.counts["notes"][in_split["row"].to_numpy()].sum())
         share = 1 if split == "train" else HELD_OUT_NOTES / max(expected, 1)
-        for notes in notes_of(store, own, lowercase):
+        for notes in notes_of(store, in_split, lowercase):
             texts = []
             for text in notes["text"]:
                 digest = hashlib.blake2b(text.encode(), digest_size=12).digest()

@@ -70,4 +70,6 @@ class Arrays:
 
 
 def _map(path: Path, dtype: str, shape: list[int]) -> Array:
-    return np.asarray(np.memmap(path, dtype, "r", shape=tuple(shape))) if all(shape) else np.zeros(shape, dtype)
+    if not all(shape):  # an empty file cannot be mapped
+        return np.zeros(shape, dtype)
+    return np.asarray(np.memmap(path, dtype, "r", shape=tuple(shape)))

@@ -65,18 +65,25 @@ class Features:
         spec = fit_features(store, cohort.samples, target, settings)
         dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
         featurizer = fit_featurizer(store, cohort.samples, spec, vocabulary, dictionary)
-        versions = pl.when(pl.col("split") == "train").then(settings.augment.extra).otherwise(0) + 1
-        samples = cohort.samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
-        samples = samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
+
+        samples = _with_copies(cohort.samples, settings.augment.extra)
         left_out: Counter[str] = Counter()
         encoded = featurizer.encode(store, samples, left_out, augment)
         arrays = Arrays.write(folder, chain(encoded, [{"numbering": _numbering(samples, settings.format)}]))
+
         featurizer.save(folder)
         kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
         cautions = unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
         (folder / "cautions.json").write_text(json.dumps(cautions))
+
+
+def _with_copies(samples: pl.DataFrame, copies: int) -> pl.DataFrame:
+    """Follow each training sample, which is `copy` 0, with its copies, which are in no split."""
+    versions = pl.when(pl.col("split") == "train").then(copies).otherwise(0) + 1
+    samples = samples.with_columns(copy=pl.int_ranges(versions)).explode("copy")
+    return samples.with_columns(pl.when(pl.col("copy") == 0).then("split"))
 
 
 def _numbering(samples: pl.DataFrame, format: int) -> Array:
@@ -89,11 +96,17 @@ def _numbering(samples: pl.DataFrame, format: int) -> Array:
 def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:
     tokenizer_files = source.files() if source else []
     code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
-    tokens = source and source.added, bool(source and source.adapted and settings.text.glossary)
-    contents = side_files(settings), digest(tokenizer_files), digest(code)
-    places = {"task": {"labels"}, "split": {"file"}, "text": {"dictionary", "glossary"}}  # only their contents count
+    added_tokens = source and source.added
+    adapted_with_glossary = bool(source and source.adapted and settings.text.glossary)
+    paths = {"task": {"labels"}, "split": {"file"}, "text": {"dictionary", "glossary"}}  # only their contents count
     return cache / fingerprint(
-        store.manifest.fingerprint, settings.model_dump(mode="json", exclude=places), *tokens, *contents
+        store.manifest.fingerprint,
+        settings.model_dump(mode="json", exclude=paths),
+        added_tokens,
+        adapted_with_glossary,
+        side_files(settings),
+        digest(tokenizer_files),
+        digest(code),
     )
 
 
@@ -114,8 +127,10 @@ def build_features(folder: Path, store: Store, settings: FeatureSettings, source
 
 def data_fingerprints(store: Store, settings: FeatureSettings) -> dict[str, str]:
     """What a run records of its data, in order to resume only on the same."""
-    stated_format = {FEATURES_FORMAT: str(settings.format)} if settings.format > 1 else {}
-    return {"store": store.manifest.fingerprint, **side_files(settings), **stated_format}
+    fingerprints = {"store": store.manifest.fingerprint, **side_files(settings)}
+    if settings.format > 1:
+        fingerprints[FEATURES_FORMAT] = str(settings.format)
+    return fingerprints
 
 
 def features_format(run: Path | None) -> int:
@@ -135,8 +150,9 @@ def side_files(settings: FeatureSettings) -> dict[str, str]:
         "text.dictionary": settings.text.dictionary,
         "text.glossary": settings.text.glossary,
     }
-    if absent := next((key for key, path in named.items() if path and not path.exists()), None):
-        raise InputError(f"{absent}={named[absent]} does not exist.")
+    for key, path in named.items():
+        if path and not path.exists():
+            raise InputError(f"{key}={path} does not exist.")
     return {key: digest([path, *path.rglob("*")]) for key, path in named.items() if path}
 
 

@@ -29,8 +29,9 @@ def known(store: Store, samples: pl.DataFrame, column: str, grid: Grid | None = 
         items = _with_one_time(items.filter(_by_cutoff_or_untimed("known")))
     else:
         # An item without a time may be from any time, so only a sample without a cut-off reads it.
-        when, cutoff = pl.col("known"), pl.col("cutoff")
-        items = items.filter((when <= cutoff) | (when.is_null() & cutoff.is_null()))
+        known_at = pl.col("known")
+        cutoff = pl.col("cutoff")
+        items = items.filter((known_at <= cutoff) | (known_at.is_null() & cutoff.is_null()))
     return items.drop("cutoff", "born")
 
 

@@ -29,12 +29,13 @@ class Featurizer:
     def __init__(
         self, spec: FeatureSpec, tokenizer: Tokenizer | None, dictionary: str = "", doc2vec: Doc2Vec | None = None
     ) -> None:
-        self.spec, self._doc2vec = spec, doc2vec
-        self.chunker: Chunker | WordChunker | None = tokenizer and (
-            Chunker(tokenizer, spec.text.chunk_tokens, spec.text.lowercase, dictionary)
-            if spec.needs.lm
-            else WordChunker(tokenizer, dictionary)
-        )
+        self.spec = spec
+        self._doc2vec = doc2vec
+        self.chunker: Chunker | WordChunker | None = None
+        if tokenizer and spec.needs.lm:
+            self.chunker = Chunker(tokenizer, spec.text.chunk_tokens, spec.text.lowercase, dictionary)
+        elif tokenizer:
+            self.chunker = WordChunker(tokenizer, dictionary)
 
     def save(self, folder: Path) -> None:
         if self.chunker:
@@ -42,7 +43,8 @@ class Featurizer:
             (folder / DICTIONARY).write_text(self.chunker.segmenter.dictionary, encoding="utf-8")
         if self._doc2vec:
             self._doc2vec.save(folder)
-        self.spec.save(folder, filter(Path.exists, (folder / name for name in (TOKENIZER, DICTIONARY, DOC2VEC))))
+        files = [folder / name for name in (TOKENIZER, DICTIONARY, DOC2VEC)]
+        self.spec.save(folder, filter(Path.exists, files))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -61,7 +63,8 @@ class Featurizer:
 
         With `augment`, each sample has a `copy`, which says how its notes are changed.
         """
-        spec, chunks_before = self.spec, 0
+        spec = self.spec
+        chunks_before = 0
         with progress("features", samples.height, " samples") as bar:
             for part in parts(store, samples, 16 * spec.grid.steps * spec.sizes.variables):
                 arrays = spec.static.encode(known(store, part, "static"), part.height)
@@ -73,7 +76,8 @@ class Featurizer:
                 if self.chunker:
                     notes = notes_to_read(store, part, spec, augment)
                     arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)
-                    arrays |= {"documents": documents(arrays, self._doc2vec)} if self._doc2vec else {}
+                    if self._doc2vec:
+                        arrays["documents"] = documents(arrays, self._doc2vec)
                     arrays["note_chunks"] += chunks_before
                     chunks_before += len(arrays["chunk_lengths"])
                 yield arrays

@@ -17,10 +17,14 @@ def carry(values: Array) -> Array:
 
 def interpolate(values: Array) -> Array:
     """A straight line between two measurements; after the last one, its value."""
-    steps, backwards = values.shape[1], values[:, ::-1]
-    before, after = _last_measured(values), steps - 1 - _last_measured(backwards)[:, ::-1]
+    steps = values.shape[1]
+    backwards = values[:, ::-1]
+    before = _last_measured(values)
+    after = steps - 1 - _last_measured(backwards)[:, ::-1]
     share = (np.arange(steps)[:, None] - before) / np.maximum(after - before, 1)
-    earlier, later = carry(values), carry(backwards)[:, ::-1]
+
+    earlier = carry(values)
+    later = carry(backwards)[:, ::-1]
     return np.where(np.isnan(later), earlier, earlier + share * (later - earlier)).astype(values.dtype)
 
 
@@ -33,19 +37,23 @@ def fill_from_context(values: Array, prototypes: Array, donors: int) -> Array:
     filled = values.copy()
     steps = np.arange(values.shape[1])
     allowed = np.hstack([steps < steps[:, None], np.ones((len(steps), len(prototypes)), bool)])
-    for own, result in zip(values, filled, strict=True):
-        pool = np.vstack([own, prototypes])
-        has, known = ~np.isnan(pool), np.nan_to_num(pool)
-        squares, shared = known**2, has.astype(known.dtype)
-        norms = np.sqrt((squares[steps] @ shared.T) * (shared[steps] @ squares.T))
+    for sample, result in zip(values, filled, strict=True):
+        pool = np.vstack([sample, prototypes])
+        is_measured = ~np.isnan(pool)
+        known = np.nan_to_num(pool)
+
+        squares = known**2
+        mask = is_measured.astype(known.dtype)
+        norms = np.sqrt((squares[steps] @ mask.T) * (mask[steps] @ squares.T))
         similarity = (known[steps] @ known.T / np.maximum(norms, 1e-12)).clip(0) * allowed
+
         order = np.argsort(-similarity, axis=1, kind="stable")
-        offers = has[order]
-        weights = np.take_along_axis(similarity, order, axis=1)[..., None] * (
-            offers & (offers.cumsum(axis=1) <= donors)
-        )
+        has_variable = is_measured[order]
+        is_donor = has_variable & (has_variable.cumsum(axis=1) <= donors)
+        weights = np.take_along_axis(similarity, order, axis=1)[..., None] * is_donor
+
         total = weights.sum(axis=1)
-        np.divide((weights * known[order]).sum(axis=1), total, out=result, where=np.isnan(own) & (total > 0))
+        np.divide((weights * known[order]).sum(axis=1), total, out=result, where=np.isnan(sample) & (total > 0))
     return carry(filled)
 
 

@@ -27,11 +27,13 @@ DOC2VEC_PATIENTS = 20_000
 
 
 def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> FeatureSpec:
-    training, needs = samples.filter(split="train"), settings.needs
+    training = samples.filter(split="train")
+    needs = settings.needs
     grid = Grid.plan(training, settings)
     values = known(store, training, "static")
     static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
     series = _fit_series(store, training, grid, settings) if needs.temporal_table else None
+
     needs = replace(needs, static_table=needs.static_table and bool(static.fields), temporal_table=bool(series))
     if not (needs.static_table or needs.temporal_table or needs.notes):
         raise InputError(
@@ -40,7 +42,8 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
         )
     if needs.notes and settings.text.static_kinds:
         _check_kinds(store, training, settings.text.static_kinds)
-    # The two files' places would tell of the trainer's machine, and their contents travel with the features.
+
+    # The two files' paths would tell of the trainer's machine, and their contents travel with the features.
     text = settings.text.model_copy(update={"dictionary": None, "glossary": None})
     return FeatureSpec(
         target=target, needs=needs, grid=grid, text=text, static=static, series=series, stated_format=settings.format
@@ -53,24 +56,36 @@ def fit_featurizer(
     """Give the features the LM's tokens, or else the training notes' own words."""
     if not spec.needs.notes:
         return Featurizer(spec, None)
-    training, doc2vec = samples.filter(split="train"), None
-
-    def notes(chosen: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        return (notes_to_read(store, part, spec) for part in parts(store, chosen))
-
-    tokenizer = vocabulary.extended() if vocabulary else fit_words(notes(training), dictionary)
+    training = samples.filter(split="train")
+    tokenizer = vocabulary.extended() if vocabulary else fit_words(_notes(store, training, spec), dictionary)
     size = max(tokenizer.get_vocab().values()) + 1
+
+    doc2vec = None
     if spec.needs.encoder == "paper":
-        chunker, static = WordChunker(tokenizer, dictionary), notes(_some_patients(training, DOC2VEC_PATIENTS))
-        doc2vec = Doc2Vec.fit([one for own in static for one in chunker(own.filter(slot=0)["text"].to_list())[0]], size)
+        chunker = WordChunker(tokenizer, dictionary)
+        doc2vec = _fit_doc2vec(_notes(store, _some_patients(training, DOC2VEC_PATIENTS), spec), chunker, size)
+
     longest = vocabulary.longest if vocabulary else spec.text.chunk_tokens
     text = spec.text.model_copy(update={"chunk_tokens": longest})
     learned = {"text": text, "added": vocabulary and vocabulary.added, "vocabulary": size}
     return Featurizer(spec.model_copy(update=learned), tokenizer, dictionary, doc2vec)
 
 
+def _notes(store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> Iterator[pl.DataFrame]:
+    return (notes_to_read(store, part, spec) for part in parts(store, samples))
+
+
+def _fit_doc2vec(note_parts: Iterator[pl.DataFrame], chunker: WordChunker, vocabulary_size: int) -> Doc2Vec:
+    """It learns from the static notes alone."""
+    documents: list[list[int]] = []
+    for notes in note_parts:
+        chunks, _ = chunker(notes.filter(slot=0)["text"].to_list())
+        documents.extend(chunks)
+    return Doc2Vec.fit(documents, vocabulary_size)
+
+
 def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
-    """One sample of each."""
+    """The last sample of each of `count` random patients."""
     return training.filter(pl.col("patient_id").is_last_distinct()).filter(pl.col("draw").rank("ordinal") <= count)
 
 

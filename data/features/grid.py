@@ -36,13 +36,16 @@ class Grid(Settings):
 
     @classmethod
     def plan(cls, training: pl.DataFrame, settings: FeatureSettings) -> Self:
-        series, task = settings.series, settings.task
-        step, window = seconds(series.step), seconds(series.window)
+        series = settings.series
+        task = settings.task
+        step = seconds(series.step)
+        window = seconds(series.window)
         span = max(map(seconds, [RETROSPECTIVE_SPAN] if task.retrospective else task.at))
         windows = series.windows or max(math.ceil(span / window), 1)
         wide = 0
         if not (series.windows or task.retrospective or settings.format == 1):
             wide = _wide_windows(_history_seconds(training) - windows * window, window)
+
         grid = cls(
             step_seconds=step,
             window_steps=window // step,

@@ -71,24 +71,29 @@ def _encoded(
         raise InputError(
             "text.model: adapting needs a causal LM, and this tokenizer has no token to start a text with."
         )
-    extended, copies, windows_before = vocabulary.extended(), settings.augment.extra, 0
+    extended = vocabulary.extended()
+    copies = settings.augment.extra
+    windows_before = 0
     with progress("tokenising", None, " notes") as bar:
         for split, texts in notes:
             jobs = [(extended, texts, [split])]
             if split == "train":
                 versions = [augment(text, "", copy) for text in texts for copy in range(copies + 1)]
-                versions = [text.lower() for text in versions] if settings.text.lowercase else versions
-                jobs = [(extended, versions, [split, *["augmented"] * copies])]
+                if settings.text.lowercase:
+                    versions = [text.lower() for text in versions]
+                jobs = [(extended, versions, [split] + ["augmented"] * copies)]
             elif extended is not vocabulary.base:
                 jobs.append((vocabulary.base, texts, [f"base {split}"]))
-            for tokenizer, own, roles in jobs:
+
+            for tokenizer, job_texts, roles in jobs:
                 start = vocabulary.start
                 if tokenizer is vocabulary.own and vocabulary.own_start is not None:
                     start = vocabulary.own_start
-                arrays = _windows(tokenizer, own, start, vocabulary.longest)
+                arrays = _windows(tokenizer, job_texts, start, vocabulary.longest)
                 arrays["note_chunks"] += windows_before
                 windows_before += len(arrays["chunk_lengths"])
-                yield arrays | {"roles": np.tile(np.array([ROLES.index(role) for role in roles], np.int8), len(texts))}
+                role_ids = np.array([ROLES.index(role) for role in roles], np.int8)
+                yield arrays | {"roles": np.tile(role_ids, len(texts))}
             bar.update(len(texts))
 
 
@@ -97,8 +102,9 @@ def _windows(tokenizer: Tokenizer, texts: Sequence[str], start: int, longest: in
     tokenizer.encode_special_tokens = True  # "<s>" in a note stays text
     notes = [[start, *encoding.ids] for encoding in tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
     windows = [[ids[at : at + longest] for at in range(0, max(len(ids) - 1, 1), longest - 1)] for ids in notes]
-    tokens = Ragged.from_rows([window for own in windows for window in own])
-    counts, predicted = (np.array(numbers, np.int64) for numbers in ([*map(len, windows)], [len(n) - 1 for n in notes]))
+    tokens = Ragged.from_rows([window for note_windows in windows for window in note_windows])
+    counts = np.array([len(note_windows) for note_windows in windows], np.int64)
+    predicted = np.array([len(ids) - 1 for ids in notes], np.int64)
     return {
         "tokens": tokens.values,
         "chunk_lengths": tokens.lengths,

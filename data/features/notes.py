@@ -41,10 +41,14 @@ def choose_notes(
     static = pl.col("sample").is_first_distinct()
     if text.static_kinds is not None:
         static = pl.col("kind").str.to_lowercase().is_in([kind.lower() for kind in text.static_kinds])
-    notes = notes.with_columns(slot=pl.when(static).then(0).otherwise(pl.Series(grid.steps_of(notes, samples) + 1)))
-    static = pl.col("slot") == 0
-    first_of_day = pl.struct("sample", pl.col("time").dt.date(), static).is_first_distinct() | (not text.first_of_day)
-    return notes.filter((static & needs.static_notes) | (~static & needs.temporal_notes & first_of_day))
+    step_slots = pl.Series(grid.steps_of(notes, samples) + 1)
+    notes = notes.with_columns(slot=pl.when(static).then(0).otherwise(step_slots))
+
+    is_static = pl.col("slot") == 0
+    reads_temporal = ~is_static & needs.temporal_notes
+    if text.first_of_day:
+        reads_temporal &= pl.struct("sample", pl.col("time").dt.date(), is_static).is_first_distinct()
+    return notes.filter((is_static & needs.static_notes) | reads_temporal)
 
 
 def _with_words(notes: pl.DataFrame, words: list[str]) -> pl.DataFrame:
@@ -64,10 +68,11 @@ def encode_notes(
     if max_chunks:
         left_out["tokens past text.max_chunks"] += sum(len(chunks[n]) for note in members for n in note[max_chunks:])
         members = [note[:max_chunks] for note in members]
-    tokens, note_chunks = Ragged.from_rows(chunks), Ragged.from_rows(members)
+
+    tokens = Ragged.from_rows(chunks)
+    note_chunks = Ragged.from_rows(members)
     filled = note_chunks.lengths > 0
     samples = notes["sample"].to_numpy().astype(np.int64)
-    distinct = np.unique(samples[note_chunks.owners()] << 32 | note_chunks.values)
     return {
         "tokens": tokens.values,
         "chunk_lengths": tokens.lengths,
@@ -75,13 +80,22 @@ def encode_notes(
         "note_lengths": note_chunks.lengths[filled],
         "note_slots": notes["slot"].to_numpy().astype(np.int64)[filled],
         "note_counts": np.bincount(samples[filled], minlength=count),
-        "costs": np.bincount(distinct >> 32, tokens.lengths[distinct & 0xFFFFFFFF], count).astype(np.int64),
+        "costs": _distinct_tokens(samples[note_chunks.owners()], note_chunks.values, tokens.lengths, count),
     }
+
+
+def _distinct_tokens(samples: Array, chunks: Array, chunk_lengths: Array, count: int) -> Array:
+    """The tokens in each sample's distinct chunks. `samples` and `chunks` list the pairs, with repeats."""
+    pairs = np.unique(samples << 32 | chunks)
+    pair_samples = pairs >> 32
+    pair_chunks = pairs & 0xFFFFFFFF
+    return np.bincount(pair_samples, chunk_lengths[pair_chunks], count).astype(np.int64)
 
 
 def documents(arrays: dict[str, Array], doc2vec: Doc2Vec) -> Array:
     """Each static note's Doc2Vec vector, and zeros for the others. A note of words is one chunk."""
-    chunks, slots = Ragged.of(arrays["tokens"], arrays["chunk_lengths"]), arrays["note_slots"]
+    chunks = Ragged.of(arrays["tokens"], arrays["chunk_lengths"])
+    slots = arrays["note_slots"]
     vectors = np.zeros((len(slots), DOCUMENT_WIDTH), np.float32)
     for note in np.flatnonzero(slots == 0):
         vectors[note] = doc2vec.vector(chunks[arrays["note_chunks"][note]].tolist())

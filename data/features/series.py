@@ -17,7 +17,8 @@ from chartfuse.data.features.scales import Scale, standardise
 from chartfuse.data.features.settings import SeriesSettings
 
 VALUES_PER_PART = 2000
-_VALUE, _RECENT = pl.col("scaled"), pl.col("recent")
+_VALUE = pl.col("scaled")
+_RECENT = pl.col("recent")
 WINDOW_SUMMARIES = {"mean": _VALUE.mean(), "min": _VALUE.min(), "max": _VALUE.max()}
 # "Recent" is the later half of the steps. Totals matter for amounts, such as urine and doses.
 STAY_SUMMARIES = WINDOW_SUMMARIES | {
@@ -43,20 +44,25 @@ class SeriesSpec(Settings):
     @classmethod
     def fit(cls, parts: Iterable[pl.DataFrame], settings: SeriesSettings, any_case: bool) -> Self:
         """Choose and scale the variables, from the training samples' events."""
-        patients, values = [], []
+        patients = []
+        values = []
         for events in parts:
             patients.append(events.select("name", "patient_id").unique())
-            place, size = pl.int_range(pl.len()).over("name"), pl.len().over("name")
-            values.append(events.filter(place % (size // VALUES_PER_PART + 1) == 0).select("name", "value"))
-        holders, some_values = pl.concat(patients).unique(), pl.concat(values)
+            place = pl.int_range(pl.len()).over("name")
+            stride = pl.len().over("name") // VALUES_PER_PART + 1
+            values.append(events.filter(place % stride == 0).select("name", "value"))
+        holders = pl.concat(patients).unique()
+        some_values = pl.concat(values)
+
         if any_case:
             usual = usual_spellings(holders["name"])
             holders = holders.with_columns(matched(holders["name"], usual)).unique()
             some_values = some_values.with_columns(matched(some_values["name"], usual))
+
         counts = holders["name"].value_counts().filter(pl.col("count") >= MIN_PATIENTS)
         chosen = counts.sort("count", "name", descending=[True, False]).head(settings.max_variables)
-        each = some_values.join(chosen, "name", "semi").group_by("name").agg("value").sort("name")
-        variables = {name: Scale.fit(np.array(some)) for name, some in each.iter_rows()}
+        by_variable = some_values.join(chosen, "name", "semi").group_by("name").agg("value").sort("name")
+        variables = {name: Scale.fit(np.array(sampled)) for name, sampled in by_variable.iter_rows()}
         return cls(settings=settings, variables=variables, any_case=any_case)
 
     def refined(self, summaries: Array) -> Self:
@@ -79,13 +85,14 @@ class SeriesSpec(Settings):
         rows = self._scaled(events, samples, grid)
         if others := events.height - rows.height:
             left_out["measurements of variables that are rare, new or past series.max_variables"] += others
-        shape = samples.height, grid.steps, len(self.variables)
-        steps = _table(rows, ["sample", "step", "variable"], [_VALUE.mean(), pl.len()], shape)
+
+        keys = ["sample", "step", "variable"]
+        variables = len(self.variables)
+        steps = _table(rows, keys, [_VALUE.mean(), pl.len()], (samples.height, grid.steps, variables))
         by_window = rows.with_columns(pl.col("step") // grid.window_steps)
-        windows = _table(
-            by_window, ["sample", "step", "variable"], WINDOW_SUMMARIES.values(), (shape[0], grid.windows, shape[2])
-        )
+        windows = _table(by_window, keys, WINDOW_SUMMARIES.values(), (samples.height, grid.windows, variables))
         summaries = (self._summaries(rows, samples.height) - self.summary_centers) / self.summary_spreads
+
         answers = {"hidden": _hide(steps, samples["id"], hidden)} if hidden else {}
         return answers | {
             "series": self._filled(steps[..., 0]),
@@ -103,12 +110,12 @@ class SeriesSpec(Settings):
             spellings = events["name"].unique()
             numbers = dict(zip(spellings, map(numbers.get, matched(spellings, self.variables)), strict=True))
         variable = pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32)
-        rows = events.with_columns(variable=variable)
-        rows = rows.drop_nulls("variable")
-        center, spread = np.array([(s.center, s.spread) for s in self.variables.values()])[
-            rows["variable"].to_numpy()
-        ].T
-        values, steps = rows["value"].to_numpy(), grid.steps_of(rows, samples)
+        rows = events.with_columns(variable=variable).drop_nulls("variable")
+
+        scales = np.array([(scale.center, scale.spread) for scale in self.variables.values()])
+        center, spread = scales[rows["variable"].to_numpy()].T
+        values = rows["value"].to_numpy()
+        steps = grid.steps_of(rows, samples)
         return rows.select("sample", "variable").with_columns(
             step=steps,
             scaled=standardise(values, center, spread).astype(np.float64),
@@ -123,7 +130,8 @@ class SeriesSpec(Settings):
     def _filled(self, values: Array) -> Array:
         match self.settings.fill:
             case "mean":
-                return np.where(np.isnan(values), np.array(self.summary_centers[:: len(STAY_SUMMARIES)], "f"), values)
+                means = np.array(self.summary_centers[:: len(STAY_SUMMARIES)], np.float32)
+                return np.where(np.isnan(values), means, values)
             case "carry":
                 return carry(values)
             case "interpolate":
@@ -135,7 +143,8 @@ class SeriesSpec(Settings):
 
 def _hide(steps: Array, ids: pl.Series, share: float) -> Array:
     """Take values out of `steps`, by a draw from the stay's id alone. They are returned, with NaN for the others."""
-    chosen = np.stack([np.random.default_rng(list(one.encode())).random(steps.shape[1:3]) < share for one in ids])
+    rngs = (np.random.default_rng(list(stay_id.encode())) for stay_id in ids)
+    chosen = np.stack([rng.random(steps.shape[1:3]) < share for rng in rngs])
     hidden = np.where(chosen, steps[..., 0], np.nan)
     steps[chosen] = np.nan
     return hidden

@@ -38,21 +38,19 @@ class StaticSpec(Settings):
         if any_case:
             values = values.with_columns(in_usual_spellings(values["name"]))
             values = _per_field(values, lambda _, categories: in_usual_spellings(categories))
-        patients, number = pl.col("patient_id"), pl.col("number")
-        fields = (
-            values.with_columns(place=pl.int_range(pl.len()).over("sample"))
-            .group_by("name")
-            .agg(pl.col("place").max(), number.drop_nulls(), numeric=_holds_amounts(), patients=patients.n_unique())
-            .filter(pl.col("patients") >= MIN_PATIENTS)
-            .sort("place", "name")
-        )
+
+        fields = _common_fields(values)
         numeric = fields.filter("numeric").sort("name")
         numbers = {
-            name: Scale.fit(some.to_numpy()) for name, some in zip(numeric["name"], numeric["number"], strict=True)
+            name: Scale.fit(amounts.to_numpy())
+            for name, amounts in zip(numeric["name"], numeric["number"], strict=True)
         }
-        ranges = dict(zip(respelled(pl.Series(list(ranges), dtype=pl.String), numbers), ranges.values(), strict=True))
+
+        ranged_fields = respelled(pl.Series(list(ranges), dtype=pl.String), numbers)
+        ranges = dict(zip(ranged_fields, ranges.values(), strict=True))
         if stray := next((name for name in ranges if name not in numbers), None):
             raise InputError(f"static.ranges: the training split has no number {stray}. {nearest(stray, numbers)}")
+
         spec = cls(
             fields=fields["name"].to_list(),
             numbers=numbers,
@@ -61,29 +59,27 @@ class StaticSpec(Settings):
             wording={name: words for name, words in wording.items() if name in fields["name"]},
             any_case=any_case,
         )
-        counted = spec._binned(values).drop_nulls("category").group_by("name", "category").agg(patients.n_unique())
-        common = counted.filter(patients >= MIN_PATIENTS).sort("name", "category")
-        limits.CATEGORIES.check(common.height, "The training split")
-        categories = common.group_by("name", maintain_order=True).agg("category")
-        return spec.model_copy(update={"categories": dict(categories.iter_rows())})
+        return spec.model_copy(update={"categories": _common_categories(spec._binned(values))})
 
     def encode(self, values: pl.DataFrame, count: int) -> dict[str, Array]:
         """A missing number is NaN. A category that is missing, rare or new is 0."""
-        numbers = np.full((count, len(self.numbers)), np.nan, np.float32)
-        categories = np.zeros((count, len(self.categories)), np.int32)
         values = self._binned(self.spelled(values))
         by_name = {name: rows for (name,), rows in values.partition_by("name", as_dict=True).items()}
+
+        numbers = np.full((count, len(self.numbers)), np.nan, np.float32)
         for column, (name, scale) in enumerate(self.numbers.items()):
             rows = by_name.get(name, values.clear())
-            numbers[rows["sample"].to_numpy(), column] = standardise(
-                rows["number"].to_numpy(), scale.center, scale.spread
-            )
-        first = 1
+            scaled = standardise(rows["number"].to_numpy(), scale.center, scale.spread)
+            numbers[rows["sample"].to_numpy(), column] = scaled
+
+        categories = np.zeros((count, len(self.categories)), np.int32)
+        first_id = 1
         for column, (name, known) in enumerate(self.categories.items()):
-            rows, ids = by_name.get(name, values.clear()), {value: first + n for n, value in enumerate(known)}
-            found = rows["category"].replace_strict(ids, default=0, return_dtype=pl.Int32)
-            categories[rows["sample"].to_numpy(), column] = found.to_numpy()
-            first += len(known)
+            rows = by_name.get(name, values.clear())
+            id_of = {value: number for number, value in enumerate(known, first_id)}
+            ids = rows["category"].replace_strict(id_of, default=0, return_dtype=pl.Int32)
+            categories[rows["sample"].to_numpy(), column] = ids.to_numpy()
+            first_id += len(known)
         return {"numbers": numbers, "categories": categories}
 
     def verbalise(self, values: pl.DataFrame, count: int, fields: list[str] | None) -> list[str]:
@@ -91,18 +87,10 @@ class StaticSpec(Settings):
         fields = self.fields if fields is None else list(respelled(pl.Series(fields, dtype=pl.String), self.fields))
         if unknown := next((name for name in fields if name not in self.fields), None):
             raise InputError(f"text.fields: the training split has no field {unknown}. {nearest(unknown, self.fields)}")
-        coded = {f"{name}={code}": words for name, codes in self.wording.items() for code, words in codes.items()}
-        name, category = pl.col("name"), pl.col("category")
-        band = pl.coalesce(pl.when(pl.col("number") < end).then(pl.lit(word)) for end, word in AGE_BANDS.items())
-        phrase = (
-            pl.when(name.is_in(list(self.wording)))
-            .then((name + "=" + category).replace_strict(coded, default=None, return_dtype=pl.String))
-            .when(name.str.to_lowercase().is_in(AGE_NAMES) & name.is_in(list(self.numbers)))
-            .then(band)
-            .otherwise(name.str.replace_all("_", " ") + " " + category)
-        )
-        place = name.replace_strict({field: n for n, field in enumerate(fields)}, default=None, return_dtype=pl.Int32)
-        phrases = self._binned(self.spelled(values)).select("sample", place=place, phrase=phrase).drop_nulls()
+
+        place_of = {field: place for place, field in enumerate(fields)}
+        place = pl.col("name").replace_strict(place_of, default=None, return_dtype=pl.Int32)
+        phrases = self._binned(self.spelled(values)).select("sample", place=place, phrase=self._phrase()).drop_nulls()
         phrases = phrases.filter(pl.col("phrase") != "").sort("sample", "place")
         joined = phrases.group_by("sample").agg(pl.col("phrase").str.join(" "))
         return pl.repeat("", count, eager=True).scatter(joined["sample"], joined["phrase"]).to_list()
@@ -121,12 +109,26 @@ class StaticSpec(Settings):
 
         return _per_field(values, spell)
 
+    def _phrase(self) -> pl.Expr:
+        coded = {f"{name}={code}": words for name, codes in self.wording.items() for code, words in codes.items()}
+        name = pl.col("name")
+        category = pl.col("category")
+        band = pl.coalesce(pl.when(pl.col("number") < end).then(pl.lit(word)) for end, word in AGE_BANDS.items())
+        return (
+            pl.when(name.is_in(list(self.wording)))
+            .then((name + "=" + category).replace_strict(coded, default=None, return_dtype=pl.String))
+            .when(name.str.to_lowercase().is_in(AGE_NAMES) & name.is_in(list(self.numbers)))
+            .then(band)
+            .otherwise(name.str.replace_all("_", " ") + " " + category)
+        )
+
     def _binned(self, values: pl.DataFrame) -> pl.DataFrame:
         """A number's category is where it lies in its reference range, if it has one.
 
         A word among a field's numbers, such as stage `4a`, is a category too, except in format 1.
         """
-        name, number = pl.col("name"), pl.col("number")
+        name = pl.col("name")
+        number = pl.col("number")
         is_category = ~name.is_in(list(self.numbers))
         if self.any_case:
             is_category |= number.is_null() & ~BLANK
@@ -138,15 +140,40 @@ class StaticSpec(Settings):
         return values.with_columns(category=pl.coalesce(bins))
 
 
+def _common_fields(values: pl.DataFrame) -> pl.DataFrame:
+    """The fields that enough patients have, in the corpus's order: each one's numbers, and whether it is `numeric`."""
+    return (
+        values.with_columns(place=pl.int_range(pl.len()).over("sample"))
+        .group_by("name")
+        .agg(
+            pl.col("place").max(),
+            pl.col("number").drop_nulls(),
+            numeric=_holds_amounts(),
+            patients=pl.col("patient_id").n_unique(),
+        )
+        .filter(pl.col("patients") >= MIN_PATIENTS)
+        .sort("place", "name")
+    )
+
+
+def _common_categories(values: pl.DataFrame) -> dict[str, list[str]]:
+    """Each field's categories that enough patients have."""
+    counted = values.drop_nulls("category").group_by("name", "category").agg(patients=pl.col("patient_id").n_unique())
+    common = counted.filter(pl.col("patients") >= MIN_PATIENTS).sort("name", "category")
+    limits.CATEGORIES.check(common.height, "The training split")
+    by_field = common.group_by("name", maintain_order=True).agg("category")
+    return dict(by_field.iter_rows())
+
+
 def _holds_amounts() -> pl.Expr:
     """Whether a field is a number: all of its values are, or most are written with digits.
 
-    Dashes and `None` have no say, and `no` is 0 only where no value is a word such as `mild`.
+    Dashes and `None` are not counted, and `no` is 0 only where no value is a word such as `mild`.
     """
-    category, is_number = pl.col("category"), pl.col("number").is_not_null()
-    in_digits = is_number & category.str.contains(r"\d").fill_null(True)
-    voters = (~BLANK).fill_null(True).sum()
-    return is_number.any() & ((is_number.sum() >= voters) | (in_digits.sum() > voters / 2))
+    is_number = pl.col("number").is_not_null()
+    in_digits = is_number & pl.col("category").str.contains(r"\d").fill_null(True)
+    filled = (~BLANK).fill_null(True).sum()
+    return is_number.any() & ((is_number.sum() >= filled) | (in_digits.sum() > filled / 2))
 
 
 def _per_field(values: pl.DataFrame, spell: Callable[[str, pl.Series], pl.Series]) -> pl.DataFrame:
@@ -154,10 +181,11 @@ def _per_field(values: pl.DataFrame, spell: Callable[[str, pl.Series], pl.Series
     distinct = values["category"].unique().drop_nulls()
     lettered = distinct.filter(distinct.str.to_lowercase() != distinct.str.to_uppercase())
     rows = values.select("name", "category").with_row_index("row").filter(pl.col("category").is_in(lettered.implode()))
+
     changes = []
-    for (field,), own in rows.partition_by("name", as_dict=True).items():
-        spelled = spell(field, own["category"])
-        changes.append(own.with_columns(category=spelled).filter(spelled != own["category"]))
+    for (field,), field_rows in rows.partition_by("name", as_dict=True).items():
+        spelled = spell(field, field_rows["category"])
+        changes.append(field_rows.with_columns(category=spelled).filter(spelled != field_rows["category"]))
     changed = pl.concat([rows.clear(), *changes])
     if changed.is_empty():
         return values

@@ -35,34 +35,44 @@ def propose_terms(store: Store, split: SplitSettings, tokenizer: Tokenizer, lowe
     """Words, and in Chinese also pairs of words, that enough patients share for no term to point at one of them."""
     stays = adapted_stays(store, split, Counter())
     training = stays.filter(split="train").filter(pl.col("draw").rank("dense") <= PATIENTS_READ)
-    segmenter, counted = Segmenter(), []
-    with progress("reading notes", None, " notes") as bar:
-        for notes in notes_of(store, training, lowercase):
-            chinese = pl.Series([_chinese_terms(text, segmenter) for text in notes["text"]], dtype=pl.List(pl.String))
-            found = notes.select("patient_id", term=pl.col("text").str.extract_all(_WORD).list.concat(chinese))
-            counted.append(found.explode("term").group_by("patient_id", pl.col("term").str.strip_chars()).len())
-            bar.update(notes.height)
-    counts = pl.concat(counted).group_by("term").agg(pl.col("len").sum(), pl.col("patient_id").n_unique())
-    common = counts.drop_nulls().filter(pl.col("patient_id") >= MIN_PATIENTS)
-    encodings = tokenizer.encode_batch([as_token(term) for term in common["term"]], add_special_tokens=False)
-    common = common.with_columns(
-        saved=pl.col("len") * pl.Series([len(one.ids) - 1 for one in encodings], dtype=pl.Int64)
-    )
-    terms = common.filter(pl.col("saved") > 0).sort("saved", "term", descending=[True, False])["term"].to_list()[:size]
-    if not (added := AddedTokens.plan(tokenizer, terms, lowercase)):
+    common = _common_terms(store, training, lowercase)
+    terms = _by_tokens_saved(common, tokenizer)[:size]
+    added = AddedTokens.plan(tokenizer, terms, lowercase)
+    if not added:
         raise InputError(
             f"No word of several tokens is in the notes of {MIN_PATIENTS} training patients of {store.path}."
         )
-    held_out = [
-        text
-        for notes in islice(notes_of(store, stays.filter(split="validation"), lowercase), 1)
-        for text in notes["text"]
-    ]
-    before, after = (
-        sum(map(len, one.encode_batch(held_out, add_special_tokens=False)))
-        for one in (tokenizer, added.extend(tokenizer))
-    )
-    return Proposal(terms, before, after)
+
+    first_part = islice(notes_of(store, stays.filter(split="validation"), lowercase), 1)
+    held_out = [text for notes in first_part for text in notes["text"]]
+    extended = added.extend(tokenizer)
+    return Proposal(terms, _token_count(tokenizer, held_out), _token_count(extended, held_out))
+
+
+def _common_terms(store: Store, stays: pl.DataFrame, lowercase: bool) -> pl.DataFrame:
+    """Each `term` that enough patients have, and in `len` how often it occurs."""
+    segmenter = Segmenter()
+    counted = []
+    with progress("reading notes", None, " notes") as bar:
+        for notes in notes_of(store, stays, lowercase):
+            chinese = pl.Series([_chinese_terms(text, segmenter) for text in notes["text"]], dtype=pl.List(pl.String))
+            terms = notes.select("patient_id", term=pl.col("text").str.extract_all(_WORD).list.concat(chinese))
+            counted.append(terms.explode("term").group_by("patient_id", pl.col("term").str.strip_chars()).len())
+            bar.update(notes.height)
+    counts = pl.concat(counted).group_by("term").agg(pl.col("len").sum(), pl.col("patient_id").n_unique())
+    return counts.drop_nulls().filter(pl.col("patient_id") >= MIN_PATIENTS)
+
+
+def _by_tokens_saved(counts: pl.DataFrame, tokenizer: Tokenizer) -> list[str]:
+    """The terms of several tokens. Those that would save the most as one token come first."""
+    encodings = tokenizer.encode_batch([as_token(term) for term in counts["term"]], add_special_tokens=False)
+    saved_per_use = pl.Series([len(encoding.ids) - 1 for encoding in encodings], dtype=pl.Int64)
+    saving = counts.with_columns(saved=pl.col("len") * saved_per_use).filter(pl.col("saved") > 0)
+    return saving.sort("saved", "term", descending=[True, False])["term"].to_list()
+
+
+def _token_count(tokenizer: Tokenizer, texts: list[str]) -> int:
+    return sum(map(len, tokenizer.encode_batch(texts, add_special_tokens=False)))
 
 
 def _chinese_terms(text: str, segmenter: Segmenter) -> list[str]:

@@ -74,20 +74,21 @@ def match_patients(record: pl.DataFrame, store: Store, ids_suffice: bool = False
     if ids_suffice:
         return Matches(_most_exposed(namesakes), 0)
 
-    chances = _chances(seen)
+    u_probabilities = _u_probabilities(seen)
+    evidence = _evidence(u_probabilities)
     by_content = [_pairs(stays, _alone_with(earlier, digest), digest) for digest in ("measurements", "note")]
     candidates = pl.concat([namesakes, _pairs(stays, earlier, "id"), *by_content])
     has_both_ids = _agrees("id") & _agrees("patient_id")
     needed = pl.when(has_both_ids).then(0).otherwise(ODDS_OF_100)
-    same_stays = candidates.filter(_evidence(chances) >= needed)
-    if _ids_are_shared(namesakes.filter(has_both_ids), chances):
+    same_stays = candidates.filter(evidence >= needed)
+    if _ids_are_shared(namesakes.filter(has_both_ids), u_probabilities):
         same_stays = pl.concat([same_stays, namesakes])
 
     others = namesakes.join(same_stays, "patient_id", "anti")
-    is_stranger = has_both_ids & (_evidence(chances) < -1.5 * ODDS_OF_100)  # two traits differ, and little agrees
+    is_stranger = has_both_ids & (evidence < -1.5 * ODDS_OF_100)  # two traits differ, and little agrees
     readmitted = _readmitted(others).filter(~is_stranger)
-    untold = others.filter(~is_stranger, _agrees("birth_year").is_null(), pl.col("split") != "test")
-    return Matches(_most_exposed(pl.concat([same_stays, readmitted])), untold["patient_id"].n_unique())
+    unsure = others.filter(~is_stranger, _agrees("birth_year").is_null(), pl.col("split") != "test")
+    return Matches(_most_exposed(pl.concat([same_stays, readmitted])), unsure["patient_id"].n_unique())
 
 
 def _pairs(stays: pl.DataFrame, earlier: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -95,19 +96,22 @@ def _pairs(stays: pl.DataFrame, earlier: pl.DataFrame, key: str) -> pl.DataFrame
 
 
 def _alone_with(earlier: pl.DataFrame, digest: str) -> pl.DataFrame:
-    """The stays whose digest is of enough to be no coincidence, and is no other patient's."""
+    """The stays whose digest covers enough data to identify them (it is then odd), and is no other patient's."""
     is_telling = pl.col(f"seen_{digest}") % 2 == 1
     return earlier.filter(is_telling, pl.col("seen_patient_id").n_unique().over(f"seen_{digest}") == 1)
 
 
 def _agrees(trait: str) -> pl.Expr:
     """Null where either stay lacks the trait."""
-    own, seen = pl.col(trait), pl.col(f"seen_{trait}")
-    return (own - seen).abs() <= TOLERANCES[trait] if trait in TOLERANCES else own == seen
+    current = pl.col(trait)
+    seen = pl.col(f"seen_{trait}")
+    if trait in TOLERANCES:
+        return (current - seen).abs() <= TOLERANCES[trait]
+    return current == seen
 
 
-def _chances(seen: pl.DataFrame) -> dict[str, float]:
-    """How often each trait agrees between two different patients."""
+def _u_probabilities(seen: pl.DataFrame) -> dict[str, float]:
+    """Fellegi and Sunter's u: how often each trait agrees between two different patients."""
     patients = seen.unique("patient_id", keep="first", maintain_order=True).select(*TRAITS)
     first, second = np.random.default_rng(0).integers(max(patients.height, 1), size=(2, 20_000))
     distinct = first != second
@@ -116,17 +120,20 @@ def _chances(seen: pl.DataFrame) -> dict[str, float]:
     return {trait: max(share, 1 / (patients.height + 1)) for trait, share in shares.items()}
 
 
-def _evidence(chances: dict[str, float]) -> pl.Expr:
+def _evidence(u_probabilities: dict[str, float]) -> pl.Expr:
     """The log odds that two stays are one."""
-    return pl.sum_horizontal(
-        pl.when(_agrees(trait)).then(-math.log(chances[trait])).when(~_agrees(trait)).then(-against).otherwise(0.0)
-        for trait, against in AGAINST.items()
-    )
+    weights = []
+    for trait, against in AGAINST.items():
+        agrees = _agrees(trait)
+        in_favour = -math.log(u_probabilities[trait])
+        weights.append(pl.when(agrees).then(in_favour).when(~agrees).then(-against).otherwise(0.0))
+    return pl.sum_horizontal(weights)
 
 
-def _ids_are_shared(pairs: pl.DataFrame, chances: dict[str, float]) -> bool:
+def _ids_are_shared(pairs: pl.DataFrame, u_probabilities: dict[str, float]) -> bool:
     """Whether nearly all stays with the same ids agree in a trait that strangers seldom share."""
-    for trait in (trait for trait, chance in chances.items() if chance <= 0.15):
+    seldom_shared = [trait for trait, probability in u_probabilities.items() if probability <= 0.15]
+    for trait in seldom_shared:
         agreement = pairs.select(_agrees(trait)).to_series().drop_nulls()
         if len(agreement) >= MIN_PATIENTS and agreement.sum() >= 0.9 * len(agreement):
             return True
@@ -141,6 +148,7 @@ def _readmitted(namesakes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _most_exposed(pairs: pl.DataFrame) -> pl.DataFrame:
+    """One split for each patient: train before validation, and validation before test."""
     split = pl.col("split").cast(pl.Enum(SPLITS)).min().cast(pl.String)
     return pairs.group_by("patient_id").agg(split)
 
@@ -157,11 +165,14 @@ def _part_traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
         items = items.explode("item").drop_nulls("item").unnest("item")
         return items.with_columns(time="measured") if "measured" in items.columns else items
 
+    static = _static(opening("static", None))
+    measured = _measured(opening("events", OPENING_EVENTS))
+    noted = _noted(opening("notes", 1))
+    for traits in (static, measured, noted):
+        stays = stays.join(traits, "row", "left", maintain_order="left")
+
     admitted = pl.col("admitted")
     age = pl.coalesce("age", (admitted - pl.col("born")) / YEAR, "stated_age")
-    for found in (_static(opening("static", None)), _measured(opening("events", OPENING_EVENTS))):
-        stays = stays.join(found, "row", "left", maintain_order="left")
-    stays = stays.join(_noted(opening("notes", 1)), "row", "left", maintain_order="left")
     derived = stays.with_columns(
         age=age,
         birth_year=(admitted - pl.datetime(1970, 1, 1)) / YEAR + 1970 - age,

@@ -39,9 +39,7 @@ class Labels:
 
 def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Labels:
     """Prediction times are read on the clock of the store that `manifest` describes."""
-    files = sorted(file for file in path.rglob("[!.~]*") if format_of(file) in SUFFIXES) if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"task.labels={path} holds no tables.")
+    files = _table_files(path)
     wanted = {LABEL + name: [name] for name in task.columns or USUAL}
     as_in_format_1 = format == manifest.format == 1  # such a run must find its samples again
     zone = None if manifest.zoned else manifest.timezone
@@ -55,7 +53,10 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     if filled and task.columns:
         for table in tables:
             table.require(list(wanted), "Check task.columns.")
-    columns = list(wanted) if task.columns else filled[:1] or list(wanted)[:1]
+    columns = list(wanted)
+    if not task.columns:
+        columns = (filled or columns)[:1]
+
     kind = _kind(cells, columns, task)
     outcome = OUTCOMES[kind]
     rows = pl.DataFrame([same_id(cells.ids("key")), outcome.read(cells, columns, format).alias("label")])
@@ -67,10 +68,12 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
         if zone is None and rows.height and not as_in_format_1:
             _check_clock(path, bool(conventions.zoned), manifest)
 
-    label = rows["label"]
-    compared = rows.with_columns(label=outcome.renamed(label, in_usual_spellings) if format > 1 else label)
+    compared = rows
+    if format > 1:
+        compared = rows.with_columns(label=outcome.renamed(rows["label"], in_usual_spellings))
     conflicting = compared.select(pl.col("key").is_not_null() & (pl.col("label").n_unique().over(keys) > 1))
     cells.refuse("key", conflicting.to_series(), "that stay has two labels for one prediction time")
+
     why_none = None
     if not any(name in cells.frame.columns for name in wanted):
         why_none = (
@@ -80,6 +83,15 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
 
 
+def _table_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(file for file in path.rglob("[!.~]*") if format_of(file) in SUFFIXES)
+    if not files:
+        raise InputError(f"task.labels={path} holds no tables.")
+    return files
+
+
 def _open(source: Source, labels: dict[str, list[str]], manifest: Manifest, as_in_format_1: bool) -> Table:
     if as_in_format_1:
         keys = ["stay_id", "hadm_id", "id", "subject_id"]
@@ -87,15 +99,18 @@ def _open(source: Source, labels: dict[str, list[str]], manifest: Manifest, as_i
     keys = SUBJECT_KEYS if manifest.traits.histories else STAY_KEYS
     columns = labels | {"key": keys, "cutoff": [PREDICTION_TIME]}
     table = Table(source, columns | {"id": ["id"], "doubtful": DOUBTFUL_TIMES})
-    found = dict(table.found)
-    doubtful = found.pop("doubtful", None)
-    if doubtful is not None and "cutoff" not in found and doubtful not in found.values():
+
+    positions = dict(table.found)
+    doubtful = positions.pop("doubtful", None)
+    if doubtful is not None and "cutoff" not in positions and doubtful not in positions.values():
         raise InputError(
             f"{source} has a column {table.header[doubtful]}, which may or may not be when the prediction is made. "
             f"If it is, rename it {PREDICTION_TIME}. If not, give it a name such as outcome_time."
         )
+
     # `id` may only number the rows, unless no other column could name the stay.
-    if "key" not in found and "id" in found and len(set(found.values())) == sum(map(bool, table.header)):
+    all_columns_are_known = len(set(positions.values())) == sum(map(bool, table.header))
+    if "key" not in positions and "id" in positions and all_columns_are_known:
         return Table(source, columns | {"key": ["id"]})
     table.require(["key"], f"A label table has {keys[0]}, the label, and perhaps {PREDICTION_TIME}.")
     return table

@@ -118,9 +118,8 @@ class Multiclass(Outcome):
     def encode(self, labels: pl.Series, target: Target) -> Array:
         """A class that the model does not have is -1."""
         numbers = {label: number for number, label in enumerate(target.classes)}
-        return (
-            labels.cast(pl.String).replace_strict(numbers, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
-        )
+        encoded = labels.cast(pl.String).replace_strict(numbers, default=-1, return_dtype=pl.Int64)
+        return encoded.fill_null(-1).to_numpy()
 
     def names(self, labels: pl.Series) -> pl.Series:
         return labels

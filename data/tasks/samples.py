@@ -59,11 +59,15 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
     _label(cohort, task, manifest, format)
-    anchor, cutoff, discharged = pl.col("anchor"), pl.col("cutoff"), pl.col("discharged")
+
+    anchor = pl.col("anchor")
+    cutoff = pl.col("cutoff")
+    discharged = pl.col("discharged")
     if task.retrospective:
         cohort.samples = cohort.samples.with_columns(at=pl.lit(DISCHARGE), cutoff=discharged)
         cohort.keep(discharged >= anchor + timedelta(days=1), "not discharged, or a stay of under a day")
         return cohort
+
     if "cutoff" in cohort.samples.columns:
         cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
         if not manifest.traits.histories:
@@ -72,6 +76,7 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
         times = pl.DataFrame({"at": task.at, "after": [timedelta(seconds=seconds(at)) for at in task.at]})
         samples = cohort.samples.join(times, how="cross", maintain_order="left_right")
         cohort.samples = samples.with_columns(cutoff=anchor + pl.col("after"))
+
     ongoing = cutoff < discharged
     if task.definition.has_label_table and format > 1:  # its label may be of what follows the stay, as a readmission is
         same_day = (discharged == discharged.dt.truncate("1d")) & (cutoff.dt.date() == discharged.dt.date())
@@ -98,16 +103,18 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
     if task.definition.has_label_table and format > 1:
         scorable |= unscorable.str.starts_with(WITHOUT_DIAGNOSIS)
     cohort.keep(scorable, unscorable)
-    for prefixes, name in ((COHORTS.get(task.cohort or ""), f"the {task.cohort} cohort"), (task.icd, "task.icd")):
-        if prefixes:
-            code = pl.element().str.replace_all(r"\.", "")
-            matches = pl.any_horizontal(code.str.starts_with(prefix.upper().replace(".", "")) for prefix in prefixes)
-            cohort.keep(pl.col("diagnoses").list.eval(matches).list.any(), f"no diagnosis code of {name}")
+
+    if task.cohort:
+        cohort.keep(_has_diagnosis(COHORTS[task.cohort]), f"no diagnosis code of the {task.cohort} cohort")
+    if task.icd:
+        cohort.keep(_has_diagnosis(task.icd), "no diagnosis code of task.icd")
+
     age = pl.coalesce("age", age_at_cutoff())
     if task.min_age is not None:
         cohort.keep(age >= task.min_age, f"younger than {task.min_age:g}, or of unknown age")
     if task.max_age is not None:
         cohort.keep(age.floor() <= task.max_age, f"older than {task.max_age:g}, or of unknown age")
+
     if task.units:
         cohort.keep(pl.col("unit").str.to_lowercase().is_in([unit.lower() for unit in task.units]), "in another unit")
     if condition := task.definition.condition(cohort.samples):
@@ -117,6 +124,13 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
 
 def age_at_cutoff() -> pl.Expr:
     return (pl.col("cutoff") - pl.col("born")) / YEAR
+
+
+def _has_diagnosis(prefixes: list[str]) -> pl.Expr:
+    """Dots do not count, so the prefix `I67.8` matches the code `I6781`."""
+    code = pl.element().str.replace_all(r"\.", "")
+    matches = pl.any_horizontal(code.str.starts_with(prefix.upper().replace(".", "")) for prefix in prefixes)
+    return pl.col("diagnoses").list.eval(matches).list.any()
 
 
 def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:

@@ -100,13 +100,23 @@ class SplitSettings(Settings):
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave no patients to train on")
         given = {"date": self.test_from, "hospital": self.test_hospitals, "file": self.file}
-        if stray := [way for way, value in given.items() if value and way != (self.way or way)]:
-            raise ValueError(f"it is asked to split both by {self.way} and by {stray[0]}")
-        if self.way in ("hospital", "file") and not given[self.way]:
-            raise ValueError(f"by={self.way} needs split.{'file' if self.way == 'file' else 'test_hospitals'}")
+        for way, value in given.items():
+            if value and way != self.way:
+                raise ValueError(f"it is asked to split both by {self.way} and by {way}")
+        if self.way == "hospital" and not self.test_hospitals:
+            raise ValueError("by=hospital needs split.test_hospitals")
+        if self.way == "file" and not self.file:
+            raise ValueError("by=file needs split.file")
         return self
 
     @property
     def way(self) -> str | None:
-        implied = "file" if self.file else "hospital" if self.test_hospitals else "date" if self.test_from else None
-        return self.by or implied
+        if self.by:
+            return self.by
+        if self.file:
+            return "file"
+        if self.test_hospitals:
+            return "hospital"
+        if self.test_from:
+            return "date"
+        return None

@@ -49,11 +49,8 @@ def read_splits(path: Path, others: bool = False) -> pl.DataFrame:
     names = cells.words("split").str.to_lowercase().replace_strict(SPELLINGS, default=None, return_dtype=pl.String)
     cells.refuse("split", names.is_null() & (not others), "it is not train, validation or test")
     splits = pl.DataFrame([same_id(cells.ids("patient_id")), names])
-    cells.refuse(
-        "patient_id",
-        splits.select(pl.col("split").n_unique().over("patient_id") > 1).to_series(),
-        "that patient is in two splits",
-    )
+    conflicting = splits.select(pl.col("split").n_unique().over("patient_id") > 1).to_series()
+    cells.refuse("patient_id", conflicting, "that patient is in two splits")
     return splits.unique()
 
 
@@ -73,17 +70,25 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     firsts = store.stays.group_by("patient_id").agg(pl.col("admitted").min())["admitted"].drop_nulls().sort()
     if firsts.n_unique() < 3:
         raise InputError(f"split.by=date needs admission dates that differ; those in {store.path} do not.")
+
     starts = [*firsts, datetime.max]
-    test_from = datetime.combine(settings.test_from, time()) if settings.test_from else None
-    if test_from and store.manifest.zoned:
-        _check_day_is_clear(store, test_from)
-    test_from = test_from or starts[round(len(firsts) * (1 - settings.test))]
-    validation_from = starts[max(int((firsts < test_from).sum()) - round(len(firsts) * settings.validation), 0)]
+    if settings.test_from:
+        test_from = datetime.combine(settings.test_from, time())
+        if store.manifest.zoned:
+            _check_day_is_clear(store, test_from)
+    else:
+        test_from = starts[round(len(firsts) * (1 - settings.test))]
+    patients_before_test = int((firsts < test_from).sum())
+    validation_patients = round(len(firsts) * settings.validation)
+    validation_from = starts[max(patients_before_test - validation_patients, 0)]
+
+    def period(day: pl.Expr) -> pl.Expr:
+        return _named(day >= test_from, day >= validation_from)
+
     admitted = pl.col("admitted")
-    own, first = (
-        _named(day >= test_from, day >= validation_from) for day in (admitted, admitted.min().over("patient_id"))
-    )
-    return pl.when(own == first, admitted.is_not_null()).then(own)
+    stay_period = period(admitted)
+    patient_period = period(admitted.min().over("patient_id"))
+    return pl.when(stay_period == patient_period, admitted.is_not_null()).then(stay_period)
 
 
 def _check_day_is_clear(store: Store, midnight: datetime) -> None:

@@ -64,10 +64,16 @@ def _cap_classes(cohort: Cohort, task: TaskSettings) -> None:
 def _under_cap(task: TaskSettings) -> pl.Expr:
     """Every n-th case in the order that decided the split, so that the splits keep their shares."""
     train_only = task.cap_splits == "train"
-    group = [pl.col("label"), pl.col("admitted").dt.year(), *([pl.col("split")] if train_only else [])]
-    rank, size = pl.col("draw").rank("ordinal").over(group).cast(pl.Int64), pl.len().over(group)
+    group = [pl.col("label"), pl.col("admitted").dt.year()]
+    if train_only:
+        group.append(pl.col("split"))
+
+    rank = pl.col("draw").rank("ordinal").over(group).cast(pl.Int64)
+    size = pl.len().over(group)
     kept = rank * task.cap // size > (rank - 1) * task.cap // size
-    return kept | (pl.col("split") != "train") if train_only else kept
+    if train_only:
+        return kept | (pl.col("split") != "train")
+    return kept
 
 
 def _training_counts(cohort: Cohort) -> dict[object, int]:
