@@ -17,24 +17,26 @@ def command(recipe: RecipeName, overrides: Overrides = None) -> None:
     _show(chartfuse.check(load_recipe(recipe, overrides or [])))
 
 
-def _show(found: Rehearsal) -> None:
+def _show(rehearsal: Rehearsal) -> None:
     lines = {
-        "Engine": found.engine,
-        "Devices": ", ".join(f"{count} x {name}" for name, count in Counter(found.devices).items()),
+        "Engine": rehearsal.engine,
+        "Devices": ", ".join(f"{count} x {name}" for name, count in Counter(rehearsal.devices).items()),
     }
-    speed = f"{found.samples_per_second:,.1f} samples a second"
-    if found.notes_path:
-        lines["Attention"] = found.notes_path
-        lines["Against stock"] = f"the loss differs by {found.loss_error:.1e}, gradients by {found.gradient_error:.1e}"
-    if found.longest_sample:
-        lines["Longest sample"] = f"{found.longest_sample:,} tokens, which fit"
-        speed = f"{found.tokens_per_second:,.0f} tokens and {speed}"
+    speed = f"{rehearsal.samples_per_second:,.1f} samples a second"
+    if rehearsal.notes_path:
+        lines["Attention"] = rehearsal.notes_path
+        lines["Against stock"] = (
+            f"the loss differs by {rehearsal.loss_error:.1e}, gradients by {rehearsal.gradient_error:.1e}"
+        )
+    if rehearsal.longest_sample:
+        lines["Longest sample"] = f"{rehearsal.longest_sample:,} tokens, which fit"
+        speed = f"{rehearsal.tokens_per_second:,.0f} tokens and {speed}"
     lines["Checkpoint"] = "saved, and read back unchanged"
-    lines["Peak memory"] = f"{found.peak_memory_gb:.2f} GB on the fullest rank"
+    lines["Peak memory"] = f"{rehearsal.peak_memory_gb:.2f} GB on the fullest rank"
     lines["Speed"] = speed
-    lines["Projected"] = f"{found.hours:,.2f} hours for {found.steps:,} steps, with validation and scoring"
+    lines["Projected"] = f"{rehearsal.hours:,.2f} hours for {rehearsal.steps:,} steps, with validation and scoring"
     for name, value in lines.items():
         show(f"{name + ':':16}{value}")
-    for advice in found.advice:
+    for advice in rehearsal.advice:
         show(f"Wasteful:       {advice}")
     show("The check passed.")

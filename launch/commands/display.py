@@ -27,8 +27,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     rows = list(rows)
     for place, name in enumerate(header):
-        words = any(isinstance(row[place], str) for row in rows)
-        table.add_column(name, justify="left" if words else "right", overflow="fold")
+        holds_text = any(isinstance(row[place], str) for row in rows)
+        table.add_column(name, justify="left" if holds_text else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     if is_first_rank():
@@ -37,19 +37,22 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_scores(metrics: Mapping[str, Any]) -> None:
-    rows = {
-        f"{split} at {at}" if at else split: scores[split]
-        for at, scores in metrics.get("by_time", {"": metrics}).items()
-        for split in ("validation", "test", "external")
-        if split in scores
-    }
+    rows = {}
+    for at, splits in metrics.get("by_time", {"": metrics}).items():
+        for split in ("validation", "test", "external"):
+            if split in splits:
+                label = f"{split} at {at}" if at else split
+                rows[label] = splits[split]
+
     names = next(iter(rows.values()))
     if "perplexity" in names:  # too many to stand side by side
         show_table(["", *rows], ([name, *(scores[name] for scores in rows.values())] for name in names))
     else:
         show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
+
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
-        difference = "{:+.4f} (95%: {:+.4f} to {:+.4f})".format(baseline["difference"], *baseline["interval"])
+        low, high = baseline["interval"]
+        difference = f"{baseline['difference']:+.4f} (95%: {low:+.4f} to {high:+.4f})"
         show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
 
 
@@ -66,4 +69,6 @@ def show_submission(submission: Submission) -> None:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
-    return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None else str(value)

@@ -33,9 +33,7 @@ def command(
 ) -> None:
     """Score a saved model on other data."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
-    show_scores(
-        predictor.evaluate(
-            paths, out, corpus=corpus, columns=mapped_columns(mapped), labels=labels, overwrite=overwrite
-        )
-    )
+    columns = mapped_columns(mapped)
+    metrics = predictor.evaluate(paths, out, corpus=corpus, columns=columns, labels=labels, overwrite=overwrite)
+    show_scores(metrics)
     show(f"The predictions, scores and report.html are in {out}")

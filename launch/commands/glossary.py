@@ -20,7 +20,8 @@ def command(
 ) -> None:
     """Propose terms for text.glossary, from the training notes."""
     resolved = load_recipe(recipe, overrides or [])
-    found = chartfuse.glossary(resolved, out=out, size=size, overwrite=overwrite)
-    before, after = found.tokens_before, found.tokens_after
-    show(f"Wrote {len(found.terms):,} terms to {out}. Read them before you use them.")
+    glossary = chartfuse.glossary(resolved, out=out, size=size, overwrite=overwrite)
+    before = glossary.tokens_before
+    after = glossary.tokens_after
+    show(f"Wrote {len(glossary.terms):,} terms to {out}. Read them before you use them.")
     show(f"They take validation notes from {before:,} tokens to {after:,}: {1 - after / max(before, 1):.1%} fewer.")

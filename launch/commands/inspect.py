@@ -25,24 +25,28 @@ def command(
 ) -> None:
     """Show the cohort, or exactly what the model sees of one record."""
     resolved = load_recipe(recipe, overrides or [])
-    found = chartfuse.inspect(resolved, record=record)
+    inspection = chartfuse.inspect(resolved, record=record)
     if as_json:
-        show(json.dumps(found, indent=2, ensure_ascii=False))
+        show(json.dumps(inspection, indent=2, ensure_ascii=False))
     else:
-        _show(found)
+        _show(inspection)
 
 
-def _show(found: Mapping[str, Any]) -> None:
-    if "id" in found:
-        show(dump_yaml(found))
+def _show(inspection: Mapping[str, Any]) -> None:
+    if "id" in inspection:
+        show(dump_yaml(inspection))
         return
-    show_counts(dropped=found["dropped"], store={"stays": found["stays"]}, excluded=found["excluded"])
-    rows = {name: found[name] for name in ("samples", "patients", "tokens") if name in found}
-    rows |= {
-        f"{name} {found['class_names'].get(name, '')}": counts for name, counts in found.get("classes", {}).items()
-    }
-    show_table(["", *found["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
-    if found.get("audit"):
-        checks = ([one["check"], "ALARM" if one["alarm"] else "clear", one["result"]] for one in found["audit"])
+    show_counts(dropped=inspection["dropped"], store={"stays": inspection["stays"]}, excluded=inspection["excluded"])
+
+    rows = {name: inspection[name] for name in ("samples", "patients", "tokens") if name in inspection}
+    for name, counts in inspection.get("classes", {}).items():
+        rows[f"{name} {inspection['class_names'].get(name, '')}"] = counts
+    show_table(["", *inspection["samples"]], ([name, *counts.values()] for name, counts in rows.items()))
+
+    if inspection.get("audit"):
+        checks = (
+            [finding["check"], "ALARM" if finding["alarm"] else "clear", finding["result"]]
+            for finding in inspection["audit"]
+        )
         show_table(["leakage audit", "", ""], checks)
-    tell(found.get("cautions", ()))
+    tell(inspection.get("cautions", ()))

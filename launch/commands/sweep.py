@@ -41,7 +41,8 @@ def command(
     part: Part = None,
 ) -> None:
     """Run a grid or a search of trials. Run it again to continue."""
-    resources, overrides = site_keys(nodes, gpus_per_node, time, partition, account, setup), overrides or []
+    resources = site_keys(nodes, gpus_per_node, time, partition, account, setup)
+    overrides = overrides or []
     if part:
         from chartfuse.launch.sweeps.sweep import run_part
 
@@ -52,7 +53,8 @@ def command(
         raise InputError("Those options describe SLURM jobs. Add --slurm, or leave them out.")
     else:
         folder = load_plan(plan, overrides).folder
-        _show(results := chartfuse.sweep(plan, *overrides))
+        results = chartfuse.sweep(plan, *overrides)
+        _show(results)
         show(f"The trials and results.csv are in {folder}")
         if "failed" in results.trials["state"]:
             raise InputError("Some trials failed. To try one again, delete its folder and run the sweep again.")
@@ -60,8 +62,10 @@ def command(
 
 def _show(results: Results) -> None:
     if results.metric:
-        summary, scores = results.summary, f"^(validation|test)_{results.metric}_(mean|sd)$"
-        summary = summary.select(*summary.columns[: summary.columns.index("trials") + 1], scores)
+        columns = results.summary.columns
+        candidate_columns = columns[: columns.index("trials") + 1]
+        score_columns = f"^(validation|test)_{results.metric}_(mean|sd)$"
+        summary = results.summary.select(*candidate_columns, score_columns)
         show_table([name.replace(f"_{results.metric}_", " ") for name in summary.columns], summary.rows())
     for trial, reason in results.trials.filter(state="failed").select("trial", "reason").rows():
         show(f"{trial} failed: {reason}")

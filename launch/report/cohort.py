@@ -14,57 +14,78 @@ MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes"
 
 
 def cohort(evidence: Evidence) -> Section:
-    people, manifest, excluded = evidence.people, evidence.manifest, evidence.excluded
+    people = evidence.people
     splits = {name: people.filter(split=name) for name in (*SPLITS, "external") if name in people["split"]}
-    times = len(evidence.recipe.task.at) if "by_time" in evidence.metrics else 1
-    stays = f"{manifest.kept['stays']:,} {manifest.traits.records}" + f", at {times} times" * (times > 1)
-    stages = [("Raw files", _losses(manifest.dropped)), (stays, _losses(excluded)), (f"{people.height:,} samples", [])]
-    ends = [
-        f"{name}: {own.height:,} samples\nof {own['patient_id'].n_unique():,} patients" for name, own in splits.items()
-    ]
-    steps = (("reading", manifest.dropped), ("cohort", excluded), ("inputs", evidence.left_out))
-    absent = [row for name, words in MODALITIES.items() for row in _shares(splits, {words: pl.col(name) == 0})]
     blocks: list[Block] = [
-        Figure(
-            "flow",
-            "From raw rows to splits. Each line is what was left out, and why.",
-            figures.flow(stages, ends),
-            True,
-        ),
+        _flow(evidence, splits),
         Table(
             "characteristics",
             f"Characteristics of the samples. {WHY_ABOUT}",
             ["", *splits],
             list(_characteristics(evidence, splits)),
         ),
-        Table("missingness", "Samples with none of a modality by their prediction time.", ["without", *splits], absent),
+        _missingness(splits),
     ]
     if evidence.left_out:
         blocks.append(Text(f"Left out of the kept samples' inputs: {'; '.join(_losses(evidence.left_out))}.", "aside"))
-    counts = [[step, reason, count] for step, each in steps for reason, count in each.items()]
-    return Section(
-        "Cohort",
-        [*blocks, Table("exclusions", "Every exclusion.", ["step", "reason", "count"], counts, 2, shown=False)],
-    )
+    blocks.append(_exclusions(evidence))
+    return Section("Cohort", blocks)
+
+
+def _flow(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Figure:
+    manifest = evidence.manifest
+    stays = f"{manifest.kept['stays']:,} {manifest.traits.records}"
+    if "by_time" in evidence.metrics and len(evidence.recipe.task.at) > 1:
+        stays += f", at {len(evidence.recipe.task.at)} times"
+
+    stages = [
+        ("Raw files", _losses(manifest.dropped)),
+        (stays, _losses(evidence.excluded)),
+        (f"{evidence.people.height:,} samples", []),
+    ]
+    ends = [
+        f"{name}: {samples.height:,} samples\nof {samples['patient_id'].n_unique():,} patients"
+        for name, samples in splits.items()
+    ]
+    caption = "From raw rows to splits. Each line is what was left out, and why."
+    return Figure("flow", caption, figures.flow(stages, ends), wide=True)
+
+
+def _missingness(splits: dict[str, pl.DataFrame]) -> Table:
+    rows = [row for name, words in MODALITIES.items() for row in _shares(splits, {words: pl.col(name) == 0})]
+    return Table("missingness", "Samples with none of a modality by their prediction time.", ["without", *splits], rows)
+
+
+def _exclusions(evidence: Evidence) -> Table:
+    steps = {"reading": evidence.manifest.dropped, "cohort": evidence.excluded, "inputs": evidence.left_out}
+    rows = [[step, reason, count] for step, counts in steps.items() for reason, count in counts.items()]
+    return Table("exclusions", "Every exclusion.", ["step", "reason", "count"], rows, words=2, shown=False)
 
 
 def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Iterator[list[object]]:
-    yield ["samples", *(own.height for own in splits.values())]
-    amounts = {"age": "age", "measurements": "measurements", "notes": "notes"}
-    for name, words in (amounts | ({"label": "label"} if evidence.outcome.is_amount else {})).items():
+    yield ["samples", *(samples.height for samples in splits.values())]
+
+    amounts = ["age", "measurements", "notes"]
+    if evidence.outcome.is_amount:
+        amounts.append("label")
+    for name in amounts:
         if evidence.people[name].count() and (evidence.people[name] != 0).any():
-            yield [f"{words}, median (quartiles)", *(_quartiles(own.drop_nulls(name), name) for own in splits.values())]
-    outcome = [{"with the outcome": pl.col("label") == 1}] if evidence.outcome.is_event else []
-    for division in (*outcome, *divisions(evidence.people)):
+            cells = [_quartiles(samples.drop_nulls(name), name) for samples in splits.values()]
+            yield [f"{name}, median (quartiles)", *cells]
+
+    if evidence.outcome.is_event:
+        yield from _shares(splits, {"with the outcome": pl.col("label") == 1})
+    for division in divisions(evidence.people):
         yield from _shares(splits, division)
 
 
 def _quartiles(people: pl.DataFrame, name: str) -> str:
-    return (
-        SUPPRESSED
-        if is_small(people)
-        else "{1:,.4g} ({0:,.4g} to {2:,.4g})".format(*map(people[name].quantile, (0.25, 0.5, 0.75)))
-    )
+    if is_small(people):
+        return SUPPRESSED
+    lower = people[name].quantile(0.25)
+    median = people[name].quantile(0.5)
+    upper = people[name].quantile(0.75)
+    return f"{median:,.4g} ({lower:,.4g} to {upper:,.4g})"
 
 
 def _shares(splits: dict[str, pl.DataFrame], division: Division) -> Iterator[list[object]]:
@@ -74,7 +95,8 @@ def _shares(splits: dict[str, pl.DataFrame], division: Division) -> Iterator[lis
 
 
 def _cells(people: pl.DataFrame, division: Division) -> dict[str, str]:
-    masked, cells = masks(people, division), {}
+    masked = masks(people, division)
+    cells = {}
     for name, test in division.items():
         if name not in masked:
             count = people.filter(test).height

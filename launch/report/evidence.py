@@ -36,12 +36,12 @@ class Evidence:
     outputs: Array
     baseline: tuple[str, Array] | None
     excluded: dict[str, int]
-    """Samples."""
+    """How many samples were excluded, by reason."""
     left_out: dict[str, int]
-    """Parts of the inputs."""
+    """How many parts of the kept samples' inputs were left out, by reason."""
     importance: Importance
     labels: Array
-    """Of the importance's subsample, as the loss takes them."""
+    """The labels of the samples in `importance.rows`, in the form that the loss takes."""
     findings: list[Finding] = field(default_factory=list)
     log: list[dict[str, Any]] = field(default_factory=list)
     shifts: list[Block] = field(default_factory=list)

@@ -13,7 +13,9 @@ from matplotlib.figure import Figure
 
 from chartfuse.data.base.ragged import Array
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#7a8594"
+BLUE = "#1f5fa8"
+ORANGE = "#d9730d"
+GREY = "#7a8594"
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "chartfuse",
@@ -57,13 +59,13 @@ def lines(
 
 def bars(values: Mapping[str, float], x: str, spreads: Sequence[float] | None = None, dots: bool = False) -> str:
     with drawing(svg := io.StringIO(), (9 if dots else 5, 0.9 + 0.24 * len(values))) as figure:
-        axes, places = figure.subplots(), range(len(values))
+        axes = figure.subplots()
+        places = range(len(values))
         if dots:
             axes.errorbar(list(values.values()), places, xerr=spreads, fmt="o", color=BLUE)
         else:
-            axes.barh(
-                places, list(values.values()), color=[BLUE if value >= 0 else ORANGE for value in values.values()]
-            )
+            colours = [BLUE if value >= 0 else ORANGE for value in values.values()]
+            axes.barh(places, list(values.values()), color=colours)
         axes.set_yticks(places, [short(name, 70 if dots else 30) for name in values])
         axes.set(xlabel=x, ylim=(len(values) - 0.4, -0.6))
     return svg.getvalue()
@@ -71,7 +73,8 @@ def bars(values: Mapping[str, float], x: str, spreads: Sequence[float] | None = 
 
 def confusion(shares: Array, names: Sequence[str]) -> str:
     with drawing(svg := io.StringIO(), (8, 7)) as figure:
-        axes, names = figure.subplots(), [short(name, 24) for name in names]
+        axes = figure.subplots()
+        names = [short(name, 24) for name in names]
         figure.colorbar(axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1), label="Share of the true class")
         axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90)
         axes.set_yticks(np.arange(len(names)) + 0.5, names)
@@ -82,13 +85,15 @@ def confusion(shares: Array, names: Sequence[str]) -> str:
 def flow(stages: Sequence[tuple[str, Sequence[str]]], ends: Sequence[str]) -> str:
     """Each stage's box, with what is left out before the next one beside the arrow, and then the boxes at the end."""
     wrapped = [
-        [line for one in losses for line in textwrap.wrap(one, 88, subsequent_indent="    ")] for _, losses in stages
+        [line for loss in losses for line in textwrap.wrap(loss, 88, subsequent_indent="    ")] for _, losses in stages
     ]
     tops = np.cumsum([0, *(len(losses) + 4 for losses in wrapped)])
     with drawing(svg := io.StringIO(), (9.5, 0.165 * (tops[-1] + 5))) as figure:
-        axes, arrow = figure.add_axes((0, 0, 1, 1)), {"arrowstyle": "->", "color": GREY}
+        axes = figure.add_axes((0, 0, 1, 1))
         axes.set(xlim=(0, 1), ylim=(tops[-1] + 3, -2))
         axes.axis("off")
+
+        arrow = {"arrowstyle": "->", "color": GREY}
         box = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round,pad=0.5", "fc": "#eef4fb", "ec": BLUE}}
         for (name, _), losses, top, bottom in zip(stages, wrapped, tops, tops[1:], strict=False):
             axes.text(0.16, top, name, **box)

@@ -6,10 +6,12 @@ import polars as pl
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 
-SUPPRESSED, WITHHELD = f"< {MIN_PATIENTS} patients", "withheld"
+SUPPRESSED = f"< {MIN_PATIENTS} patients"
+WITHHELD = "withheld"
 WHY_WITHHELD = "A count is withheld where it and the total would give away a suppressed one."
 WHY_ABOUT = "A count is approximate where it and the total would give away a suppressed one."
-AGE_EDGES, AGE_BANDS = [18, 45, 65, 80], ["under 18", "18 to 44", "45 to 64", "65 to 79", "80 or more"]
+AGE_EDGES = [18, 45, 65, 80]
+AGE_BANDS = ["under 18", "18 to 44", "45 to 64", "65 to 79", "80 or more"]
 Division = dict[str, pl.Expr]
 """The name and test of each group. No sample is in two, and some may be in none."""
 
@@ -38,8 +40,9 @@ def is_small(people: pl.DataFrame) -> bool:
 
 def masks(people: pl.DataFrame, division: Division) -> dict[str, str]:
     """What stands in place of a count: of each small group, and of one more if the total would give those away."""
-    parts = {name: own for name, test in division.items() if (own := people.filter(test)).height}
-    masked = {name: SUPPRESSED for name, own in parts.items() if is_small(own)}
+    parts = {name: group for name, test in division.items() if (group := people.filter(test)).height}
+    masked = {name: SUPPRESSED for name, group in parts.items() if is_small(group)}
+
     shown = [name for name in parts if name not in masked]
     rest = _rest(people, [division[name] for name in shown])
     all_at_the_limit = rest.height == len(masked) * (MIN_PATIENTS - 1)
@@ -47,7 +50,8 @@ def masks(people: pl.DataFrame, division: Division) -> dict[str, str]:
         # A group that is barely large enough to show would leave only one way to make up the total.
         roomy = [name for name in shown if parts[name].height >= 2 * (MIN_PATIENTS - 1)]
         sizes = {name: parts[name].height for name in shown}
-        masked[min(roomy, key=sizes.__getitem__) if roomy else max(shown, key=sizes.__getitem__)] = WITHHELD
+        withheld = min(roomy, key=sizes.__getitem__) if roomy else max(shown, key=sizes.__getitem__)
+        masked[withheld] = WITHHELD
     return masked
 
 

@@ -1,6 +1,7 @@
 """A page is sections of text, tables and figures. All of its text is escaped, and it loads and runs nothing."""
 
 import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -77,25 +78,33 @@ def write_page(path: Path, title: str, sections: list[Section], parts: Path | No
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.from_string((files("chartfuse.launch.report") / "page.html").read_text(encoding="utf-8"))
-    page = template.render(
-        title=title, sections=[one for one in sections if one.blocks], kind=lambda b: type(b).__name__
-    )
+    filled = [section for section in sections if section.blocks]
+    page = template.render(title=title, sections=filled, kind=lambda block: type(block).__name__)
     if parts:
-        with new_folder(parts) as scratch:
-            for block in (block for section in sections for block in section.blocks):
-                if isinstance(block, Figure):
-                    (scratch / f"{block.name}.svg").write_text(block.svg, encoding="utf-8")
-                elif isinstance(block, Table):
-                    lines = pl.DataFrame([list(block.header), *block.cells], orient="row")
-                    write_table(lines, scratch / f"{block.name}.csv", header=False)
+        _write_parts(parts, sections)
     write_text(path, page)
+
+
+def _write_parts(folder: Path, sections: list[Section]) -> None:
+    blocks = [block for section in sections for block in section.blocks]
+    with new_folder(folder) as scratch:
+        for block in blocks:
+            if isinstance(block, Figure):
+                (scratch / f"{block.name}.svg").write_text(block.svg, encoding="utf-8")
+            elif isinstance(block, Table):
+                lines = pl.DataFrame([list(block.header), *block.cells], orient="row")
+                write_table(lines, scratch / f"{block.name}.csv", header=False)
 
 
 def cell(value: Any) -> str:
     if isinstance(value, float):
-        return "–" if value != value else f"{value:,.3f}"
-    return f"{value:,}" if isinstance(value, int) else "–" if value is None else str(value)
+        return "–" if math.isnan(value) else f"{value:,.3f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "–" if value is None else str(value)
 
 
 def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
-    return cell(value) + (f" ({cell(interval[0])} to {cell(interval[1])})" if interval and value is not None else "")
+    if not interval or value is None:
+        return cell(value)
+    return f"{cell(value)} ({cell(interval[0])} to {cell(interval[1])})"

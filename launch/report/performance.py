@@ -28,10 +28,11 @@ from chartfuse.launch.scoring.predictions import score
 MOST_CLASSES_DRAWN = 40
 
 
-def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
+def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
     scored = evidence.scored
     if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
+
     blocks: list[Block] = []
     if evidence.outcome.is_amount:
         blocks.append(curves.agreement(evidence))
@@ -40,23 +41,18 @@ def performance(evidence: Evidence, found: dict[str, Any]) -> Section:
         blocks += [Text(reason), *_classes(evidence)]
     else:
         blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
+
     if "by_time" in evidence.metrics:
         rows = [_scores(evidence, at, evidence.all_times.filter(at=at)) for at in evidence.recipe.task.at]
         blocks.append(_scores_table("by-time", "Scores by prediction time.", evidence, rows))
     if rows := [row for division in divisions(evidence.people) for row in _subgroups(evidence, division)]:
         caption = f"Scores by subgroup. Groups of under {MIN_PATIENTS} patients are suppressed. {WHY_WITHHELD}"
         blocks.append(_scores_table("subgroups", caption, evidence, rows))
-    if weighted := found.get("survey_weighted"):
-        rows = [
-            [TITLES[name], with_interval(value, weighted["intervals"][name])]
-            for name, value in weighted[evidence.split].items()
-        ]
-        caption = (
-            "Scores under NEISS's survey weights, raised to undo any cap on classes. They stand for the nation's cases "
-            "with a diagnosis marker. The 95% intervals resample cases, not hospitals, and so are too narrow."
-        )
-        blocks.append(Table("survey-weighted", caption, ["", "weighted score"], rows))
-    return Section("Performance", [*blocks, *(curves.training(evidence) if evidence.log else ())])
+    if weighted := estimates.get("survey_weighted"):
+        blocks.append(_survey_weighted_table(weighted, evidence.split))
+    if evidence.log:
+        blocks += curves.training(evidence)
+    return Section("Performance", blocks)
 
 
 def survey_weighted(evidence: Evidence) -> dict[str, Any]:
@@ -65,8 +61,20 @@ def survey_weighted(evidence: Evidence) -> dict[str, Any]:
         return {}
     scores = score(scored, evidence.target, scored["weight"].to_numpy())
     resampled = bootstrap(scored, evidence.target, weighted=True)
-    own = {name: scores[name] for name in evidence.scoring.metrics}
-    return {"survey_weighted": {evidence.split: own, "intervals": {name: interval(resampled[name]) for name in own}}}
+    reported = {name: scores[name] for name in evidence.scoring.metrics}
+    intervals = {name: interval(resampled[name]) for name in reported}
+    return {"survey_weighted": {evidence.split: reported, "intervals": intervals}}
+
+
+def _survey_weighted_table(weighted: dict[str, Any], split: str) -> Table:
+    rows = [
+        [TITLES[name], with_interval(value, weighted["intervals"][name])] for name, value in weighted[split].items()
+    ]
+    caption = (
+        "Scores under NEISS's survey weights, raised to undo any cap on classes. They stand for the nation's cases "
+        "with a diagnosis marker. The 95% intervals resample cases, not hospitals, and so are too narrow."
+    )
+    return Table("survey-weighted", caption, ["", "weighted score"], rows)
 
 
 def _scores_table(name: str, caption: str, evidence: Evidence, rows: list[list[Any]]) -> Table:
@@ -82,52 +90,78 @@ def _subgroups(evidence: Evidence, division: Division) -> list[list[Any]]:
     return [_scores(evidence, name, evidence.scored.filter(test), masked.get(name)) for name, test in division.items()]
 
 
-def _scores(evidence: Evidence, group: str, own: pl.DataFrame, mask: str | None = None) -> list[Any]:
-    if is_small(own):
+def _scores(evidence: Evidence, group: str, scored: pl.DataFrame, mask: str | None = None) -> list[Any]:
+    if is_small(scored):
         return [group, SUPPRESSED, None, None]
-    scores, resampled = score(own, evidence.target), bootstrap(own, evidence.target)
-    return [group, mask or own.height, *(with_interval(scores[k], interval(resampled[k])) for k in _shown(evidence))]
+    scores = score(scored, evidence.target)
+    resampled = bootstrap(scored, evidence.target)
+    cells = [with_interval(scores[name], interval(resampled[name])) for name in _shown(evidence)]
+    return [group, mask or scored.height, *cells]
 
 
 def _classes(evidence: Evidence) -> Iterator[Block]:
-    scored, target = evidence.scored, evidence.target
-    names = ["no outcome", "outcome"] if evidence.outcome.is_event else list(map(evidence.class_name, target.classes))
-    truth, picked = evidence.scoring.class_flags(scored)
-    masked = _class_masks(scored, truth, exclusive=evidence.outcome.has_classes)
-    common = [mask is None for mask in masked]
-    counts = truth.T.astype(float) @ picked
+    if evidence.outcome.is_event:
+        names = ["no outcome", "outcome"]
+    else:
+        names = [evidence.class_name(label) for label in evidence.target.classes]
+    truth, predicted = evidence.scoring.class_flags(evidence.scored)
+    masked = _class_masks(evidence.scored, truth, exclusive=evidence.outcome.has_classes)
     if evidence.outcome.has_classes:
-        rows = [
-            [name, *(map(int, row) if enough else [None] * len(row))]
-            for name, row, enough in zip(names, counts, common, strict=True)
-        ]
-        caption = f"Confusion matrix{_threshold_words(evidence)}."
-        yield Table("confusion", caption, ["true \\ predicted", *names], rows, shown=len(names) <= 6)
-        if len(names) > 6:
-            by_size = np.argsort(-truth.sum(axis=0) * common, kind="stable")
-            drawn = np.sort(by_size[: min(sum(common), MOST_CLASSES_DRAWN)])
-            shares = (counts / np.maximum(truth.sum(axis=0), 1)[:, None])[np.ix_(drawn, drawn)]
-            if len(drawn):
-                yield Figure(
-                    "confusion",
-                    "Confusion matrix of the commoner classes.",
-                    figures.confusion(shares, [names[n] for n in drawn]),
-                    True,
-                )
-    rows = []
-    for name, own, chosen, mask in zip(names, truth.T, picked.T, masked, strict=True):
-        scores = metrics.precision_recall_fscore_support(own, chosen, average="binary", zero_division=0)[:3]
-        rows.append([name, mask, None, None, None] if mask else [name, int(own.sum()), *map(float, scores)])
-    yield Table("classes", f"Scores by class. {WHY_WITHHELD}", ["class", "samples", "precision", "recall", "F1"], rows)
+        yield from _confusion(evidence, names, truth, predicted, masked)
+    yield _class_scores(names, truth, predicted, masked)
+
+
+def _confusion(
+    evidence: Evidence, names: list[str], truth: Array, predicted: Array, masked: list[str | None]
+) -> Iterator[Block]:
+    is_common = [mask is None for mask in masked]
+    counts = truth.T.astype(float) @ predicted
+    rows = [
+        [name, *(map(int, row) if common else [None] * len(row))]
+        for name, row, common in zip(names, counts, is_common, strict=True)
+    ]
+    caption = f"Confusion matrix{_threshold_words(evidence)}."
+    fits_a_table = len(names) <= 6
+    yield Table("confusion", caption, ["true \\ predicted", *names], rows, shown=fits_a_table)
+    if fits_a_table:
+        return
+
+    class_sizes = truth.sum(axis=0)
+    by_size = np.argsort(-class_sizes * is_common, kind="stable")
+    drawn = np.sort(by_size[: min(sum(is_common), MOST_CLASSES_DRAWN)])
+    if len(drawn):
+        shares = counts / np.maximum(class_sizes, 1)[:, None]
+        svg = figures.confusion(shares[np.ix_(drawn, drawn)], [names[place] for place in drawn])
+        yield Figure("confusion", "Confusion matrix of the commoner classes.", svg, wide=True)
+
+
+def _class_scores(names: list[str], truth: Array, predicted: Array, masked: list[str | None]) -> Table:
+    rows: list[list[Any]] = []
+    for name, is_true, is_predicted, mask in zip(names, truth.T, predicted.T, masked, strict=True):
+        if mask:
+            rows.append([name, mask, None, None, None])
+            continue
+        precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+            is_true, is_predicted, average="binary", zero_division=0
+        )
+        rows.append([name, int(is_true.sum()), float(precision), float(recall), float(f1)])
+    return Table("classes", f"Scores by class. {WHY_WITHHELD}", ["class", "samples", "precision", "recall", "F1"], rows)
 
 
 def _class_masks(scored: pl.DataFrame, truth: Array, exclusive: bool) -> list[str | None]:
-    """What stands in place of each class's count, if anything. A label that is not `exclusive` divides by itself."""
-    people = scored.select("patient_id").with_columns(pl.Series(str(place), own) for place, own in enumerate(truth.T))
+    """What stands in place of each class's count, if anything.
+
+    Classes that are `exclusive` add up to the total, so they are masked together. Other labels are masked one by one.
+    """
+    columns = [pl.Series(str(place), flags) for place, flags in enumerate(truth.T)]
+    people = scored.select("patient_id").with_columns(columns)
     division = {name: pl.col(name) for name in people.columns[1:]}
     masked: dict[str, str] = {}
-    for own in [division] if exclusive else [{name: test} for name, test in division.items()]:
-        masked |= masks(people, own)
+    if exclusive:
+        masked = masks(people, division)
+    else:
+        for name, test in division.items():
+            masked |= masks(people, {name: test})
     return [masked.get(name) if people[name].any() else SUPPRESSED for name in division]
 
 

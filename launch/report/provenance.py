@@ -52,15 +52,11 @@ chartfuse predict THIS_FOLDER FILES --out predictions.csv
 
 
 def provenance(evidence: Evidence) -> list[Section]:
-    installed = {one.name.lower(): one.version for one in metadata.distributions()}
-    versions = ", ".join(
-        [f"Python {platform.python_version()}", *(f"{n} {installed[n]}" for n in LIBRARIES if n in installed)]
-    )
     facts = [
         *_facts(evidence.info, evidence.spec),
         ("Fingerprint of the store that was scored", evidence.manifest.fingerprint),
         ("Hardware", evidence.hardware),
-        ("Versions", versions),
+        ("Versions", _versions()),
     ]
     recipe = Text(evidence.recipe.as_yaml(), "code")
     checklist = Table(
@@ -75,28 +71,38 @@ def provenance(evidence: Evidence) -> list[Section]:
 def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> str:
     scores = []
     for split in [split for split in ("validation", "test") if split in metrics]:
-        named = ", ".join(f"{TITLES[name]} {cell(x)}" for name, x in metrics[split].items() if name != "n")
+        named = ", ".join(f"{TITLES[name]} {cell(value)}" for name, value in metrics[split].items() if name != "n")
         scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
     facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
     cautions = "".join(f"**Caution:** {caution}\n\n" for caution in metrics["cautions"])
     return CARD.format(facts=facts, scores="\n".join(scores), cautions=cautions)
 
 
+def _versions() -> str:
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    libraries = [f"{name} {installed[name]}" for name in LIBRARIES if name in installed]
+    return ", ".join([f"Python {platform.python_version()}", *libraries])
+
+
 def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
-    recipe, base = info.recipe, info.base
-    inputs = [name.replace("_", " ") for name in MODALITIES if getattr(spec.needs, name)]
-    blended = f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
+    recipe = info.recipe
     when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
+    task = f"{recipe.task.name} ({spec.target.kind})"
+    if not recipe.task.definition.has_label_table:
+        task += f", {when}"
+
+    inputs = [name.replace("_", " ") for name in MODALITIES if getattr(spec.needs, name)]
+    model = f"{recipe.model.fusion} fusion of {', '.join(inputs)}"
+    if recipe.model.blends:
+        model += f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
+
+    base_lm = "none"
+    if base := info.base:
+        base_lm = f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}"
     return [
-        (
-            "Task",
-            f"{recipe.task.name} ({spec.target.kind})" + f", {when}" * (not recipe.task.definition.has_label_table),
-        ),
+        ("Task", task),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),
-        ("Model", f"{recipe.model.fusion} fusion of {', '.join(inputs)}{blended * recipe.model.blends}"),
-        (
-            "Base LM",
-            f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}" if base else "none",
-        ),
+        ("Model", model),
+        ("Base LM", base_lm),
         ("Seed", str(recipe.seed)),
     ]

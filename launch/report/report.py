@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import first_line
 from chartfuse.data.base.ragged import Array
@@ -33,62 +35,72 @@ def try_report(folder: Path, title: str, gather: Callable[[], Evidence]) -> dict
 
 
 def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]:
-    leaks = [f"Possible leak. {one.check}: {one.result}." for one in evidence.findings if one.alarm]
+    leaks = [f"Possible leak. {finding.check}: {finding.result}." for finding in evidence.findings if finding.alarm]
     cautions = list(dict.fromkeys([*evidence.metrics.get("cautions", []), *leaks]))
-    found = estimates(evidence) | survey_weighted(evidence) | {"cautions": cautions}
-    first = [
-        summary(evidence, found),
+    added_metrics = estimates(evidence) | survey_weighted(evidence) | {"cautions": cautions}
+
+    sections = [
+        summary(evidence, added_metrics),
         cohort(evidence),
         Section("Shifts", evidence.shifts),
-        performance(evidence, found),
+        performance(evidence, added_metrics),
+        _audit(evidence),
+        _importance(evidence),
+        *provenance(evidence),
     ]
-    write_page(
-        folder / REPORT,
-        title,
-        [*first, _audit(evidence), _importance(evidence), *provenance(evidence)],
-        folder / "report",
-    )
-    return found | ({"audit": [asdict(one) for one in evidence.findings]} if evidence.findings else {})
+    write_page(folder / REPORT, title, sections, folder / "report")
+
+    if evidence.findings:
+        added_metrics["audit"] = [asdict(finding) for finding in evidence.findings]
+    return added_metrics
 
 
 def _audit(evidence: Evidence) -> Section:
-    rows = [[one.check, "ALARM" if one.alarm else "clear", one.result] for one in evidence.findings]
+    rows = [[finding.check, "ALARM" if finding.alarm else "clear", finding.result] for finding in evidence.findings]
     return Section("Leakage audit", [Table("audit", "", ["check", "verdict", "result"], rows, 3)] if rows else [])
 
 
 def _importance(evidence: Evidence) -> Section:
-    importance, name, target = evidence.importance, evidence.headline, evidence.target
-    people = evidence.people[evidence.people["row"].search_sorted(importance.rows)]
+    rows = evidence.importance.rows
+    people = evidence.people[evidence.people["row"].search_sorted(rows)]
     if is_small(people) or people["label"].n_unique() < 2:
         return Section("What the model uses")
 
+    remark = f"On a random {len(rows):,} of the {evidence.split} samples, without training again. "
+    if evidence.spec.needs.words:
+        remark += "Hybrid fusion also reads the static fields as words, which stay in the text."
+    blocks: list[Block] = [Text(remark, "aside"), _modality_ablation(evidence, people), *_variable_importance(evidence)]
+    return Section("What the model uses", blocks)
+
+
+def _modality_ablation(evidence: Evidence, people: pl.DataFrame) -> Table:
     def headline(outputs: Array) -> Any:
-        return score(evidence.predicted(people, outputs, evidence.info.calibration), target)[name]
+        predictions = evidence.predicted(people, outputs, evidence.info.calibration)
+        return score(predictions, evidence.target)[evidence.headline]
+
+    whole = headline(evidence.importance.whole)
+    rows: list[list[Any]] = [["nothing", whole, None]]
+    for modality, outputs in evidence.importance.without.items():
+        ablated = headline(outputs)
+        change = None if whole is None else ablated - whole
+        rows.append([modality.replace("_", " "), ablated, change])
+    header = ["without", TITLES[evidence.headline], "change"]
+    return Table("modalities", "The score with one modality hidden.", header, rows)
+
+
+def _variable_importance(evidence: Evidence) -> list[Block]:
+    importance = evidence.importance
+    if not importance.exchanged:
+        return []
 
     def loss(outputs: Array) -> float:
         return evidence.scoring.learner.mean_loss(outputs, evidence.labels)
 
-    whole, scores = (
-        headline(importance.whole),
-        {key.replace("_", " "): headline(own) for key, own in importance.without.items()},
-    )
-    rows = [
-        ["nothing", whole, None],
-        *([key, own, None if whole is None else own - whole] for key, own in scores.items()),
+    rises = [(name, loss(outputs) - loss(importance.whole)) for name, outputs in importance.exchanged.items()]
+    rises.sort(key=lambda pair: -pair[1])
+    rows = [[name, f"{rise:.5f}"] for name, rise in rises]
+    caption = "The most important variables: the rise in the loss when each is taken from another sample."
+    return [
+        Figure("variables", caption, figures.bars(dict(rises[:VARIABLES_DRAWN]), "Rise in loss")),
+        Table("variables", caption, ["variable", "rise in loss"], rows, shown=False),
     ]
-    remark = f"On a random {len(importance.rows):,} of the {evidence.split} samples, without training again. "
-    remark += "Hybrid fusion also reads the static fields as words, which stay in the text." * evidence.spec.needs.words
-    blocks: list[Block] = [
-        Text(remark, "aside"),
-        Table("modalities", "The score with one modality hidden.", ["without", TITLES[name], "change"], rows),
-    ]
-    if rises := sorted(
-        ((key, loss(own) - loss(importance.whole)) for key, own in importance.exchanged.items()),
-        key=lambda pair: -pair[1],
-    ):
-        caption = "The most important variables: the rise in the loss when each is taken from another sample."
-        blocks.append(Figure("variables", caption, figures.bars(dict(rises[:VARIABLES_DRAWN]), "Rise in loss")))
-        blocks.append(
-            Table("variables", caption, ["variable", "rise in loss"], [[k, f"{x:.5f}"] for k, x in rises], shown=False)
-        )
-    return Section("What the model uses", blocks)

@@ -1,5 +1,6 @@
 """The first screen: the task, the scores with their intervals, and whether the model beats the baseline."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -14,86 +15,117 @@ from chartfuse.launch.scoring.intervals import bootstrap, interval
 from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, TITLES
 from chartfuse.launch.scoring.predictions import score
 
-FOR_A_CLAIM, FOR_PRECISION = 20, 100
+FOR_A_CLAIM = 20
+FOR_PRECISION = 100
 
 
 def estimates(evidence: Evidence) -> dict[str, Any]:
     """What `metrics.json` gains: the intervals, and the comparison with the baseline."""
-    split, name, target = evidence.split, evidence.headline, evidence.target
-    if evidence.metrics[split][name] is None:
+    split = evidence.split
+    headline = evidence.headline
+    target = evidence.target
+    if evidence.metrics[split][headline] is None:
         return {"intervals": {split: {}}}
-    ours = bootstrap(evidence.scored, target)
-    found: dict[str, Any] = {"intervals": {split: {key: interval(values) for key, values in ours.items()}}}
-    if evidence.baseline and (scored := evidence.baseline_scored) is not None:
-        theirs = score(scored, target)
-        found["baseline"] = {
+
+    resampled = bootstrap(evidence.scored, target)
+    intervals = {name: interval(values) for name, values in resampled.items()}
+    added_metrics: dict[str, Any] = {"intervals": {split: intervals}}
+    if evidence.baseline and (baseline_scored := evidence.baseline_scored) is not None:
+        baseline_score = score(baseline_scored, target)[headline]
+        added_metrics["baseline"] = {
             "model": evidence.baseline[0],
-            "score": name,
-            split: theirs[name],
-            "difference": evidence.metrics[split][name] - theirs[name],
-            "interval": interval(ours[name] - bootstrap(scored, target)[name]),
+            "score": headline,
+            split: baseline_score,
+            "difference": evidence.metrics[split][headline] - baseline_score,
+            "interval": interval(resampled[headline] - bootstrap(baseline_scored, target)[headline]),
         }
-    return found
+    return added_metrics
 
 
-def summary(evidence: Evidence, found: dict[str, Any]) -> Section:
-    scores, intervals, scored = evidence.metrics[evidence.split], found["intervals"][evidence.split], evidence.scored
-    tiles = [
-        (
-            TITLES[name],
-            cell(value),
-            "95%: {} to {}".format(*map(cell, ends)) if (ends := intervals.get(name)) else "no interval",
-        )
-        for name, value in scores.items()
-        if name != "n"
-    ]
-    patients, events = scored["patient_id"].n_unique(), _events(evidence)
-    counted = f"{scored.height:,} {evidence.split} samples of {patients:,} patients"
-    if evidence.outcome.is_event and outcome_is_hidden(scored):
-        counted += f"; under {MIN_PATIENTS} of the patients have the rarer outcome"
-    elif evidence.outcome.is_event:
-        counted += f"; {scored['label'].sum():,} of the samples have the outcome"
+def summary(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
+    events = _events(evidence)
     blocks: list[Block] = [
         Text(task_sentence(evidence), "lead"),
-        Tiles(tiles),
-        Text(f"On {counted}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
-        Text(_verdict(evidence, found, events), "verdict"),
+        _tiles(evidence.metrics[evidence.split], added_metrics["intervals"][evidence.split]),
+        Text(f"On {_sample_size(evidence)}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
+        Text(_verdict(evidence, added_metrics, events), "verdict"),
     ]
-    basis = f"{events} patients" + " with the rarer outcome" * (evidence.outcome.is_event)
-    cautions = [
-        "These data are generated: the scores say nothing about real patients." * evidence.manifest.generated,
-        *found["cautions"],
-        "There is no test split. These patients helped to choose the model, so the scores are optimistic."
-        * (evidence.split == "validation"),
-        f"The scores are imprecise: they rest on {basis}, and {FOR_PRECISION} is the usual least."
-        * (FOR_A_CLAIM <= events < FOR_PRECISION),
-    ]
-    return Section("", blocks + [Text(text, "caution") for text in cautions if text])
+    blocks += [Text(text, "caution") for text in _cautions(evidence, added_metrics, events) if text]
+    return Section("", blocks)
+
+
+def _tiles(scores: dict[str, Any], intervals: dict[str, Any]) -> Tiles:
+    tiles = []
+    for name, value in scores.items():
+        if name == "n":
+            continue
+        ends = intervals.get(name)
+        remark = f"95%: {cell(ends[0])} to {cell(ends[1])}" if ends else "no interval"
+        tiles.append((TITLES[name], cell(value), remark))
+    return Tiles(tiles)
+
+
+def _sample_size(evidence: Evidence) -> str:
+    scored = evidence.scored
+    counted = f"{scored.height:,} {evidence.split} samples of {scored['patient_id'].n_unique():,} patients"
+    if not evidence.outcome.is_event:
+        return counted
+    if outcome_is_hidden(scored):
+        return f"{counted}; under {MIN_PATIENTS} of the patients have the rarer outcome"
+    return f"{counted}; {scored['label'].sum():,} of the samples have the outcome"
+
+
+def _cautions(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> Iterator[str]:
+    if evidence.manifest.generated:
+        yield "These data are generated: the scores say nothing about real patients."
+    yield from added_metrics["cautions"]
+    if evidence.split == "validation":
+        yield "There is no test split. These patients helped to choose the model, so the scores are optimistic."
+    if FOR_A_CLAIM <= events < FOR_PRECISION:
+        basis = f"{events} patients"
+        if evidence.outcome.is_event:
+            basis += " with the rarer outcome"
+        yield f"The scores are imprecise: they rest on {basis}, and {FOR_PRECISION} is the usual least."
 
 
 def task_sentence(evidence: Evidence) -> str:
+    subject = evidence.recipe.task.definition.subject
+    return f"For {_population(evidence)}, the model predicts {subject}, {_what_is_known(evidence)}."
+
+
+def _population(evidence: Evidence) -> str:
     task = evidence.recipe.task
-    traits = evidence.manifest.traits
-    limits = [
-        f"in the {task.cohort} cohort" * bool(task.cohort),
-        f"with a diagnosis code of {', '.join(task.icd or ())}" * bool(task.icd),
-        f"in {', '.join(task.units or ())}" * bool(task.units),
-        "" if task.min_age is None else f"aged {task.min_age:g} or more",
-        "" if task.max_age is None else f"aged up to {task.max_age:g}",
-    ]
-    at, anchor = evidence.scored["at"][0], "first ICU entry" if task.anchor == "icu" else "admission"
-    when = f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
-    if traits.narrative:
+    criteria = [evidence.manifest.traits.population]
+    if task.cohort:
+        criteria.append(f"in the {task.cohort} cohort")
+    if task.icd:
+        criteria.append(f"with a diagnosis code of {', '.join(task.icd)}")
+    if task.units:
+        criteria.append(f"in {', '.join(task.units)}")
+    if task.min_age is not None:
+        criteria.append(f"aged {task.min_age:g} or more")
+    if task.max_age is not None:
+        criteria.append(f"aged up to {task.max_age:g}")
+    return ", ".join(criteria)
+
+
+def _what_is_known(evidence: Evidence) -> str:
+    if evidence.manifest.traits.narrative:
         needs = evidence.spec.needs
         sources = {
             "the narrative without its diagnosis": needs.notes,
             "the coded fields": needs.static_fields,
         }
-        when = " and ".join(f"from {source}" for source, is_read in sources.items() if is_read)
-    elif at == DISCHARGE or at not in task.at:
-        when = "from the whole stay" if at == DISCHARGE else "from what was known at each label's prediction time"
-    who = ", ".join([traits.population, *filter(None, limits)])
-    return f"For {who}, the model predicts {task.definition.subject}, {when}."
+        return " and ".join(f"from {source}" for source, is_read in sources.items() if is_read)
+
+    task = evidence.recipe.task
+    at = evidence.scored["at"][0]
+    if at == DISCHARGE:
+        return "from the whole stay"
+    if at not in task.at:
+        return "from what was known at each label's prediction time"
+    anchor = "first ICU entry" if task.anchor == "icu" else "admission"
+    return f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
 
 
 def _who_remains(evidence: Evidence) -> str:
@@ -113,16 +145,23 @@ def _events(evidence: Evidence) -> int:
     return min(int(evidence.scored.filter(label=label).select(patients).item()) for label in (0, 1))
 
 
-def _verdict(evidence: Evidence, found: dict[str, Any], events: int) -> str:
+def _verdict(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> str:
     if events < FOR_A_CLAIM:
         unit = "events" if evidence.outcome.is_event else "patients"
         return f"Too few {unit} for any claim: {few(events)}, where even {FOR_A_CLAIM} give only a rough idea."
-    if not (baseline := found.get("baseline")) or not baseline["interval"]:
+    if not (baseline := added_metrics.get("baseline")) or not baseline["interval"]:
         return (
             "There is no baseline to compare with: the model came without its run's folder, or the labels do not vary."
         )
-    (low, high), sign = baseline["interval"], -1 if evidence.headline in LOWER_IS_BETTER else 1
-    verb = "is not clearly different from" if low <= 0 <= high else "beats" if sign * low > 0 else "is worse than"
+
+    low, high = baseline["interval"]
+    sign = -1 if evidence.headline in LOWER_IS_BETTER else 1
+    if low <= 0 <= high:
+        verb = "is not clearly different from"
+    elif sign * low > 0:
+        verb = "beats"
+    else:
+        verb = "is worse than"
     return (
         f"The model {verb} the baseline ({baseline['model']} on the same inputs and split, with "
         f"{TITLES[evidence.headline]} {cell(baseline[evidence.split])}). "

@@ -8,7 +8,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.tasks.target import Target
 
 PULL = 1.0
-"""How much doing nothing weighs, against the samples. It keeps a small split from giving wild values."""
+"""The L2 penalty towards slope 1 and intercept 0. It keeps a small split from giving wild values."""
 SLOPES = (0.05, 20)
 LEAST_EVENTS = 3
 """With fewer samples of either outcome, a fit would only move every risk towards the other."""
@@ -54,21 +54,31 @@ def platt(
     logits: Array, truth: Array, pull: float = 0, slopes: tuple[float, float] = (-100, 100)
 ) -> tuple[float, float]:
     """The slope and intercept of a logistic regression of the truth on the logits."""
-    inputs, nothing = np.column_stack([logits, np.ones(len(logits))]), np.array([1.0, 0])
+    inputs = np.column_stack([logits, np.ones(len(logits))])
+    identity = np.array([1.0, 0])
 
     def loss(line: Array) -> tuple[float, Array]:
-        scores, away = inputs @ line, line - nothing
-        surprise = (np.logaddexp(0, scores) - truth * scores).sum()
-        return surprise + pull * away @ away / 2, (special.expit(scores) - truth) @ inputs + pull * away
+        scores = inputs @ line
+        offset = line - identity
+        cross_entropy = (np.logaddexp(0, scores) - truth * scores).sum()
+        penalty = pull * offset @ offset / 2
+        gradient = (special.expit(scores) - truth) @ inputs + pull * offset
+        return cross_entropy + penalty, gradient
 
-    slope, intercept = optimize.minimize(loss, nothing, jac=True, bounds=[slopes, (None, None)], tol=1e-12).x
+    slope, intercept = optimize.minimize(loss, identity, jac=True, bounds=[slopes, (None, None)], tol=1e-12).x
     return float(slope), float(intercept)
 
 
 def _threshold(probabilities: Array, truth: Array) -> float:
-    """Halfway between two samples, so that rounding moves neither across it and it is no one's own value."""
+    """The threshold with the best F1.
+
+    It lies halfway between two samples, so that rounding moves neither across it and it reveals no patient's risk.
+    """
     distinct, places = np.unique(-probabilities, return_inverse=True)
     if len(distinct) < 2:
         return 0.5
-    f1 = 2 * np.bincount(places, truth).cumsum() / (np.bincount(places).cumsum() + truth.sum())
-    return float(-(distinct + np.append(distinct[1:], 0))[f1.argmax()] / 2)
+    true_positives = np.bincount(places, truth).cumsum()
+    predicted_positives = np.bincount(places).cumsum()
+    f1 = 2 * true_positives / (predicted_positives + truth.sum())
+    midpoints = -(distinct + np.append(distinct[1:], 0)) / 2
+    return float(midpoints[f1.argmax()])

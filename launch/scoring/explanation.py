@@ -1,5 +1,6 @@
 """One prediction, taken apart."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching import edits
 from chartfuse.data.batching.batch import Batch, Notes
 from chartfuse.data.batching.order import MicroBatch
+from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
+from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.fusion.attribution import attention_and_gates
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.scoring.calibration import Calibration
@@ -41,12 +44,12 @@ class Explanation:
     """Each variable's scaled value by step, and NaN where it was not measured."""
     steps: int
     windows: list[float] | None
-    """The last window's attention over all."""
+    """The last window's attention over itself and the earlier windows."""
     gates: dict[str, list[float]]
 
 
 def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, calibration: Calibration) -> Explanation:
-    """Of the scorer's first sample."""
+    """Explain the prediction for the scorer's first sample."""
     spec = featurizer.spec
     engine = scorer.engine
     arrays = scorer.batcher.arrays
@@ -57,42 +60,71 @@ def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, ca
         outputs = engine.predict(changed).cpu().numpy()
         return np.asarray(scoring_of(spec.target).values(outputs, calibration)[0])
 
-    whole, looks = values(batch), attention_and_gates(model, lambda: engine.predict(batch))
-    chosen, steps = int(whole.argmax()), int(arrays["steps"][0])
+    whole = values(batch)
+    attention = attention_and_gates(model, lambda: engine.predict(batch))
+    chosen = int(whole.argmax())
+    steps = int(arrays["steps"][0])
 
     def change(changed: Batch) -> float:
         return float(values(changed)[chosen] - whole[chosen])
 
-    notes = []
-    if batch.notes is not None and featurizer.chunker:
-        attention = _note_attention(batch.notes, looks)
-        for note in arrays.sample_notes[0]:
-            texts = [featurizer.chunker.tokenizer.decode(arrays.chunks[n].tolist()) for n in arrays.note_chunks[note]]
-            shares = looks["over_chunks"][note].tolist() if "over_chunks" in looks else [1.0]
-            slot, without = int(arrays["note_slots"][note]), change(edits.without_note(batch, note))
-            chunks = list(zip(texts, shares, strict=False))
-            notes.append(ExplainedNote(slot - 1 if slot else None, attention.get(note), without, chunks))
-    measured = {}
-    if spec.series:
-        by_step = np.where(arrays["counts"][0] > 0, arrays["series"][0], np.nan)[:steps].T
-        measured = {
-            name: own for name, own in zip(spec.series.variables, by_step, strict=True) if not np.isnan(own).all()
-        }
+    notes = _explained_notes(batch, arrays, featurizer, attention, change)
+    measured = _measured(spec, arrays, steps)
     absent = set(spec.series.variables if spec.series else ()) - measured.keys()
     variables = {name: change(edit(batch)) for name, edit in variable_edits(spec, edits.removed) if name not in absent}
-    count = (steps - 1) // spec.grid.window_steps + 1
-    windows = looks["backtracking"][0, count - 1, :count].tolist() if "backtracking" in looks else None
-    gates = {name[:-5]: own.flatten()[:count].tolist() for name, own in looks.items() if name.endswith("_gate")}
+
+    window_count = (steps - 1) // spec.grid.window_steps + 1
+    windows = None
+    if "backtracking" in attention:
+        windows = attention["backtracking"][0, window_count - 1, :window_count].tolist()
+    gates = {
+        name.removesuffix("_gate"): gate.flatten()[:window_count].tolist()
+        for name, gate in attention.items()
+        if name.endswith("_gate")
+    }
     subject = spec.target.classes[chosen] if spec.target.classes else None
     return Explanation(subject, float(whole[chosen]), notes, variables, measured, steps, windows, gates)
 
 
-def _note_attention(notes: Notes, looks: dict[str, Tensor]) -> dict[int, float]:
-    if "notes" not in looks:
+def _explained_notes(
+    batch: Batch, arrays: Arrays, featurizer: Featurizer, attention: dict[str, Tensor], change: Callable[[Batch], float]
+) -> list[ExplainedNote]:
+    if batch.notes is None or not featurizer.chunker:
+        return []
+    note_attention = _note_attention(batch.notes, attention)
+    notes = []
+    for note in arrays.sample_notes[0]:
+        texts = [
+            featurizer.chunker.tokenizer.decode(arrays.chunks[chunk].tolist()) for chunk in arrays.note_chunks[note]
+        ]
+        shares = attention["over_chunks"][note].tolist() if "over_chunks" in attention else [1.0]
+        slot = int(arrays["note_slots"][note])
+        explained = ExplainedNote(
+            step=slot - 1 if slot else None,
+            attention=note_attention.get(note),
+            change=change(edits.without_note(batch, note)),
+            chunks=list(zip(texts, shares, strict=False)),
+        )
+        notes.append(explained)
+    return notes
+
+
+def _measured(spec: FeatureSpec, arrays: Arrays, steps: int) -> dict[str, Array]:
+    if not spec.series:
         return {}
-    groups, shares = notes.notes_SM, looks["notes"]
-    if "stay_notes" in looks:  # the mean of two calls, in each of which a note is present or has no share
-        shares = 2 * looks["stay_notes"]
+    by_step = np.where(arrays["counts"][0] > 0, arrays["series"][0], np.nan)[:steps].T
+    return {
+        name: values for name, values in zip(spec.series.variables, by_step, strict=True) if not np.isnan(values).all()
+    }
+
+
+def _note_attention(notes: Notes, attention: dict[str, Tensor]) -> dict[int, float]:
+    if "notes" not in attention:
+        return {}
+    groups = notes.notes_SM
+    shares = attention["notes"]
+    if "stay_notes" in attention:  # the mean of two calls, in each of which a note is present or has no share
+        shares = 2 * attention["stay_notes"]
     elif shares.shape == notes.notes_GM.shape:
         groups = notes.notes_GM
     return dict(zip(groups.flatten().tolist(), shares.flatten().tolist(), strict=True))

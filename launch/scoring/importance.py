@@ -91,16 +91,18 @@ def _importance(
 
 
 def variable_edits(spec: FeatureSpec, change: edits.Change) -> Iterator[tuple[str, Edit]]:
-    numbers, categories = (
-        {name: n for n, name in enumerate(names)} for names in (spec.static.numbers, spec.static.categories)
-    )
+    numbers = {name: place for place, name in enumerate(spec.static.numbers)}
+    categories = {name: place for place, name in enumerate(spec.static.categories)}
     variables = list(spec.series.variables) if spec.series else []
-    for name in {**numbers, **categories} if spec.needs.static_table else ():
-        edit = partial(edits.change_field, number=numbers.get(name), category=categories.get(name), change=change)
-        yield f"{name} (static)" if name in variables else name, edit
+    if spec.needs.static_table:
+        for name in numbers | categories:
+            edit = partial(edits.change_field, number=numbers.get(name), category=categories.get(name), change=change)
+            label = f"{name} (static)" if name in variables else name
+            yield label, edit
     for place, name in enumerate(variables):
         yield name, partial(edits.change_variable, variable=place, change=change)
 
 
 def _without(modality: int, batch: Batch) -> Batch:
-    return without(batch, (torch.arange(len(MODALITIES)) == modality).expand(len(batch.weights_S), -1))
+    hidden = torch.arange(len(MODALITIES)) == modality
+    return without(batch, hidden.expand(len(batch.weights_S), -1))

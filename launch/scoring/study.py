@@ -68,5 +68,5 @@ def dictionary_of(featurizer: Featurizer) -> str:
     return featurizer.chunker.segmenter.dictionary if featurizer.chunker else ""
 
 
-def described(samples: pl.DataFrame, found: Survey) -> pl.DataFrame:
-    return samples.select("patient_id", "at", "split", "label", "weight").hstack(found.people)
+def described(samples: pl.DataFrame, surveyed: Survey) -> pl.DataFrame:
+    return samples.select("patient_id", "at", "split", "label", "weight").hstack(surveyed.people)

@@ -26,7 +26,8 @@ class TrialResult:
 
 class SweepFolder:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.path = plan, plan.folder
+        self.plan = plan
+        self.path = plan.folder
         self.file = self.path / "sweep.yaml"
         self.base = load_recipe(plan.recipe, [plan.settings])
         self.adaptation = load_recipe(plan.adapt, [plan.adapt_settings]).for_command("adapt") if plan.adapt else None
@@ -38,10 +39,13 @@ class SweepFolder:
                 raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
             return
         earlier = SweepFolder(load_plan(self.file, [{"out": self.path}]))
-        before, now = (
-            _as_text(one.plan.model_dump(include={"grid", "cases", "only", "search", "method", "prune"}))
-            for one in (earlier, self)
-        )
+        if changes := self._changes_since(earlier):
+            raise InputError(f"out={self.path} holds a different sweep: {'; '.join(changes)}. Choose a new folder.")
+
+    def _changes_since(self, earlier: SweepFolder) -> list[str]:
+        compared = {"grid", "cases", "only", "search", "method", "prune"}
+        before = _as_text(earlier.plan.model_dump(include=compared))
+        now = _as_text(self.plan.model_dump(include=compared))
         changes = [f"its {key} has changed" for key in now if json.dumps(before[key]) != json.dumps(now[key])]
         changes += changed_settings(
             earlier.base, self.base, also=("store", "text.model", "train.epochs", "train.max_steps")
@@ -50,8 +54,7 @@ class SweepFolder:
             changes.append("its adaptation has changed")
         if self.plan.search and self.plan.candidates < earlier.plan.candidates:
             changes.append(f"it had {earlier.plan.candidates} candidates")
-        if changes:
-            raise InputError(f"out={self.path} holds a different sweep: {'; '.join(changes)}. Choose a new folder.")
+        return changes
 
     def begin(self) -> None:
         """Keep the plan with its recipes resolved, so that later edits do not reach trials that are waiting."""
@@ -59,7 +62,8 @@ class SweepFolder:
         for name, recipe in self._recipes().items():
             write_text(self.path / name, recipe.as_yaml())
         fixed = {"recipe": "recipe.yaml", "settings": {"out": str(self.path)}}
-        fixed |= {"adapt": "adapt.yaml", "adapt_settings": {}} if self.adaptation else {}
+        if self.adaptation:
+            fixed |= {"adapt": "adapt.yaml", "adapt_settings": {}}
         write_text(self.file, dump_yaml(self.plan.model_dump(mode="json") | fixed))
 
     def candidate(self, number: int) -> dict[str, Any] | None:
@@ -113,28 +117,38 @@ class SweepFolder:
         scores = next((result.metrics["validation"] for result in trial_results if result.metrics), None)
         if scores and self.plan.metric and self.plan.metric not in scores:
             raise InputError(f"metric: validation has no score {self.plan.metric}. {nearest(self.plan.metric, scores)}")
-        if not scores or self.plan.metric:
-            return scores and self.plan.metric
+        if not scores:
+            return None
+        if self.plan.metric:
+            return self.plan.metric
         if "bits_per_byte" in scores:  # unlike perplexity, it can be compared between tokenizers
             return "bits_per_byte"
         return next(name for name in scores if name != "n")  # the headline comes first
 
     def values(self, trial_results: list[TrialResult]) -> dict[int, float]:
         """The mean validation score of each candidate whose trials have all finished. More is better."""
-        metric, scores = self.metric(trial_results), dict[int, list[Any]]()
+        metric = self.metric(trial_results)
+        by_candidate: dict[int, list[Any]] = {}
         for result in trial_results:
-            scores.setdefault(result.trial.candidate, []).append(
-                result.metrics and result.metrics["validation"].get(metric)
-            )
+            score = result.metrics["validation"].get(metric) if result.metrics else None
+            by_candidate.setdefault(result.trial.candidate, []).append(score)
+
         sign = -1 if metric in LOWER_IS_BETTER else 1
-        return {number: sign * sum(own) / len(own) for number, own in scores.items() if None not in own}
+        return {
+            number: sign * sum(scores) / len(scores) for number, scores in by_candidate.items() if None not in scores
+        }
 
     def _recipes(self) -> dict[str, Recipe]:
-        return {"recipe.yaml": self.base} | ({"adapt.yaml": self.adaptation} if self.adaptation else {})
+        recipes = {"recipe.yaml": self.base}
+        if self.adaptation:
+            recipes["adapt.yaml"] = self.adaptation
+        return recipes
 
 
 def _as_text(content: Any) -> Any:
-    """As a file's values are read."""
+    """Every value as lower-case text, so that `True` and `3` equal a file's "true" and "3"."""
     if isinstance(content, dict):
         return {key: _as_text(value) for key, value in content.items()}
-    return [_as_text(value) for value in content] if isinstance(content, list) else str(content).lower()
+    if isinstance(content, list):
+        return [_as_text(value) for value in content]
+    return str(content).lower()

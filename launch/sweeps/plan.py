@@ -72,10 +72,14 @@ class Plan(Settings):
             raise ValueError(f"{min(both)} cannot be set by a case")
         if stray := self.search.keys() & set(REPEATED):
             raise ValueError(f"searching for the best {min(stray)} only fits noise. Put it under grid")
-        if empty := next((key for key, values in (self.grid | self.search).items() if not values), None):
-            raise ValueError(f"{empty} has no values")
-        if twice := next((key for key, all in self.grid.items() if any(all.count(one) > 1 for one in all)), None):
-            raise ValueError(f"the grid has a value of {twice} twice")
+
+        for key, values in (self.grid | self.search).items():
+            if not values:
+                raise ValueError(f"{key} has no values")
+        for key, values in self.grid.items():
+            if any(values.count(value) > 1 for value in values):
+                raise ValueError(f"the grid has a value of {key} twice")
+
         varied = self.grid.keys() | self.search.keys()
         if both := varied & self.settings.keys():
             raise ValueError(f"{min(both)} is both set and varied")
@@ -94,16 +98,18 @@ class Plan(Settings):
         return _combinations(cases | {key: values for key, values in self.grid.items() if key not in REPEATED})
 
     def settings_of(self, candidate: dict[str, Any]) -> dict[str, Any]:
-        return as_settings(
-            [self.cases.get(candidate.get(CASE, ""), {}), {k: v for k, v in candidate.items() if k != CASE}]
-        )
+        case = self.cases.get(candidate.get(CASE, ""), {})
+        varied = {key: value for key, value in candidate.items() if key != CASE}
+        return as_settings([case, varied])
 
     @property
     def trials(self) -> list[Trial]:
         repeats = _combinations({key: self.grid[key] for key in REPEATED if key in self.grid})
-        pairs = product(range(self.candidates if self.search else len(self.cells)), repeats)
+        candidate_count = self.candidates if self.search else len(self.cells)
+        pairs = product(range(candidate_count), repeats)
         return [
-            Trial(n, candidate, repeat, self.folder / f"trial-{n:03}") for n, (candidate, repeat) in enumerate(pairs)
+            Trial(number, candidate, repeat, self.folder / f"trial-{number:03}")
+            for number, (candidate, repeat) in enumerate(pairs)
         ]
 
 
@@ -122,11 +128,14 @@ def load_plan(name: RecipeName, overrides: Sequence[Override]) -> Plan:
     for key in ("recipe", "adapt"):
         if isinstance(content.get(key), str) and (beside := path.parent / content[key]).is_file():
             content[key] = str(beside)
+
     given = as_settings(overrides)
     for key in ("settings", "adapt_settings", "grid", "search"):
-        if not isinstance(section := given.pop(key, content.get(key)) or {}, dict):
+        section = given.pop(key, content.get(key)) or {}
+        if not isinstance(section, dict):
             raise InputError(f"{name}: {key} must hold `key: value` lines.")
         content[key] = dict(flatten(section)) if key.endswith("settings") else section
+
     for key, value in given.items():
         section, _, rest = key.partition(".")
         if section not in Plan.model_fields:

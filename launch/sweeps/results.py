@@ -30,26 +30,36 @@ class Results:
 
 def write_results(sweep: SweepFolder) -> Results:
     """Tasks that end together both write, so each goes on until what it wrote is still true."""
-    trial_results = None
-    while trial_results != (trial_results := sweep.trial_results()):
+    trial_results = sweep.trial_results()
+    while True:
         results = _results(sweep, trial_results)
-        write_table(results.trials, sweep.path / "results.csv")
-        write_table(results.summary, sweep.path / "summary.csv")
-        if results.metric:
-            table = candidate_table(results.summary, results.metric)
-            lines = [table.header, ["---"] * len(table.header), *table.cells]
-            write_text(sweep.path / "summary.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
-            write_comparison(sweep.path / "report.html", results.summary, results.trials, results.metric, results.best)
-        if results.best is not None:
-            first = next(result.trial for result in trial_results if result.trial.candidate == results.best)
-            best = load_recipe(first.folder / "config.yaml", [{"out": None}])
-            write_text(sweep.path / "best.yaml", best.as_yaml())
-    return results
+        _write_files(sweep, results, trial_results)
+        latest = sweep.trial_results()
+        if latest == trial_results:
+            return results
+        trial_results = latest
+
+
+def _write_files(sweep: SweepFolder, results: Results, trial_results: list[TrialResult]) -> None:
+    write_table(results.trials, sweep.path / "results.csv")
+    write_table(results.summary, sweep.path / "summary.csv")
+
+    if results.metric:
+        table = candidate_table(results.summary, results.metric)
+        lines = [table.header, ["---"] * len(table.header), *table.cells]
+        write_text(sweep.path / "summary.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
+        write_comparison(sweep.path / "report.html", results.summary, results.trials, results.metric, results.best)
+
+    if results.best is not None:
+        first = next(result.trial for result in trial_results if result.trial.candidate == results.best)
+        best = load_recipe(first.folder / "config.yaml", [{"out": None}])
+        write_text(sweep.path / "best.yaml", best.as_yaml())
 
 
 def _results(sweep: SweepFolder, trial_results: list[TrialResult]) -> Results:
     trials = pl.DataFrame([_row(sweep, result) for result in trial_results], infer_schema_length=None)
     trials = trials.with_columns(pl.col("above_baseline", "margin").cast(pl.Float64))
+
     varied = [key for key in sweep.plan.search or sweep.plan.cells[0] if key in trials.columns]
     scores = SCORES.cast(pl.Float64)
     summary = trials.group_by("candidate", *varied, maintain_order=True).agg(
@@ -61,8 +71,10 @@ def _results(sweep: SweepFolder, trial_results: list[TrialResult]) -> Results:
     )
     margins = [_mean_margin(trials.filter(candidate=number), sweep.path) for number in summary["candidate"]]
     summary = summary.with_columns(margin=pl.Series(margins, dtype=pl.Float64))
+
     values = sweep.values(trial_results)
-    return Results(trials, summary, sweep.metric(trial_results), max(values, key=values.__getitem__, default=None))
+    best = max(values, key=values.__getitem__, default=None)
+    return Results(trials, summary, sweep.metric(trial_results), best)
 
 
 def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
@@ -72,11 +84,15 @@ def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
         stays = pl.read_parquet(RunFolder(folder / name).split.read_bytes())
         scored = stays.filter(split="test" if "test" in stays["split"] else "validation")
         errors.append(scored.select("id", error=margin / pl.len().sqrt()))
-    return math.hypot(*pl.concat(errors).group_by("id").sum().sort("id")["error"]) / len(errors) if errors else None
+    if not errors:
+        return None
+    by_stay = pl.concat(errors).group_by("id").sum().sort("id")
+    return math.hypot(*by_stay["error"]) / len(errors)
 
 
 def _row(sweep: SweepFolder, result: TrialResult) -> dict[str, Any]:
-    trial, metrics = result.trial, result.metrics or {}
+    trial = result.trial
+    metrics = result.metrics or {}
     settings = (sweep.candidate(trial.candidate) or {}) | trial.repeat
     baseline = metrics.get("baseline", {})
     ends = baseline.get("interval")
@@ -86,7 +102,11 @@ def _row(sweep: SweepFolder, result: TrialResult) -> dict[str, Any]:
         **{key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()},
         "state": result.state,
         "reason": result.reason,
-        **{f"{split}_{name}": x for split in ("validation", "test") for name, x in metrics.get(split, {}).items()},
+        **{
+            f"{split}_{name}": score
+            for split in ("validation", "test")
+            for name, score in metrics.get(split, {}).items()
+        },
         "above_baseline": baseline.get("difference"),
         "margin": (ends[1] - ends[0]) / 2 if ends else None,
     }

@@ -16,19 +16,23 @@ TRIALS_BEFORE_PRUNING = 2
 
 def draw(sweep: SweepFolder, number: int) -> dict[str, Any]:
     """Settings for a candidate, from the validation scores of those before it."""
-    search, seed = sweep.plan.search, (sweep.base.seed * 1_000_003 + number) % 2**32
+    search = sweep.plan.search
+    seed = (sweep.base.seed * 1_000_003 + number) % 2**32
     spaces = {key: _distribution(values) for key, values in search.items()}
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
     if sweep.plan.method == "tpe":
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_CANDIDATES, seed=seed)
-    study, trial_results = _study(sampler=sampler), sweep.trial_results()
+    study = _study(sampler=sampler)
+
+    trial_results = sweep.trial_results()
     values = sweep.values(trial_results)
     given_up = {result.trial.candidate for result in trial_results if result.state in ("pruned", "failed")}
     for earlier in sorted(values.keys() | given_up):
         if settings := sweep.candidate(earlier):
-            params = {key: v if isinstance(s := search[key], Range) else s.index(v) for key, v in settings.items()}
+            params = {key: _as_param(search[key], value) for key, value in settings.items()}
             state = TrialState.COMPLETE if earlier in values else TrialState.PRUNED
             study.add_trial(create_trial(state=state, value=values.get(earlier), params=params, distributions=spaces))
+
     drawn = study.ask(spaces).params
     return {key: drawn[key] if isinstance(space, Range) else space[drawn[key]] for key, space in search.items()}
 
@@ -37,16 +41,15 @@ def lags(sweep: SweepFolder, trial: Trial) -> bool:
     """Whether the trial is behind the finished ones of its seeds, after as many validations."""
     study = _study(pruner=optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING))
     for result in sweep.trial_results():
-        if (
-            result.state == "finished"
-            and result.trial.repeat == trial.repeat
-            and (scores := _validations(result.trial))
-        ):
+        if result.state != "finished" or result.trial.repeat != trial.repeat:
+            continue
+        if scores := _validations(result.trial):
             study.add_trial(create_trial(value=max(scores.values()), intermediate_values=scores))
-    own = study.ask()
+
+    running = study.ask()
     for count, score in _validations(trial).items():
-        own.report(score, count)
-    return own.should_prune()
+        running.report(score, count)
+    return running.should_prune()
 
 
 def _study(**parts: Any) -> optuna.Study:
@@ -57,6 +60,11 @@ def _study(**parts: Any) -> optuna.Study:
 def _validations(trial: Trial) -> dict[int, float]:
     lines = RunFolder(trial.folder).logged()
     return dict(enumerate(score for line in lines for score in line.get("validation", {}).values()))
+
+
+def _as_param(space: Range | list[Any], value: Any) -> Any:
+    """Optuna knows a choice by its place in the list."""
+    return value if isinstance(space, Range) else space.index(value)
 
 
 def _distribution(values: Range | list[Any]) -> BaseDistribution:

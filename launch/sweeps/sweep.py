@@ -3,14 +3,15 @@
 import os
 from contextlib import suppress
 from itertools import product
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import write_text
 from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, queued_tasks, require_slurm
-from chartfuse.launch.cluster.scripts import cpu_script, ranks_script
-from chartfuse.launch.cluster.site import load_site
+from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
+from chartfuse.launch.cluster.site import Site, load_site
 from chartfuse.launch.cluster.submit import checked_inputs
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName
@@ -45,13 +46,15 @@ def submit_sweep(
     **resources: object,
 ) -> Submission:
     """Queue the trials that are neither over nor already queued. `resources` are keys of the site file."""
-    folder, place = SweepFolder(load_plan(plan, overrides)), load_site(site, **resources)
+    folder = SweepFolder(load_plan(plan, overrides))
+    cluster = load_site(site, **resources)
     if not dry_run:
         require_slurm()
     _check(folder)
+
     jobs = folder.path / "slurm" / "arrays.txt"
-    known = jobs.read_text().split() if jobs.exists() else []
-    queued = set[int]().union(*map(queued_tasks, known))
+    earlier_jobs = jobs.read_text().split() if jobs.exists() else []
+    queued = set[int]().union(*map(queued_tasks, earlier_jobs))
     unfinished = [result.trial.number for result in folder.trial_results() if result.state == "unfinished"]
     waiting = [number for number in unfinished if number not in queued]
     say(f"{len(unfinished)} of {len(folder.plan.trials)} trials are unfinished; {len(waiting)} of them are not queued.")
@@ -59,31 +62,42 @@ def submit_sweep(
         if not dry_run:
             write_results(folder)
         return Submission([], [])
-    parallel = folder.plan.parallel or (PARALLEL_SEARCHES if folder.plan.search else len(waiting))
-    words = ["sweep", folder.file, "--part"]
-    array = ",".join(map(str, waiting))
-    scripts = []
-    if adaptations := _adaptations(folder):
-        tasks = f"0-{len(adaptations) - 1}"
-        scripts.append(cpu_script(jobs.with_name("tokenise.sbatch"), place, [*words, "notes"]))
-        scripts.append(ranks_script(jobs.with_name("adapt.sbatch"), place, [*words, "adapter"], tasks))
-    scripts.append(cpu_script(jobs.with_name("featurize.sbatch"), place, [*words, "features"]))
-    scripts.append(ranks_script(jobs.with_name("trials.sbatch"), place, [*words, "trial"], f"{array}%{parallel}"))
-    scripts.append(cpu_script(jobs.with_name("conclude.sbatch"), place, [*words, "conclusion"], array))
+
+    scripts = _scripts(folder, cluster, jobs.parent, waiting)
     if dry_run:
         return Submission(scripts, [])
     check_partitions(scripts)
     folder.begin()
     submission = queue(scripts)
-    write_text(jobs, "\n".join([*known, *submission.jobs[-2:]]))
+    write_text(jobs, "\n".join([*earlier_jobs, *submission.jobs[-2:]]))
     return submission
+
+
+def _scripts(folder: SweepFolder, site: Site, directory: Path, waiting: list[int]) -> list[Script]:
+    """The jobs' scripts, in the order that they run. `waiting` are the numbers of the trials to queue."""
+    parallel = folder.plan.parallel
+    if parallel is None:
+        parallel = PARALLEL_SEARCHES if folder.plan.search else len(waiting)
+    command = ["sweep", folder.file, "--part"]
+    array = ",".join(map(str, waiting))
+
+    scripts = []
+    if adaptations := _adaptations(folder):
+        tasks = f"0-{len(adaptations) - 1}"
+        scripts.append(cpu_script(directory / "tokenise.sbatch", site, [*command, "notes"]))
+        scripts.append(ranks_script(directory / "adapt.sbatch", site, [*command, "adapter"], tasks))
+    scripts.append(cpu_script(directory / "featurize.sbatch", site, [*command, "features"]))
+    scripts.append(ranks_script(directory / "trials.sbatch", site, [*command, "trial"], f"{array}%{parallel}"))
+    scripts.append(cpu_script(directory / "conclude.sbatch", site, [*command, "conclusion"], array))
+    return scripts
 
 
 def run_part(plan: RecipeName, part: str) -> None:
     """What the queued jobs run: all the notes or features, or the array task's adapter, trial or conclusion."""
     folder = SweepFolder(load_plan(plan, []))
     if part in ("notes", "features"):
-        for recipe in _adaptations(folder) if part == "notes" else _foreseen(folder, sure=True, adapted=True):
+        recipes = _adaptations(folder) if part == "notes" else _foreseen(folder, sure=True, adapted=True)
+        for recipe in recipes:
             with suppress(InputError):  # the trial will record it
                 Inputs(recipe).features()
         return
@@ -108,7 +122,7 @@ def _ranks(folder: SweepFolder) -> Ranks:
 def _check(folder: SweepFolder) -> None:
     """Every value must make a valid recipe, and every LM is fetched. A trial may still fail by itself."""
     folder.check()
-    recipes = {(one.store, one.text.model): one for one in _foreseen(folder, sure=False)}
+    recipes = {(recipe.store, recipe.text.model): recipe for recipe in _foreseen(folder, sure=False)}
     complaints = []
     for recipe in recipes.values():
         try:
@@ -130,9 +144,16 @@ def _foreseen(folder: SweepFolder, sure: bool, adapted: bool = False) -> list[Re
     recipe = folder.adapted_recipe if adapted else folder.recipe
     if not plan.search:
         return [recipe(trial, plan.cells[trial.candidate]) for trial in plan.trials]
-    ends = {key: [v.low, v.high] if isinstance(v, Range) else v for key, v in plan.search.items()}
-    candidates = [{}] if sure else [{key: value} for key, values in ends.items() for value in values]
-    return [recipe(*pair) for pair in product([t for t in plan.trials if not t.candidate], candidates)]
+
+    candidates: list[dict[str, Any]] = []
+    if sure:
+        candidates.append({})
+    else:
+        for key, space in plan.search.items():
+            values = [space.low, space.high] if isinstance(space, Range) else space
+            candidates += [{key: value} for value in values]
+    first_trials = [trial for trial in plan.trials if trial.candidate == 0]
+    return [recipe(trial, candidate) for trial, candidate in product(first_trials, candidates)]
 
 
 def _adaptations(folder: SweepFolder) -> list[Recipe]:

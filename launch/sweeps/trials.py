@@ -89,8 +89,6 @@ def _candidate(sweep: SweepFolder, trial: Trial) -> dict[str, Any]:
     if sweep.candidate(trial.candidate) is None:
         sweep.keep_candidate(trial.candidate, draw(sweep, trial.candidate))
     settings = sweep.candidate(trial.candidate) or {}
-    say(
-        f"Trial {trial.number + 1} of {len(sweep.plan.trials)}: "
-        + " ".join(f"{k}={v}" for k, v in (settings | trial.repeat).items())
-    )
+    described = " ".join(f"{key}={value}" for key, value in (settings | trial.repeat).items())
+    say(f"Trial {trial.number + 1} of {len(sweep.plan.trials)}: {described}")
     return settings
