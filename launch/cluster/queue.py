@@ -10,7 +10,7 @@ from chartfuse.data.base.outputs import PRIVATE, write_text
 from chartfuse.launch.cluster.scripts import Script
 from chartfuse.launch.cluster.site import limit_seconds
 
-MAY_LIFT_LIMITS = ("qos", "reservation", "time-min")
+MAY_LIFT_LIMITS = ("qos", "reservation")
 NEVER_STARTS = re.compile(r"Partition(TimeLimit|NodeLimit|Config)|(QOS|Assoc)(Max\w+PerJob|Max\w+PerNode|Min)\w*")
 """The reasons for waiting that no wait ends."""
 
@@ -68,11 +68,13 @@ def queued_tasks(job: str) -> set[int]:
 
 def _past_limit(script: Script, partition: dict[str, str]) -> str | None:
     name = partition["PartitionName"]
-    time, longest = script.options["time"], partition["MaxTime"]
+    time = script.options.get("time-min", script.options["time"])
+    longest = partition["MaxTime"]
     if longest != "UNLIMITED" and limit_seconds(time) > limit_seconds(longest):
+        setting = "time-min" if "time-min" in script.options else script.time_setting
         return (
             f"it asks for {time}, and the partition {name} allows {longest}. "
-            f"Set {script.time_setting} to that or less, or choose another partition"
+            f"Set {setting} to that or less, or choose another partition"
         )
     nodes = int(script.options.get("nodes", "1").partition("-")[0])
     fewest = int(partition["MinNodes"])

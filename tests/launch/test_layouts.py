@@ -84,6 +84,8 @@ def test_two_ranks_end_with_the_weights_and_scores_of_one_process(runs, case, st
     one, two = runs / case, runs / f"{case}-{stage}"
     assert weight_gap(one, two) < 1e-5
     assert [line["loss"] for line in log(two)] == pytest.approx([line["loss"] for line in log(one)], abs=1e-5)
+    norms = [[line["gradient_norm"] for line in log(run)] for run in (one, two)]
+    assert norms[1] == pytest.approx(norms[0], rel=1e-3, abs=1e-6)
     scores = [json.loads((run / "metrics.json").read_text())["test"] for run in (one, two)]
     assert scores[1] == pytest.approx(scores[0], rel=1e-4)
 
@@ -92,8 +94,7 @@ def test_two_ranks_end_with_the_weights_and_scores_of_one_process(runs, case, st
 def test_at_the_default_epsilon_two_ranks_give_the_probabilities_of_one_process(runs, case, stage):
     one, two = (pl.read_parquet(runs / run / "predictions.parquet") for run in (case, f"{case}-{stage}"))
     gap = np.abs(probabilities(one) - probabilities(two)).max()
-    print("GAP", case, stage, gap, weight_gap(runs / case, runs / f"{case}-{stage}"))
-    assert gap < (0.02 if case == "bf16" else 1e-4)
+    assert gap < (0.01 if case == "bf16" else 1e-5)
 
 
 def test_at_the_default_epsilon_a_resumed_run_ends_with_the_very_same_weights(runs, settings, tmp_path):

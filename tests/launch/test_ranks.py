@@ -17,7 +17,7 @@ UNCOMPILED = {"train.compile": False}
 
 
 def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp_path):
-    usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 3, "model.members": 1}
+    usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 2, "model.members": 1}
     frozen = usual | {"lora.rank": 0, "train.token_budget": 2048}
     cases = {"ddp": (usual, 0), "zero-2": (usual, 2), "zero-3": (usual, 3), "frozen": (frozen, 2)}
     launched = [
@@ -26,7 +26,7 @@ def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp
     ]
     printed = train_on_ranks(launched, tmp_path, ranks=4, environment=ON_RANKS).stderr
     assert printed.count("Training with 4 ranks") == 4
-    assert re.search(r"A batch of 3 uses 4 ranks like \d\.\d.*train\.batch_size=\d+", printed)
+    assert re.search(r"A batch of 2 uses 4 ranks like \d\.\d.*train\.batch_size=\d+", printed)
     assert re.search(r"ZeRO-2 saves each rank at most .* with 80 GB free.*train\.zero_stage=0", printed)
     for name, settings in {"one": usual, "one-frozen": frozen}.items():
         chartfuse.train("mimic3-mortality", settings, out=tmp_path / name)

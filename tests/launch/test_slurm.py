@@ -74,7 +74,8 @@ def test_a_submitted_check_rehearses_on_the_nodes_and_leaves_only_its_logs(clust
         ("partition: short", "asks for 4:00:00, and the partition short allows 01:00:00"),
         ("{partition: short, time: 30, nodes: 2}", "asks for 2 nodes, and the partition short allows 1 to 1"),
         ("feature_partition: short", "Set the site file's feature_time"),
-        ("{partition: short, feature_partition: all, sbatch: {time-min: 90}}", "SLURM says PartitionTimeLimit"),
+        ("{partition: short, feature_partition: all, sbatch: {time-min: 90}}", "Set time-min to that or less"),
+        ("{partition: short, sbatch: {qos: normal}}", "SLURM says PartitionTimeLimit"),
         ("sbatch: {constraint: h100}", "sbatch refused"),
     ],
 )

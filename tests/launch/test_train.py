@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from safetensors.torch import load_file
 from sklearn import metrics as reference
 
 import chartfuse
@@ -106,6 +107,15 @@ def test_adapter_and_towers_have_their_own_rates(tmp_path, small):
     train(small, tmp_path, train={"max_steps": 1, "adapter_lr": 1e-4, "adam_epsilon": 1e-12})
     moved = max(float(tensor.abs().max()) for name, tensor in weights(tmp_path).items() if "lora_B" in name)
     assert moved == pytest.approx(1e-4, rel=1e-3)  # Adam's first step moves a weight by the rate
+
+
+def test_the_log_has_the_gradients_norm_and_the_learning_rates(small, tmp_path):
+    train(small, tmp_path, train={"max_steps": 1, "clip": 0, "adapter_lr": 0.002})
+    moments = load_file(tmp_path / "checkpoints" / "step-00000001" / "moments.safetensors")
+    gradients = [10 * moment.flatten() for name, moment in moments.items() if name.startswith("exp_avg/")]
+    (line,) = log(tmp_path)
+    assert line["gradient_norm"] == pytest.approx(float(torch.cat(gradients).norm()), rel=1e-4)
+    assert (line["lr"], line["adapter_lr"]) == (0.01, 0.002)
 
 
 @pytest.mark.slow
