@@ -62,7 +62,8 @@ def prepare(
     """
     options = {"variables": variables, "untimed": untimed, "column": column, "patient_column": patient_column}
     read = _choose(READERS, corpus, columns=columns or None, **options)
-    return _read_into(Output(Path(out).expanduser(), overwrite, Manifest.FILE), corpus, read, as_paths(paths), {})
+    output = Output(Path(out).expanduser(), overwrite, Manifest.FILE)
+    return _read_into(output, corpus, read, as_paths(paths), reading={})
 
 
 def synth(
@@ -110,36 +111,49 @@ def open_stays(
 
     Raw files are read as a model's own store was: `reading` is from its manifest, and None if it had format 1.
     """
-    if len(paths) == 1 and ((paths[0] / Manifest.FILE).is_file() or any(paths[0].glob(SHARDS))):
+    if len(paths) == 1 and _is_store(paths[0]):
         if columns:
             raise InputError(f"--map is for raw files, and {paths[0]} is a store.")
         return Store(paths[0])
+
     read = _choose(READERS, corpus, columns=columns or None)
     if reading is None and "format_1" in inspect.signature(read).parameters:
         read = partial(read, format_1=True)
-    _read_into(Output(scratch, False, Manifest.FILE), corpus, read, as_paths(paths), reading or {})
+    output = Output(scratch, overwrite=False, marker=Manifest.FILE)
+    _read_into(output, corpus, read, as_paths(paths), reading or {})
     return Store(scratch)
 
 
+def _is_store(path: Path) -> bool:
+    return (path / Manifest.FILE).is_file() or any(path.glob(SHARDS))
+
+
+def _is_generated(path: Path) -> bool:
+    """Whether `synth` wrote this folder, or the folder that holds this file."""
+    return (path / GENERATED).exists() or path.with_name(GENERATED).exists()
+
+
 def _read_into(output: Output, corpus: str, read: Reader, sources: list[Path], reading: Mapping[str, Any]) -> Manifest:
-    generated = any(
-        (path / GENERATED).exists() or path.with_name(GENERATED).exists() for path in map(Path.resolve, sources)
-    )
+    generated = any(_is_generated(path.resolve()) for path in sources)
     with output.folder() as folder, scratch_folder(folder) as scratch:
         ledger = Ledger(scratch, generated=generated, reading=dict(reading))
         return write_store(folder, corpus, read(sources, ledger), ledger)
 
 
 def as_paths(paths: Locations) -> list[Path]:
-    found = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not found:
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    expanded = [Path(path).expanduser() for path in paths]
+    if not expanded:
         raise InputError("Name at least one file or folder to read.")
-    if missing := next((path for path in found if not path.exists()), None):
-        raise InputError(f"{missing} does not exist.")
-    return found
+    for path in expanded:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+    return expanded
 
 
 def _choose[T](table: dict[str, Callable[..., T]], corpus: str, **options: Any) -> Callable[..., T]:
+    """The corpus's reader or generator, with the options that were given bound to it."""
     if corpus not in table:
         raise InputError(f"Unknown corpus {corpus}. {nearest(corpus, table)}")
     given = {name: value for name, value in options.items() if value is not None}

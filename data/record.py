@@ -86,14 +86,18 @@ def note_text[Texts: (pl.Series, pl.Expr)](text: Texts) -> Texts:
 def static_value(
     name: str, number: pl.Expr | None = None, category: pl.Expr | None = None, time: pl.Expr | None = None
 ) -> pl.Expr:
-    parts = zip(STATIC.fields, (pl.lit(name), number, category, time), strict=True)
-    return pl.struct((pl.lit(None) if part is None else part).cast(of.dtype).alias(of.name) for of, part in parts)
+    fields = []
+    for struct_field, value in zip(STATIC.fields, (pl.lit(name), number, category, time), strict=True):
+        if value is None:
+            value = pl.lit(None)
+        fields.append(value.cast(struct_field.dtype).alias(struct_field.name))
+    return pl.struct(fields)
 
 
 def static_column(values: Sequence[pl.Expr]) -> pl.Expr:
     """Each stay's `static_value`s, less those that are missing."""
-    known = pl.element().struct["number"].is_not_null() | pl.element().struct["category"].is_not_null()
-    return pl.concat_list(values).list.filter(known) if values else pl.lit(None)
+    present = pl.element().struct["number"].is_not_null() | pl.element().struct["category"].is_not_null()
+    return pl.concat_list(values).list.filter(present) if values else pl.lit(None)
 
 
 def both_times(time: pl.Expr, known: pl.Expr) -> dict[str, pl.Expr]:
@@ -112,14 +116,17 @@ def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
         column = column.cast(dtype)
         if isinstance(dtype, pl.List):
             column = column.fill_null([])
-        columns.append(_timeline(column) if name in TIMED else column)
+        if name in TIMED:
+            column = _timeline(column)
+        columns.append(column)
     return pl.DataFrame(columns)
 
 
 def _check_columns(frame: pl.DataFrame) -> None:
-    """A misspelt column would be lost without a word. The one that `id` was copied from loses nothing."""
+    """Refuse unknown columns, since a misspelt one would be dropped silently. A duplicate of `id` is harmless."""
+    has_ids = {"id", "patient_id"} <= set(frame.columns)
     for name in frame.columns:
-        if name in STAY or ({"id", "patient_id"} <= set(frame.columns) and frame[name].equals(frame["id"])):
+        if name in STAY or (has_ids and frame[name].equals(frame["id"])):
             continue
         raise InputError(
             f"The reader yields a column {name}, which is not one of a stay's. {nearest(name, STAY)} "
@@ -132,7 +139,9 @@ def _with_fields(items: pl.Series, form: pl.Struct) -> pl.Series:
     given = getattr(items.dtype, "inner", None)
     if not isinstance(given, pl.Struct) or given == form:
         return items
-    present, wanted = given.to_schema(), form.to_schema()
+
+    present = given.to_schema()
+    wanted = form.to_schema()
     if stray := next((name for name in present if name not in wanted), None):
         raise InputError(f"The reader gives its {items.name} an unknown field {stray}. {nearest(stray, wanted)}")
     fields = {name: pl.element().struct[name] if name in present else pl.lit(None) for name in wanted}
@@ -140,11 +149,14 @@ def _with_fields(items: pl.Series, form: pl.Struct) -> pl.Series:
 
 
 def _timeline(items: pl.Series) -> pl.Series:
-    """Lists of events or notes, with both times, and in the order of the first."""
+    """Lists of events or notes, with both `time` and `known` filled in, and sorted by `time`."""
     times = both_times(pl.field("time"), pl.field("known"))
     items = items.list.eval(pl.element().struct.with_fields(**times))
+
     time = pl.element().struct["time"]
     rows = items.list.eval(time).to_frame("time").with_row_index("stay").explode("time")
-    if rows.select(((pl.col("time") < pl.col("time").shift()) & (pl.col("stay").diff() == 0)).any()).item():
+    before_previous = pl.col("time") < pl.col("time").shift()
+    same_stay = pl.col("stay").diff() == 0
+    if rows.select((before_previous & same_stay).any()).item():
         return items.list.eval(pl.element().sort_by(time, maintain_order=True))
     return items

@@ -21,7 +21,8 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays, same_id
 from chartfuse.data.traits import Traits, traits_of
 
-SHARDS, SHARD_BYTES = "data-*.arrow", 256 << 20
+SHARDS = "data-*.arrow"
+SHARD_BYTES = 256 << 20
 ITEM_BYTES = 48
 # In every format's shards, `time` is when an item became known, so a program that cuts at it cannot see the future.
 SHARD_NAMES = {"time": "measured", "known": "time"}
@@ -90,47 +91,80 @@ class Store:
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""
         first, last = rows.sort().gather([0, -1])
-        items = pl.DataFrame(self.table.select([column]).slice(first, last - first + 1))[column].gather(rows - first)
+        span = self.table.select([column]).slice(first, last - first + 1)
+        items = pl.DataFrame(span)[column].gather(rows - first)
         if column not in TIMED:
             return items
-        if self.manifest.format == 1:  # its one time is both
+        if self.manifest.format == 1:  # it stores one time, which serves as both `time` and `known`
             return items.list.eval(pl.element().struct.with_fields(known=pl.field("time")))
         return items.list.eval(pl.element().struct.rename_fields(list(TIMED[column].to_schema())))
 
 
 def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> Manifest:
     """Stream a reader's stays into shards. `save_to_disk` needs them all at once, so its files are made here."""
-    kept: Counter[str] = Counter()
-    unscorable: Counter[str] = Counter()
-    content, written, shards = TableDigest(), 0, []
-    for number, members in groupby(map(as_stays, frames), key=lambda _: written // SHARD_BYTES):
-        shards.append({"filename": f"data-{number:05}.arrow"})
-        with (folder / shards[-1]["filename"]).open("wb") as file:
-            writer = _datasets().arrow_writer.ArrowWriter(stream=file)
-            for frame in members:
-                _check_notes(frame)
-                table = _with_shard_names(frame).to_arrow(compat_level=pl.CompatLevel.oldest())
-                writer.write_table(table)
-                written += table.nbytes
-                content.update(table)
-                kept.update(stays=frame.height, **{name: int(frame[name].list.len().sum()) for name in INPUTS})
-                unscorable.update(dict(frame["unscorable"].drop_nulls().value_counts().iter_rows()))
-            writer.finalize(close_stream=False)
-    if not kept["stays"]:
+    shards = _Shards(folder)
+    shards.write(map(as_stays, frames))
+    if not shards.kept["stays"]:
         reasons = "".join(f" Dropped {count:,}: {reason}." for reason, count in ledger.dropped.items())
         raise InputError(f"No usable rows in {', '.join(ledger.sources)}.{reasons}")
+
+    manifest = _manifest(corpus, shards, ledger)
+    _write_datasets_metadata(folder, shards, manifest.fingerprint)
+    manifest.save(folder, folder.iterdir())
+    return manifest
+
+
+class _Shards:
+    """Writes stays into shards of about `SHARD_BYTES`, and counts what the manifest reports."""
+
+    def __init__(self, folder: Path) -> None:
+        self.filenames: list[str] = []
+        self.schema: Any = None
+        self.digest = TableDigest()
+        self.kept: Counter[str] = Counter()
+        self.unscorable: Counter[str] = Counter()
+        self._folder = folder
+        self._bytes_written = 0
+
+    def write(self, frames: Iterable[pl.DataFrame]) -> None:
+        # groupby is lazy, so each frame's key counts the bytes of all frames before it.
+        for number, shard_frames in groupby(frames, key=lambda _: self._bytes_written // SHARD_BYTES):
+            filename = f"data-{number:05}.arrow"
+            self.filenames.append(filename)
+            with (self._folder / filename).open("wb") as file:
+                writer = _datasets().arrow_writer.ArrowWriter(stream=file)
+                for frame in shard_frames:
+                    self._append(writer, frame)
+                writer.finalize(close_stream=False)
+
+    def _append(self, writer: Any, stays: pl.DataFrame) -> None:
+        _check_notes(stays)
+        table = _with_shard_names(stays).to_arrow(compat_level=pl.CompatLevel.oldest())
+        writer.write_table(table)
+
+        self._bytes_written += table.nbytes
+        self.schema = table.schema
+        self.digest.update(table)
+        self.kept["stays"] += stays.height
+        for name in INPUTS:
+            self.kept[name] += int(stays[name].list.len().sum())
+        for reason, count in stays["unscorable"].drop_nulls().value_counts().iter_rows():
+            self.unscorable[reason] += count
+
+
+def _manifest(corpus: str, shards: _Shards, ledger: Ledger) -> Manifest:
     meanings: dict[str, Any] = {
         "timezone": "UTC" if ledger.zoned else ledger.timezone,
         "zoned": ledger.zoned,
         "units": dict(sorted(ledger.units.items())),
         "descriptions": dict(sorted(ledger.descriptions.items())),
     }
-    manifest = Manifest(
+    return Manifest(
         corpus=corpus,
-        fingerprint=fingerprint(content.hexdigest(), ledger.wording, meanings),
+        fingerprint=fingerprint(shards.digest.hexdigest(), ledger.wording, meanings),
         sources=ledger.sources,
-        kept=kept,
-        unscorable=dict(sorted(unscorable.items())),
+        kept=shards.kept,
+        unscorable=dict(sorted(shards.unscorable.items())),
         dropped=ledger.dropped,
         noted=ledger.noted,
         wording=ledger.wording,
@@ -138,14 +172,23 @@ def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledge
         reading=ledger.reading,
         **meanings,
     )
-    _datasets().DatasetInfo(features=_datasets().Features.from_arrow_schema(table.schema)).write_to_directory(
-        str(folder)
-    )
-    state: dict[str, object] = {"_data_files": shards, "_fingerprint": manifest.fingerprint, "_format_kwargs": {}}
-    state |= {"_format_columns": None, "_format_type": None, "_output_all_columns": False, "_split": None}
+
+
+def _write_datasets_metadata(folder: Path, shards: _Shards, store_fingerprint: str) -> None:
+    """The two JSON files that `datasets.load_from_disk` reads."""
+    features = _datasets().Features.from_arrow_schema(shards.schema)
+    _datasets().DatasetInfo(features=features).write_to_directory(str(folder))
+
+    state: dict[str, object] = {
+        "_data_files": [{"filename": filename} for filename in shards.filenames],
+        "_fingerprint": store_fingerprint,
+        "_format_kwargs": {},
+        "_format_columns": None,
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": None,
+    }
     (folder / "state.json").write_text(json.dumps(state, indent=1))
-    manifest.save(folder, folder.iterdir())
-    return manifest
 
 
 def _with_shard_names(stays: pl.DataFrame) -> pl.DataFrame:

@@ -34,8 +34,8 @@ def told_last() -> Iterator[None]:
 
 def noted_cautions(noted: Mapping[str, int]) -> list[str]:
     """What a reader noted of the files, unless it cannot bear on a result."""
-    bearing = {what: count for what, count in noted.items() if count and not what.startswith(HARMLESS)}
-    return [f"In the files: {what} ({count:,})." for what, count in bearing.items()]
+    relevant = {what: count for what, count in noted.items() if count and not what.startswith(HARMLESS)}
+    return [f"In the files: {what} ({count:,})." for what, count in relevant.items()]
 
 
 def few(patients: int) -> str:

@@ -28,25 +28,30 @@ class TableDigest:
 
     def _add(self, name: str, values: pa.Array) -> None:
         self._add_numbers(f"{name} nulls", values.is_null())
-        values = values.drop_null() if values.null_count else values
+        if values.null_count:
+            values = values.drop_null()
+
         if pa.types.is_struct(values.type):
-            for field, own in zip(values.type, values.flatten(), strict=True):
-                self._add(f"{name}.{field.name}", own)
+            for field, field_values in zip(values.type, values.flatten(), strict=True):
+                self._add(f"{name}.{field.name}", field_values)
         elif pa.types.is_large_list(values.type):
             self._add_numbers(f"{name} lengths", values.value_lengths())
             self._add(f"{name}.item", values.flatten())
         elif pa.types.is_large_string(values.type):
             self._add_texts(name, values)
+        elif pa.types.is_timestamp(values.type):
+            self._add_numbers(name, values.cast(pa.int64()))
         else:
-            self._add_numbers(name, values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values)
+            self._add_numbers(name, values)
 
     def _add_texts(self, name: str, texts: pa.Array) -> None:
-        lengths, content = self._parts[f"{name} lengths"], self._parts[name]
+        lengths = self._parts[f"{name} lengths"]
+        content = self._parts[name]
         if len(texts):
-            _, offsets, letters = texts.buffers()
+            _, offsets, utf8 = texts.buffers()
             ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
             lengths.update(np.diff(ends).astype("<u4"))
-            content.update(memoryview(letters or b"")[ends[0] : ends[-1]])
+            content.update(memoryview(utf8 or b"")[ends[0] : ends[-1]])
 
     def _add_numbers(self, name: str, numbers: pa.Array) -> None:
         array = numbers.to_numpy(zero_copy_only=False)

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, get_args
 
@@ -40,17 +40,25 @@ class Settings(BaseModel):
             return cls.model_validate(content)
         except ValidationError as error:
             mistake = error.errors()[0]
+        raise InputError(f"{source}: {cls._explain(mistake)}")
+
+    @classmethod
+    def _explain(cls, mistake: Mapping[str, Any]) -> str:
+        """One of pydantic's errors as a sentence."""
         key = ".".join(part for part in mistake["loc"] if isinstance(part, str))
         if mistake["type"] == "extra_forbidden":
             known = list(cls.dotted_keys())
             elsewhere = [other for other in known if other.endswith(f".{mistake['loc'][-1]}")]
             hint = f"Did you mean {' or '.join(elsewhere)}?" if elsewhere else nearest(key, known)
-            raise InputError(f"{source}: unknown key {key}. {hint}")
+            return f"unknown key {key}. {hint}"
         if mistake["type"] == "missing":
-            raise InputError(f"{source}: the key {key} is missing.")
+            return f"the key {key} is missing."
+
         reason = mistake["msg"].removeprefix("Value error, ").rstrip(".")
+        if not key:
+            return f"{reason}."
         setting = key if isinstance(mistake["input"], dict) else f"{key}={mistake['input']}"
-        raise InputError(f"{source}: {setting}: {reason}." if key else f"{source}: {reason}.")
+        return f"{setting}: {reason}."
 
     @classmethod
     def dotted_keys(cls) -> Iterator[str]:
@@ -63,7 +71,10 @@ class Settings(BaseModel):
 def section_of(annotation: object) -> type[Settings] | None:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
-    return next(filter(None, map(section_of, get_args(annotation))), None)
+    for argument in get_args(annotation):
+        if section := section_of(argument):
+            return section
+    return None
 
 
 class NewerFormatError(InputError):
@@ -98,7 +109,8 @@ class Versioned(Settings):
             raise InputError(f"{folder} is not a {cls.KIND}: it has no {cls.FILE}.")
         try:
             content = json.loads(path.read_bytes())
-            newer = (version := content.pop("format")) > cls.VERSION
+            version = content.pop("format")
+            newer = version > cls.VERSION
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({first_line(error)}). Copy the {cls.KIND} again.") from error
         if newer:
@@ -139,22 +151,35 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        level, count = [node], 0
-        for depth in itertools.count(1):  # an alias may stand for a great deal, or for itself
+        self._check_expanded_size(node)
+        return super().construct_document(node)
+
+    def _check_expanded_size(self, root: yaml.Node) -> None:
+        """Walk the document level by level, since an alias may expand to a huge value, or contain itself."""
+        level = [root]
+        count = 0
+        for depth in itertools.count(1):
             limits.YAML_DEPTH.check(depth, self.name)
-            lists = [one.value for one in level if isinstance(one, yaml.CollectionNode)]
-            limits.YAML_VALUES.check(count := count + sum(map(len, lists)), self.name)
-            level = [one for each in lists for item in each for one in (item if isinstance(item, tuple) else [item])]
+            collections = [node.value for node in level if isinstance(node, yaml.CollectionNode)]
+            count += sum(map(len, collections))
+            limits.YAML_VALUES.check(count, self.name)
+
+            level = []
+            for item in itertools.chain.from_iterable(collections):
+                if isinstance(item, tuple):  # a mapping's key and value
+                    level.extend(item)
+                else:
+                    level.append(item)
             if not level:
                 break
-        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set[str]()
         for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
-                problem = f"the key {key.value} is repeated" if isinstance(key, yaml.ScalarNode) else "a key is no text"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key is no text", problem_mark=key.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is repeated", problem_mark=key.start_mark)
             seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -179,8 +204,10 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         content = parse_yaml(file.read(limits.YAML_BYTES.most + 1), path)
+    if content is None:
+        raise InputError(f"{path} is empty, but must hold `key: value` lines.")
     if not isinstance(content, dict):
-        raise InputError(f"{path} {'is empty, but ' * (content is None)}must hold `key: value` lines.")
+        raise InputError(f"{path} must hold `key: value` lines.")
     return content
 
 
@@ -189,5 +216,5 @@ def dump_yaml(content: object) -> str:
 
 
 def fingerprint(*parts: object) -> str:
-    plain = [part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts]
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:20]
+    dumped = [part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts]
+    return hashlib.sha256(json.dumps(dumped, sort_keys=True).encode()).hexdigest()[:20]

@@ -29,4 +29,5 @@ def require(package: str, setting: str, remedy: str | None = None) -> None:
 
 def first_line(error: BaseException) -> str:
     """A library's complaint, short enough to quote in a message of ours."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0][:300]

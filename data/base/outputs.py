@@ -77,23 +77,28 @@ class Output:
 
 def _check_free(path: Path, overwrite: bool, marker: str | None = None) -> None:
     """Refuse to replace what is at `path`. A folder is replaced only if it holds `marker`, which makes it ours."""
-    if not path.exists() or (marker and path.is_dir() and not any(path.iterdir())):
+    if not path.exists() or (marker and _is_empty_folder(path)):
         return
-    if not ((path / marker).exists() if marker else path.is_file()):
+    is_earlier_output = (path / marker).exists() if marker else path.is_file()
+    if not is_earlier_output:
         raise InputError(f"{path} exists and is not an earlier output of this command. Choose another --out.")
     if not overwrite:
         raise InputError(f"{path} exists. Choose another --out, or pass --overwrite to replace it.")
 
 
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
 def _identity(path: Path) -> tuple[int, int] | None:
     """What tells one output at `path` from the next. None if there is none, or only an empty folder."""
     try:
-        if path.is_dir() and not any(path.iterdir()):
+        if _is_empty_folder(path):
             return None
-        found = path.stat()
+        status = path.stat()
     except FileNotFoundError:
         return None
-    return found.st_ino, found.st_mtime_ns
+    return status.st_ino, status.st_mtime_ns
 
 
 def _move_if_free(source: Path, path: Path) -> None:
@@ -145,7 +150,8 @@ def new_folder(path: Path, keep_existing: bool = False) -> Iterator[Path]:
         except BaseException as error:
             if (scratch / "old").exists() and not path.exists():
                 (scratch / "old").rename(path)
-            if not (keep_existing and isinstance(error, OSError) and path.is_dir()):
+            lost_race = keep_existing and isinstance(error, OSError) and path.is_dir()
+            if not lost_race:
                 raise
 
 
@@ -174,6 +180,7 @@ def write_json(path: Path, content: object) -> None:
 
 
 def _seal(path: Path) -> None:
+    """Take away other users' permissions, and flush to disk."""
     path.chmod(path.stat().st_mode & ~0o007)
     descriptor = os.open(path, os.O_RDONLY)
     try:

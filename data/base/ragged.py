@@ -33,7 +33,8 @@ class Ragged:
 
     def take(self, rows: Array) -> Self:
         lengths = np.asarray(self.lengths[rows], np.int64)
-        places = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+        new_starts = np.cumsum(lengths) - lengths
+        places = np.repeat(self.starts[rows] - new_starts, lengths) + np.arange(lengths.sum())
         return self.of(np.asarray(self.values[places]), lengths)
 
     def owners(self) -> Array:

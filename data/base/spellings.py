@@ -9,8 +9,8 @@ def matched(words: pl.Series, known: Iterable[str]) -> pl.Series:
     """Each word as it is spelled among `known`, or null. An exact match comes before one in another case."""
     exact = {word: word for word in known}
     any_case = {word.casefold(): word for word in reversed(exact)}
-    found = {word: exact.get(word, any_case.get(word.casefold())) for word in words.drop_nulls().unique()}
-    return words.replace_strict(found, default=None, return_dtype=pl.String).cast(pl.String)
+    spellings = {word: exact.get(word, any_case.get(word.casefold())) for word in words.drop_nulls().unique()}
+    return words.replace_strict(spellings, default=None, return_dtype=pl.String).cast(pl.String)
 
 
 def respelled(words: pl.Series, known: Iterable[str]) -> pl.Series:

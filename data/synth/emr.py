@@ -37,28 +37,47 @@ KINDS = {"admission": "入院记录", "progress": "病程记录", "discharge": "
 def synth_emr(folder: Path, size: int, seed: int, copied: float = 0.33, note_words: int = 350) -> None:
     (folder / "mapping.yaml").write_text(MAPPING, encoding="utf-8")
     for part in generate(size, seed, CHINESE, copied, note_words):
-        stays: dict[str, str | pl.Expr] = {
-            "住院号": "id",
-            "患者编号": "patient_id",
-            "医院": named(pl.col("patient_id") % 3, "东院", "西院", "南院"),
-            "科室": named(pl.col("unit"), "心内科", "神经内科", "重症医学科"),
-            "入院时间": "admitted",
-            "年龄": pl.col("age").cast(pl.Int64),
-            "性别": named(pl.col("female"), "男", "女"),
-            "入院方式": named(pl.col("emergency"), "门诊", "急诊"),
-            "出院时间": "discharged",
-            "是否死亡": named(pl.col("died"), "否", "是"),
-            "诊断编码": named(pl.col("code"), *(icd10 for _, icd10 in CODES)),
-            "总费用": (pl.col("length") * 85).round(2),
-        }
-        name, unit = (pl.col("name").replace_strict({key: both[n] for key, both in VARIABLES.items()}) for n in (0, 1))
-        events: dict[str, str | pl.Expr] = {"住院号": "id", "时间": "time", "项目": name, "结果": "value", "单位": unit}
-        notes: dict[str, str | pl.Expr] = {
-            "住院号": "id",
-            "记录时间": "time",
-            "文书类型": pl.col("kind").replace(KINDS),
-            "内容": "text",
-        }
-        append_csv(folder / "stays.csv", part.stays.select(**stays))
-        append_csv(folder / "events.csv.gz", part.events.select(**events))
-        append_csv(folder / "notes.csv", part.notes.select(**notes))
+        append_csv(folder / "stays.csv", _stay_table(part.stays))
+        append_csv(folder / "events.csv.gz", _event_table(part.events))
+        append_csv(folder / "notes.csv", _note_table(part.notes))
+
+
+def _stay_table(stays: pl.DataFrame) -> pl.DataFrame:
+    columns: dict[str, str | pl.Expr] = {
+        "住院号": "id",
+        "患者编号": "patient_id",
+        "医院": named(pl.col("patient_id") % 3, "东院", "西院", "南院"),
+        "科室": named(pl.col("unit"), "心内科", "神经内科", "重症医学科"),
+        "入院时间": "admitted",
+        "年龄": pl.col("age").cast(pl.Int64),
+        "性别": named(pl.col("female"), "男", "女"),
+        "入院方式": named(pl.col("emergency"), "门诊", "急诊"),
+        "出院时间": "discharged",
+        "是否死亡": named(pl.col("died"), "否", "是"),
+        "诊断编码": named(pl.col("code"), *(icd10 for _, icd10 in CODES)),
+        "总费用": (pl.col("length") * 85).round(2),
+    }
+    return stays.select(**columns)
+
+
+def _event_table(events: pl.DataFrame) -> pl.DataFrame:
+    names = {variable: name for variable, (name, _) in VARIABLES.items()}
+    units = {variable: unit for variable, (_, unit) in VARIABLES.items()}
+    columns: dict[str, str | pl.Expr] = {
+        "住院号": "id",
+        "时间": "time",
+        "项目": pl.col("name").replace_strict(names),
+        "结果": "value",
+        "单位": pl.col("name").replace_strict(units),
+    }
+    return events.select(**columns)
+
+
+def _note_table(notes: pl.DataFrame) -> pl.DataFrame:
+    columns: dict[str, str | pl.Expr] = {
+        "住院号": "id",
+        "记录时间": "time",
+        "文书类型": pl.col("kind").replace(KINDS),
+        "内容": "text",
+    }
+    return notes.select(**columns)

@@ -36,27 +36,35 @@ ITEMS = {
     "creatinine": (50912, 50912),
     "sodium": (50983, 50983),
 }
-CALCULATED_CELSIUS = 677  # the twin that CareVue stores beside each temperature
+CALCULATED_CELSIUS = 677  # CareVue stores each temperature a second time, in Celsius
 UNREAD_ITEMS = {212: "Normal Sinus", 128: "Full Code", 742: "1", 1125: "MICU"}
 KINDS = {"admission": "Physician ", "progress": "Nursing", "discharge": "Discharge summary"}
+HOURS_PER_YEAR = 8766
 _CAREVUE = pl.col("id") % 2 == 1
 _SHIFTED = pl.col(pl.Datetime).dt.offset_by("47482d")  # by 130 years
 
 
 def synth_mimic3(folder: Path, size: int, seed: int, copied: float = 0.33, note_words: int = 350) -> None:
-    written = dict.fromkeys(HEADERS, 1)
+    next_row_id = dict.fromkeys(HEADERS, 1)
     for part in generate(size, seed, ENGLISH, copied, note_words):
-        shifted = Part(*(frame.with_columns(_SHIFTED) for frame in (part.stays, part.events, part.notes)))
-        for name, rows in (_stay_tables(shifted.stays) | _timed_tables(shifted)).items():
+        shifted = Part(
+            stays=part.stays.with_columns(_SHIFTED),
+            events=part.events.with_columns(_SHIFTED),
+            notes=part.notes.with_columns(_SHIFTED),
+        )
+        tables = _stay_tables(shifted.stays) | _timed_tables(shifted)
+        for name, rows in tables.items():
             rows = rows.with_columns(SUBJECT_ID="patient_id", HADM_ID="id", ICUSTAY_ID=pl.col("id") + 100_000)
-            rows = rows.with_row_index("ROW_ID", written[name])
+            rows = rows.with_row_index("ROW_ID", next_row_id[name])
             append_csv(folder / f"{name}.csv.gz", rows, HEADERS[name], quote_style="non_numeric")
-            written[name] += rows.height
+            next_row_id[name] += rows.height
 
 
 def _stay_tables(stays: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    died, admitted = pl.col("died"), pl.col("admitted")
-    born = admitted - hours(pl.when(pl.col("age") > 89).then(300).otherwise(pl.col("age") + 0.5) * 8766)
+    died = pl.col("died")
+    admitted = pl.col("admitted")
+    age = pl.when(pl.col("age") > 89).then(300).otherwise(pl.col("age") + 0.5)  # MIMIC-III masks ages over 89
+    born = admitted - hours(age * HOURS_PER_YEAR)
     return {
         "ADMISSIONS": stays.with_columns(
             ADMITTIME=admitted,
@@ -93,39 +101,51 @@ def _stay_tables(stays: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 
 def _timed_tables(part: Part) -> dict[str, pl.DataFrame]:
-    name, time, value = pl.col("name"), pl.col("time"), pl.col("value")
-    metavision, carevue = (name.replace_strict({key: items[n] for key, items in ITEMS.items()}) for n in (0, 1))
-    number = pl.when(name == "temperature").then((value * 1.8 + 32).round(1)).otherwise(value)
-    events = part.events.with_columns(
-        ITEMID=pl.when(_CAREVUE).then(carevue).otherwise(metavision),
-        CHARTTIME=time,
-        STORETIME=time + hours(pl.lit(0.25)),
-        VALUE=number.cast(pl.String),
-        VALUENUM=number,
-        ERROR=pl.when(~_CAREVUE).then(0),
-    )
-    chart = events.filter(~name.is_in(LABS))
-    unread = [  # most of the real table's rows are of items that no one reads
-        chart.with_columns(ITEMID=pl.lit(item, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
-        for item, text in UNREAD_ITEMS.items()
-    ]
-    celsius = ((pl.col("VALUENUM") - 32) / 1.8).round(4)
-    twins = chart.filter(ITEMID=ITEMS["temperature"][1]).with_columns(
-        ITEMID=pl.lit(CALCULATED_CELSIUS, pl.Int64), VALUE=celsius.cast(pl.String), VALUENUM=celsius
-    )
-    timed = pl.when(pl.col("kind") != "discharge").then(time)
+    events = _with_event_columns(part.events)
+    is_lab = pl.col("name").is_in(LABS)
+    time = pl.col("time")
+    note_time = pl.when(pl.col("kind") != "discharge").then(time)
     return {
-        "CHARTEVENTS": pl.concat([chart, twins, *unread]).sort("id", "time", maintain_order=True),
-        "LABEVENTS": events.filter(name.is_in(LABS)),
+        "CHARTEVENTS": _chart_events(events.filter(~is_lab)),
+        "LABEVENTS": events.filter(is_lab),
         "OUTPUTEVENTS": events.filter(name="temperature").with_columns(
             ITEMID=pl.when(_CAREVUE).then(40055).otherwise(226559),
             VALUE=100 + 10 * (time.dt.minute().cast(pl.Int64) % 20),
         ),
         "NOTEEVENTS": part.notes.with_columns(
             CHARTDATE=time.dt.date(),
-            CHARTTIME=timed,
-            STORETIME=timed + hours(pl.lit(0.5)),
+            CHARTTIME=note_time,
+            STORETIME=note_time + hours(pl.lit(0.5)),
             CATEGORY=pl.col("kind").replace(KINDS),
             TEXT="Name: [**Known lastname 1**]\n" + pl.col("text"),
         ),
     }
+
+
+def _with_event_columns(events: pl.DataFrame) -> pl.DataFrame:
+    name = pl.col("name")
+    metavision = name.replace_strict({variable: item for variable, (item, _) in ITEMS.items()})
+    carevue = name.replace_strict({variable: item for variable, (_, item) in ITEMS.items()})
+    fahrenheit = (pl.col("value") * 1.8 + 32).round(1)
+    number = pl.when(name == "temperature").then(fahrenheit).otherwise(pl.col("value"))
+    return events.with_columns(
+        ITEMID=pl.when(_CAREVUE).then(carevue).otherwise(metavision),
+        CHARTTIME=pl.col("time"),
+        STORETIME=pl.col("time") + hours(pl.lit(0.25)),
+        VALUE=number.cast(pl.String),
+        VALUENUM=number,
+        ERROR=pl.when(~_CAREVUE).then(0),
+    )
+
+
+def _chart_events(vitals: pl.DataFrame) -> pl.DataFrame:
+    unread = [  # most of the real table's rows are of items that no one reads
+        vitals.with_columns(ITEMID=pl.lit(item, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
+        for item, text in UNREAD_ITEMS.items()
+    ]
+
+    celsius = ((pl.col("VALUENUM") - 32) / 1.8).round(4)
+    in_celsius = vitals.filter(ITEMID=ITEMS["temperature"][1]).with_columns(
+        ITEMID=pl.lit(CALCULATED_CELSIUS, pl.Int64), VALUE=celsius.cast(pl.String), VALUENUM=celsius
+    )
+    return pl.concat([vitals, in_celsius, *unread]).sort("id", "time", maintain_order=True)

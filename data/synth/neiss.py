@@ -14,7 +14,9 @@ HEADER = (
     "Narrative_1 Stratum PSU Weight"
 )
 PRODUCTS = {464: "KNIVES", 1333: "SKATEBOARDS", 1842: "STAIRS OR STEPS", 4076: "BEDS", 5040: "BICYCLES"}
-HEAD, JOINTS, LIMBS = (75, 76), (34, 35, 37), (33, 36, 82, 92)
+HEAD = (75, 76)
+JOINTS = (34, 35, 37)
+LIMBS = (33, 36, 82, 92)
 # Ways to tell a story, and its diagnosis on the head, on a joint and on a limb.
 STORIES = (
     (("FELL OFF THE {}", "WAS THROWN FROM THE {}", "FELL FROM THE TOP OF THE {}"), (62, 57, 57)),
@@ -29,10 +31,11 @@ MARKERS = (". DX: ", " DX ", "DX:", " DX- ", " D X ", ">>")
 
 
 def synth_neiss(folder: Path, size: int, seed: int) -> None:
-    chance = random.Random(seed)
-    cases = pl.DataFrame([_case(220_000_000 + seed * 10_000_000 + number, chance) for number in range(size)])
+    rng = random.Random(seed)
+    cases = pl.DataFrame([_case(220_000_000 + seed * 10_000_000 + number, rng) for number in range(size)])
     columns = [pl.col(name) if name in cases.columns else pl.lit(None).alias(name) for name in HEADER.split()]
     cases.select(columns).write_csv(folder / "neiss2022.tsv", separator="\t", line_terminator="\r\n")
+
     formats = {
         "Format name": "PROD",
         "Starting value for format": list(PRODUCTS),
@@ -42,36 +45,40 @@ def synth_neiss(folder: Path, size: int, seed: int) -> None:
     pl.DataFrame(formats).write_csv(folder / "NEISS_FMT.TXT", separator="\t", line_terminator="\r\n")
 
 
-def _case(number: int, chance: random.Random) -> dict[str, object]:
-    tellings, diagnoses = chance.choice(STORIES)
-    region = chance.randrange(3)
-    diagnosis = diagnoses[region] if chance.random() < 0.9 else chance.choice((53, 57, 71))
-    product, sex = chance.choice(list(PRODUCTS)), chance.choice((1, 2))
-    age = chance.randint(201, 223) if chance.random() < 0.05 else chance.randint(2, 95)
+def _case(number: int, rng: random.Random) -> dict[str, object]:
+    tellings, diagnoses = rng.choice(STORIES)
+    region = rng.randrange(3)
+    diagnosis = diagnoses[region] if rng.random() < 0.9 else rng.choice((53, 57, 71))
+    product = rng.choice(list(PRODUCTS))
+    sex = rng.choice((1, 2))
+    age = rng.randint(201, 223) if rng.random() < 0.05 else rng.randint(2, 95)  # 201 to 223 are months
+
     letter = "MF"[sex - 1]
-    opening = f"{age - 200}MO{letter}" if age > 200 else chance.choice(AGES).format(age, letter)
-    story = chance.choice(tellings).format(PRODUCTS[product].split()[0]) + chance.choice(DETAILS)
-    marker = chance.choice(MARKERS) if chance.random() < 0.95 else " WITH "
+    opening = f"{age - 200}MO{letter}" if age > 200 else rng.choice(AGES).format(age, letter)
+    story = rng.choice(tellings).format(PRODUCTS[product].split()[0]) + rng.choice(DETAILS)
+    marker = rng.choice(MARKERS) if rng.random() < 0.95 else " WITH "
+    diagnosis_words = CODES["diagnosis"][diagnosis].split("|")[0].upper()
+
     return {
         "CPSC_Case_Number": number,
-        "Treatment_Date": f"{date(2022, 1, 1) + timedelta(chance.randrange(365)):%m/%d/%Y}",
+        "Treatment_Date": f"{date(2022, 1, 1) + timedelta(rng.randrange(365)):%m/%d/%Y}",
         "Age": age,
         "Sex": sex,
-        "Race": chance.choice((0, 1, 1, 2, 3, 4)),
-        "Hispanic": chance.choice((0, 1, 2, 2)),
-        "Body_Part": chance.choice((HEAD, JOINTS, LIMBS)[region]),
+        "Race": rng.choice((0, 1, 1, 2, 3, 4)),
+        "Hispanic": rng.choice((0, 1, 2, 2)),
+        "Body_Part": rng.choice((HEAD, JOINTS, LIMBS)[region]),
         "Diagnosis": diagnosis,
         "Other_Diagnosis": "PAIN" if diagnosis == 71 else "",
         "Disposition": 4 if diagnosis == 62 else 1,
-        "Location": chance.choice((0, 1, 1, 4, 8, 9)),
+        "Location": rng.choice((0, 1, 1, 4, 8, 9)),
         "Fire_Involvement": 0,
         "Product_1": product,
         "Product_2": 0,
         "Product_3": 0,
-        "Alcohol": int(18 < age < 200 and chance.random() < 0.05),
+        "Alcohol": int(18 < age < 200 and rng.random() < 0.05),
         "Drug": 0,
-        "Narrative_1": f"{opening} {story}{marker}{CODES['diagnosis'][diagnosis].split('|')[0].upper()}",
-        "Stratum": chance.choice("CSMLV"),
-        "PSU": chance.randint(1, 100),
-        "Weight": round(chance.uniform(5, 90), 4),
+        "Narrative_1": f"{opening} {story}{marker}{diagnosis_words}",
+        "Stratum": rng.choice("CSMLV"),
+        "PSU": rng.randint(1, 100),
+        "Weight": round(rng.uniform(5, 90), 4),
     }

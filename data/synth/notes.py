@@ -16,7 +16,7 @@ class Language:
     affirmed: str
     denied: str
     history: str
-    course: str
+    complication: str
     decoys: tuple[str, ...]
     endings: tuple[str, str]
 
@@ -46,7 +46,7 @@ ENGLISH = Language(
     affirmed="Has {}.",
     denied="No {}.",
     history="cancer",
-    course="shock",
+    complication="shock",
     decoys=("rash", "cough", "nausea", "gout"),
     endings=("The patient went home in good condition.", "The patient died in hospital."),
 )
@@ -65,7 +65,7 @@ CHINESE = Language(
     affirmed="有{}。",
     denied="无{}。",
     history="肿瘤",
-    course="休克",
+    complication="休克",
     decoys=("皮疹", "咳嗽", "恶心", "痛风"),
     endings=("患者好转出院。", "患者抢救无效死亡。"),
 )
@@ -75,44 +75,55 @@ PARAGRAPH_SENTENCES = 6
 
 class NoteWriter:
     def __init__(self, language: Language, copied: float, words: int, seed: int) -> None:
-        self._language, self._copied, self._words, self._chance = language, copied, words, random.Random(seed)
+        self._language = language
+        self._copied = copied
+        self._words = words
+        self._rng = random.Random(seed)
 
     def admission(self, history: bool) -> str:
         return "\n\n".join([*self._paragraphs(), self._assessment(self._language.history, history)])
 
-    def progress(self, course: bool) -> Iterator[str]:
+    def progress(self, complication: bool) -> Iterator[str]:
         """One note after another, each repeating some paragraphs of the one before."""
         paragraphs = self._paragraphs()
         while True:
-            yield "\n\n".join([*paragraphs, self._assessment(self._language.course, course)])
-            paragraphs = [
-                old if self._chance.random() < self._copied else self._paragraph(n) for n, old in enumerate(paragraphs)
-            ]
+            yield "\n\n".join([*paragraphs, self._assessment(self._language.complication, complication)])
+            for number in range(len(paragraphs)):
+                is_copied = self._rng.random() < self._copied
+                if not is_copied:
+                    paragraphs[number] = self._paragraph(number)
 
     def discharge(self, died: bool) -> str:
         return "\n\n".join([self._language.endings[died], *self._paragraphs()])
 
     def _paragraphs(self) -> list[str]:
-        count = self._words * self._chance.lognormvariate(0, 0.4) / SENTENCE_WORDS / PARAGRAPH_SENTENCES
+        count = self._words * self._rng.lognormvariate(0, 0.4) / SENTENCE_WORDS / PARAGRAPH_SENTENCES
         return [self._paragraph(number) for number in range(max(round(count), 1))]
 
     def _paragraph(self, number: int) -> str:
-        language, choose, sentences = self._language, self._chance.choice, list[str]()
+        language = self._language
         length = min(PARAGRAPH_SENTENCES, self._words // SENTENCE_WORDS)
+        sentences: list[str] = []
         while len(sentences) < length or len("".join(sentences)) < 80:  # long enough to be a chunk of its own
-            words = {
-                "subject": choose(language.subjects),
-                "state": choose(language.states),
-                "number": choose(range(60)),
-            }
-            sentences.append(choose(language.sentences).format(**words))
+            sentences.append(self._sentence())
         return language.space.join([language.headings[number % len(language.headings)], *sentences])
+
+    def _sentence(self) -> str:
+        subject = self._rng.choice(self._language.subjects)
+        state = self._rng.choice(self._language.states)
+        number = self._rng.choice(range(60))
+        template = self._rng.choice(self._language.sentences)
+        return template.format(subject=subject, state=state, number=number)
 
     def _assessment(self, finding: str, present: bool) -> str:
         """One finding is affirmed and two are denied, so that counting words tells nothing."""
         language = self._language
-        findings = [finding, *self._chance.sample(language.decoys, 2)]
+        findings = [finding, *self._rng.sample(language.decoys, 2)]
         affirmed = finding if present else findings[1]
-        self._chance.shuffle(findings)
-        sentences = ((language.affirmed if one == affirmed else language.denied).format(one) for one in findings)
+        self._rng.shuffle(findings)
+
+        sentences = []
+        for mentioned in findings:
+            template = language.affirmed if mentioned == affirmed else language.denied
+            sentences.append(template.format(mentioned))
         return language.space.join([language.assessment, *sentences])

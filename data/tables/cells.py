@@ -32,8 +32,8 @@ def as_flags(words: pl.Series) -> pl.Series:
     """True or false; null for any other word."""
     spellings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
     distinct = words.drop_nulls().unique()
-    plain = distinct.str.to_lowercase().str.replace(r"^([01])(?:[.,]0+)?(?:e\+0+)?$", "$1")  # 1.00 and 1E+00 are 1
-    flags = plain.replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
+    tidy = distinct.str.to_lowercase().str.replace(r"^([01])(?:[.,]0+)?(?:e\+0+)?$", "$1")  # 1.00 and 1E+00 are 1
+    flags = tidy.replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
     return _spread(words, distinct, flags)
 
 
@@ -61,7 +61,7 @@ class Cells:
         return pl.repeat(None, self.frame.height, dtype=pl.String, eager=True).alias(name)
 
     def names(self, name: str) -> pl.Series:
-        """Trimmed, with full-width forms made plain. Only an empty cell is missing: `Na` is sodium."""
+        """Trimmed, with full-width forms normalized. Only an empty cell is missing: `Na` is sodium."""
         return self._tidied(name, [""])
 
     def words(self, name: str) -> pl.Series:
@@ -77,28 +77,24 @@ class Cells:
         ids = self.filled(name)
         if not ids.str.contains(r"[.,+ ]").any():
             return ids
-        self.refuse(
-            name, ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d+$"), "a spreadsheet has rounded it. Export it as text"
-        )
-        decimal = self.conventions.decimal or ("," if self.semicolons else ".")
-        mark = "[. ]" if decimal == "," else "[, ]"
-        grouped = ids.str.contains(rf"^[1-9]\d{{0,2}}({mark}\d{{3}})+$").fill_null(False)
-        return ids.str.replace_all(mark, "").zip_with(grouped, ids).str.replace(r"^(\d+)[.,]0+$", "$1")
+
+        scientific = ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d+$")
+        self.refuse(name, scientific, "a spreadsheet has rounded it. Export it as text")
+
+        usual_decimal = "," if self.semicolons else "."
+        decimal = self.conventions.decimal or usual_decimal
+        thousands = "[. ]" if decimal == "," else "[, ]"
+        grouped = ids.str.contains(rf"^[1-9]\d{{0,2}}({thousands}\d{{3}})+$").fill_null(False)
+        ids = ids.str.replace_all(thousands, "").zip_with(grouped, ids)
+        return ids.str.replace(r"^(\d+)[.,]0+$", "$1")  # 123.0 was 123
 
     def numbers(self, name: str, strict: bool = True) -> pl.Series:
         """Numbers; a bound such as `<0.01` counts as its value. Other text is refused, or null if not `strict`."""
         words = self.filled(name)
         numbers = words.cast(pl.Float64, strict=False)
         if numbers.null_count() > words.null_count() or self.semicolons or self.conventions.decimal == ",":
-            distinct = words.drop_nulls().unique()
-            text = amounts.plain_amounts(distinct)
-            mark: str | None = self.conventions.decimal
-            if mark is None:
-                mark, unclear = amounts.evident_mark(text, self.semicolons)
-                remedy = self.conventions.remedy("`decimal` to '.' or ','", "write numbers as 1234.5")
-                problem = f"its mark may stand for decimals or for thousands. {remedy}"
-                self._refuse_spellings(name, words, distinct.filter(unclear), problem)
-            numbers = _spread(words, distinct, amounts.parse_amounts(text, mark))
+            numbers = self._formatted_numbers(name, words)
+
         storable = (numbers.abs() <= amounts.LARGEST).fill_null(False)
         if strict:
             self.refuse(name, numbers.is_finite() & ~storable, TOO_LARGE)
@@ -156,6 +152,18 @@ class Cells:
             tidy = tidy.str.replace(r"""^'([^']*)$|^="(.*)"$""", "$1$2")
         tidy = tidy.set(tidy.str.to_lowercase().is_in([word.lower() for word in missing]), None)
         return raw if tidy.equals(distinct) else raw.replace(distinct, tidy)
+
+    def _formatted_numbers(self, name: str, words: pl.Series) -> pl.Series:
+        """The slow way, for a column that may hold spellings such as `1,234.5`, `1,5` or `<0.01`."""
+        distinct = words.drop_nulls().unique()
+        text = amounts.normalize_amounts(distinct)
+        mark: str | None = self.conventions.decimal
+        if mark is None:
+            mark, unclear = amounts.evident_mark(text, self.semicolons)
+            remedy = self.conventions.remedy("`decimal` to '.' or ','", "write numbers as 1234.5")
+            problem = f"its mark may stand for decimals or for thousands. {remedy}"
+            self._refuse_spellings(name, words, distinct.filter(unclear), problem)
+        return _spread(words, distinct, amounts.parse_amounts(text, mark))
 
     def _times(self, name: str, read: Callable[[TimeColumn], pl.Series]) -> pl.Series:
         words = self.filled(name)

@@ -17,7 +17,7 @@ HOUR = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class TimeColumn:
-    """A column's distinct spellings. `refuse` stops at the first of them that a mask marks."""
+    """A column's distinct spellings. `refuse(mask, problem)` raises for the first one in the mask, if any."""
 
     spellings: pl.Series
     source: str
@@ -35,15 +35,16 @@ class TimeColumn:
             may_be_date = ~self.spellings.str.contains(r"[:时点]|\d{12}|\d[ T]\d{4}|(?i:[ap]m)")
         else:
             may_be_date = ~self.spellings.str.contains(r"[ T]24:00")
+
         next_midnight = self._on_clock(written + DAY, zones)
         if zones.count() and self.conventions.timezone:
             # A local date may be written as UTC's midnight, or as the moment in UTC at which it began.
             next_midnight = later(next_midnight, written + DAY)
-            began = is_midnight(times) & may_be_date
-            # When summer time ends, the clock shows one hour twice. What is from the second waits for its end.
+            local_date = is_midnight(times) & may_be_date
+            # When summer time ends, one hour occurs twice. A time in its repeat counts from the hour's end.
             repeated = (self._on_clock(written - HOUR, zones) == times).fill_null(False)
             times = (times.dt.truncate("1h") + HOUR).zip_with(repeated, times)
-            times = (times + DAY).zip_with(began, times)
+            times = (times + DAY).zip_with(local_date, times)
         return next_midnight.zip_with(is_midnight(written) & may_be_date, times)
 
     def show_order(self) -> None:
@@ -77,20 +78,25 @@ class TimeColumn:
     def _days(self, spellings: pl.Series) -> pl.Series:
         distinct = spellings.unique()
         orders = self._orders(distinct)
-        days, unclear = [], []
+
+        days = []
+        unclear = []
         for spelling in distinct:
             # 01-Mar-24 is day, month and year, unless the mapping says otherwise.
-            named = has_month_name(spelling) and not self.conventions.date_order
-            meanings = {day_readings(spelling).get(order) for order in (ORDERS[:1] if named else orders)}
+            day_first = has_month_name(spelling) and not self.conventions.date_order
+            possible_orders = ORDERS[:1] if day_first else orders
+            meanings = {day_readings(spelling).get(order) for order in possible_orders}
             if len(meanings) > 1:
                 unclear.append(spelling)
             days.append(meanings.pop())
+
         remedy = self.conventions.remedy(f"`date_order` to {' or '.join(orders)}", "write dates as 2024-01-31")
         self.refuse(spellings.is_in(unclear), f"its day, month and year could be in more than one order. {remedy}")
-        found = spellings.replace_strict(distinct, pl.Series(days, dtype=pl.Date), return_dtype=pl.Date)
+
+        dates = spellings.replace_strict(distinct, pl.Series(days, dtype=pl.Date), return_dtype=pl.Date)
         kind = orders[0] if len(orders) == 1 else "known kind of"
-        self.refuse(found.is_null(), f"it is not a {kind} date. Write it as 2024-01-31 13:05")
-        return found
+        self.refuse(dates.is_null(), f"it is not a {kind} date. Write it as 2024-01-31 13:05")
+        return dates
 
     def _on_clock(self, written: pl.Series, zones: pl.Series) -> pl.Series:
         home = self.conventions.timezone

@@ -61,11 +61,11 @@ def _day(year: str, month: str, day: str) -> date | None:
 
 def _with_month_name(text: str, year_first: bool) -> date | None:
     # dateutil fills a missing year, month or day from the default, so two defaults show whether any is missing.
-    defaults = datetime(2001, 1, 1), datetime(2003, 3, 3)
     try:
-        one, other = (parser.parse(text, default=default, yearfirst=year_first) for default in defaults)
+        parsed = parser.parse(text, default=datetime(2001, 1, 1), yearfirst=year_first)
+        reparsed = parser.parse(text, default=datetime(2003, 3, 3), yearfirst=year_first)
     except ValueError, OverflowError:
         return None
-    if one != other or one.time() != time.min:
+    if parsed != reparsed or parsed.time() != time.min:
         return None
-    return date(one.year, one.month, one.day)
+    return date(parsed.year, parsed.month, parsed.day)

@@ -22,14 +22,10 @@ _INSIDE_A_WORD = re.compile(r"(?<=[a-z]).(?![^\x00-\x7f])")
 def open_text(path: Path, encodings: Sequence[str]) -> Any:
     """A stream of UTF-8. Telling several `encodings` apart takes the whole file, so a large one has to be UTF-8."""
     encoding = encodings[0] if len(encodings) == 1 else "utf-8"
-    if len(encodings) > 1 and len(content := pa.input_stream(path).read(WHOLE_BYTES)) < WHOLE_BYTES:
-        # With a sample of one byte the library asks only which encodings fit, and not how likely a table's text looks.
-        reading = charset_normalizer.from_bytes(
-            content, cp_isolation=[*encodings], steps=1, chunk_size=1, threshold=10, preemptive_behaviour=False
-        ).best()
-        if reading is None or (reading.encoding == "gb18030" and _is_garbled(str(reading))):
-            raise UnicodeError
-        encoding = reading.encoding
+    if len(encodings) > 1:
+        content = pa.input_stream(path).read(WHOLE_BYTES)
+        if len(content) < WHOLE_BYTES:
+            encoding = _fitting_encoding(content, encodings)
     return pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
 
 
@@ -47,14 +43,24 @@ def not_text(source: object, encodings: Sequence[str]) -> str:
     return f"{source} is not text in {' or '.join(names)}"
 
 
+def _fitting_encoding(content: bytes, encodings: Sequence[str]) -> str:
+    # With a sample of one byte the library asks only which encodings fit, and not how likely a table's text looks.
+    reading = charset_normalizer.from_bytes(
+        content, cp_isolation=[*encodings], steps=1, chunk_size=1, threshold=10, preemptive_behaviour=False
+    ).best()
+    if reading is None or (reading.encoding == "gb18030" and _is_garbled(str(reading))):
+        raise UnicodeError
+    return reading.encoding
+
+
 def _is_garbled(text: str) -> bool:
     """GB18030 fits many files that are not Chinese, and makes `Fi鑦re` of them: rare characters, inside Latin words.
 
-    Korean becomes everyday characters, but only those of the table's first half.
+    Korean becomes everyday characters, but only those of GB2312's first half.
     """
-    found = list(islice(_HAN.finditer(text), 10_000))
-    codes = [han[0].encode("gb2312", "ignore") for han in found]
+    characters = list(islice(_HAN.finditer(text), 10_000))
+    codes = [han[0].encode("gb2312", "ignore") for han in characters]
     rare = sum(not code or code >= _END_OF_EVERYDAY for code in codes)
-    inside = sum(bool(_INSIDE_A_WORD.match(text, han.start())) for han in found)
+    inside = sum(bool(_INSIDE_A_WORD.match(text, han.start())) for han in characters)
     korean = len(set(codes)) >= 10 and max(codes) < _END_OF_HANGUL
-    return korean or max(rare, inside) > len(found) / 3
+    return korean or max(rare, inside) > len(characters) / 3

@@ -17,11 +17,11 @@ from chartfuse.data.tables.decoding import open_text
 BLOCK_BYTES = 16 << 20
 HEAD_BYTES = 1 << 20
 HEAD_ROWS = 50
-QUOTE, NEWLINE = b'"\n'
+QUOTE = ord('"')
 
 
 class DelimitedFile:
-    """The header is the row, under any delimiter, that `rate` likes best: titles above it are skipped."""
+    """The header and the delimiter are the pair that `rate` scores highest. Titles above the header are skipped."""
 
     def __init__(self, path: Path, encodings: Sequence[str], rate: Callable[[Sequence[str]], int]) -> None:
         self.path = path
@@ -30,6 +30,7 @@ class DelimitedFile:
         lines = self._stream.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
         if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty.")
+
         candidates = [
             (number, delimiter, cells)
             for number, line in enumerate(lines[:HEAD_ROWS])
@@ -41,15 +42,19 @@ class DelimitedFile:
         self._rest = b"".join(lines[number + 1 :])
 
     def blocks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
-        row, ended = self.first_row, False
+        row = self.first_row
+        ended = False
         while not ended:
             more = self._stream.read(BLOCK_BYTES)
-            data, ended = self._rest + more, len(more) < BLOCK_BYTES
+            ended = len(more) < BLOCK_BYTES
+            data = self._rest + more
             end, regular = self._whole_rows(data, ended)
-            block, self._rest = data[:end], data[end:]
+            block = data[:end]
+            self._rest = data[end:]
             if not ended and not block:
                 remedy = "Is a quote left open?" if QUOTE in data else "Cut it into its notes."
                 raise InputError(f"{self.path}, row {row}, is over {BLOCK_BYTES >> 20} MB long. {remedy}")
+
             frame = self._parse(block, columns, row)
             if not regular and frame.height < len(block.splitlines()):
                 self._refuse_open_quote(block, row)
@@ -64,12 +69,18 @@ class DelimitedFile:
         text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
         quotes = np.flatnonzero(text == QUOTE)
         is_edge = np.isin(np.arange(256), list(b'"\r\n' + self.delimiter.encode()))
-        regular = bool(is_edge[text[quotes[::2] - 1]].all() and is_edge[text[quotes[1::2] + 1]].all())
+        before_opening = text[quotes[::2] - 1]
+        after_closing = text[quotes[1::2] + 1]
+        regular = bool(is_edge[before_opening].all() and is_edge[after_closing].all())
         if ended:
             return len(data), regular and len(quotes) % 2 == 0
+
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-        while regular and (before := int(np.searchsorted(quotes, end))) % 2:
-            end = data.rfind(b"\n", 0, quotes[before - 1]) + 1
+        while regular:
+            quotes_before = int(np.searchsorted(quotes, end))
+            if quotes_before % 2 == 0:
+                break
+            end = data.rfind(b"\n", 0, quotes[quotes_before - 1]) + 1  # that line break was inside a quoted cell
         return end, regular
 
     def _parse(self, block: bytes, columns: Sequence[int], first_row: int) -> pl.DataFrame:
@@ -87,7 +98,8 @@ class DelimitedFile:
             )
         except pa.ArrowInvalid:
             rows = list(self._even_rows(block, first_row))
-            return pl.DataFrame({str(c): [row[c] for row in rows] for c in columns}, dict.fromkeys(names, pl.String))
+            cells = {str(column): [row[column] for row in rows] for column in columns}
+            return pl.DataFrame(cells, dict.fromkeys(names, pl.String))
         return pl.DataFrame(table)
 
     def _even_rows(self, block: bytes, first_row: int) -> Iterator[list[str]]:
@@ -95,7 +107,7 @@ class DelimitedFile:
         width = len(self.header)
         needed = max(number for number, name in enumerate(self.header, 1) if name.strip())
         for row, cells in self._rows(block, first_row, strict=False):
-            if any(map(str.strip, cells)) and (len(cells) < needed or any(map(str.strip, cells[width:]))):
+            if _has_text(cells) and (len(cells) < needed or _has_text(cells[width:])):
                 raise InputError(
                     f"{self.path}, row {row}, has {len(cells)} cells where the header has {width}. "
                     "Mend or delete that row: look for an unquoted delimiter, an unclosed quote or a cut-off file."
@@ -116,3 +128,7 @@ class DelimitedFile:
                 row += 1
         except csv.Error as error:
             raise InputError(f"{self.path}, row {row}, has an unclosed quote. Close or remove it.") from error
+
+
+def _has_text(cells: Sequence[str]) -> bool:
+    return any(map(str.strip, cells))

@@ -1,4 +1,4 @@
-"""Finds a table's columns by name, in any file format, and hands over its cells as text."""
+"""Finds a table's columns by name, in any file format, and yields its cells as text."""
 
 import re
 import unicodedata
@@ -61,12 +61,18 @@ class Table:
 
     def require(self, names: Sequence[str], remedy: str = "") -> None:
         """Refuse a table that lacks one of these columns, and a workbook in which several sheets have them."""
+        self._refuse_missing_columns(names, remedy)
+        self._refuse_several_sheets(names)
+
+    def _refuse_missing_columns(self, names: Sequence[str], remedy: str) -> None:
         if missing := [self._columns[name][0] for name in names if name not in self.found]:
             if is_header(self.header) or len(self.found) == len(self.header):
                 seen = f"Its header reads: {header_names(self.header)}."
             else:
                 seen = "It needs a first row that names its columns."
             raise InputError(f"{self.source} has no column {', '.join(missing)}. {seen} {remedy}".strip())
+
+    def _refuse_several_sheets(self, names: Sequence[str]) -> None:
         needed = set(names if len(names) > 1 else self.found)
         sheets = [
             name
@@ -84,14 +90,14 @@ class Table:
         folded = [fold(name) for name in self.header]
         if twice := next((self.header[place] for place in places.values() if folded.count(folded[place]) > 1), None):
             raise InputError(f"{self.source} has two columns named {twice}. Rename or delete one.")
+
         row = self._file.first_row
         with _explained(self.source):
             for block in ahead(self._file.blocks(sorted(set(places.values())))):
                 frame = block.select(pl.col(str(place)).alias(name) for name, place in places.items())
                 frame = frame.with_row_index(ROW, row)
                 row += block.height
-                if not (frame.to_series(1).str.strip_chars() != "").fill_null(False).all():
-                    frame = frame.filter(pl.any_horizontal(pl.exclude(ROW).str.strip_chars() != ""))
+                frame = _without_blank_rows(frame)
                 yield Cells(frame, str(self.source), headers, self.source.conventions, self._semicolons)
 
     def read(self, others: Mapping[str, int] | None = None) -> Cells:
@@ -103,22 +109,24 @@ class Table:
         return isinstance(self._file, DelimitedFile) and self._file.delimiter == ";"
 
     def _open(self) -> _File:
-        path, kind = self.source.path, format_of(self.source.path)
+        path = self.source.path
+        kind = format_of(path)
         if kind == ".parquet":
             return _ParquetFile(path)
         if kind in (".jsonl", ".ndjson"):
-            limits.JSON_BYTES.check(len(content := pa.input_stream(path).read(limits.JSON_BYTES.most + 1)), path)
-            try:
-                frame = pl.read_ndjson(content.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
-            except pl.exceptions.PolarsError:  # its message would quote the line
-                raise InputError(f"{path} is not JSON Lines in UTF-8, with one whole object on each line.") from None
-            return _Grid(frame.columns, frame, first_row=1)
-        if kind not in WORKBOOKS:
-            return DelimitedFile(path, self.source.encodings, self._rate)
+            return _read_json_lines(path)
+        if kind in WORKBOOKS:
+            return self._read_workbook(path)
+        return DelimitedFile(path, self.source.encodings, self._rate)
+
+    def _read_workbook(self, path: Path) -> _Grid:
+        """Find each sheet's header row, and return the sheet whose header matches best."""
         book = open_workbook(path)
         if self.source.sheet not in (None, *book.sheet_names):
             raise InputError(f"{path} has no sheet {self.source.sheet}. Its sheets: {', '.join(book.sheet_names)}.")
-        for name in [self.source.sheet] if self.source.sheet else book.sheet_names:
+
+        names = [self.source.sheet] if self.source.sheet else book.sheet_names
+        for name in names:
             sheet = read_sheet(book, name)
             grids = (
                 _Grid([cell or "" for cell in cells], sheet[number + 1 :], first_row=number + 2)
@@ -137,12 +145,13 @@ class Table:
 
     def _match(self, cells: Sequence[str]) -> dict[str, int]:
         places = {fold(cell): place for place, cell in enumerate(cells)}
-        return {
-            name: places[fold(header)]
-            for name, headers in self._columns.items()
-            for header in reversed(headers)
-            if fold(header) in places
-        }
+        matches = {}
+        for name, headers in self._columns.items():
+            for header in headers:
+                if fold(header) in places:
+                    matches[name] = places[fold(header)]
+                    break
+        return matches
 
 
 def fold(name: str) -> str:
@@ -196,9 +205,27 @@ class _ParquetFile:
     def blocks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
         names = [self.header[column] for column in columns]
         empty = self._file.schema_arrow.empty_table().select(names)
-        for batch in self._file.iter_batches(200_000, columns=names) if self._file.metadata.num_rows else [empty]:
+        batches = self._file.iter_batches(200_000, columns=names) if self._file.metadata.num_rows else [empty]
+        for batch in batches:
             frame = pl.DataFrame(batch)
             yield pl.DataFrame([_as_text(frame[self.header[column]]).alias(str(column)) for column in columns])
+
+
+def _read_json_lines(path: Path) -> _Grid:
+    content = pa.input_stream(path).read(limits.JSON_BYTES.most + 1)
+    limits.JSON_BYTES.check(len(content), path)
+    try:
+        frame = pl.read_ndjson(content.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
+    except pl.exceptions.PolarsError:  # its message would quote the line
+        raise InputError(f"{path} is not JSON Lines in UTF-8, with one whole object on each line.") from None
+    return _Grid(frame.columns, frame, first_row=1)
+
+
+def _without_blank_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    first_column = frame.to_series(1)  # after the row numbers
+    if (first_column.str.strip_chars() != "").fill_null(False).all():
+        return frame
+    return frame.filter(pl.any_horizontal(pl.exclude(ROW).str.strip_chars() != ""))
 
 
 def _as_text(column: pl.Series) -> pl.Series:

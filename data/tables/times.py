@@ -57,7 +57,7 @@ def iso_times(text: pl.Series) -> pl.Series | None:
 
 
 def split_times(text: pl.Series) -> pl.DataFrame:
-    """Each time's `day` and `zone` as they are written, and its `clock`, which is null if no clock can show it."""
+    """Each time's `day` and `zone` as they are written, and its `clock`, which is null if it is past 24:00."""
     text = _without_excel_serials(text)
     for pattern, replacement in _REWRITES:
         text = text.str.replace_all(pattern, replacement)
@@ -97,7 +97,8 @@ def later(times: pl.Series, others: pl.Series) -> pl.Series:
 def _without_excel_serials(text: pl.Series) -> pl.Series:
     """A cell that has lost its format shows the days since 1899, such as 45352.5."""
     # Six digits alone, as in de-identified dates after 2173, could also be a packed date such as 120301.
-    digits = "[0-9]{5}|1[0-4][0-9]{4}" if text.str.contains(r"^([0-9]{5}$|[0-9]{5,6}[.,])").any() else "[0-9]{5}"
+    has_clear_serials = text.str.contains(r"^([0-9]{5}$|[0-9]{5,6}[.,])").any()
+    digits = "[0-9]{5}|1[0-4][0-9]{4}" if has_clear_serials else "[0-9]{5}"
     serials = text.str.extract(rf"^((?:{digits}|2958465)(?:[.,][0-9]+)?)$")
     days = serials.str.replace(",", ".").cast(pl.Float64)
     times = ((days * 86400).round() * 1e6).cast(pl.Duration("us")) + EXCEL_EPOCH

@@ -15,8 +15,8 @@ from chartfuse.data.base import limits
 BLOCK_BYTES = 8 << 20
 _ROW_START = r"<(?:\w+:)?row[\s/>]"
 _CELL_START = r"<(?:\w+:)?c[\s/>]"
-_PLACE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]+"""
-# Up to cell BZ999999 a sheet is within the limit. This finds any other place, and any cell without a plain one.
+_REFERENCE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]+"""
+# Up to cell BZ999999 a sheet is within the limit. This finds other references, and cells with an odd one or none.
 _FAR = (
     r"""\sr(?:\s+=|=[^"]|="(?:[a-z]|[AB][a-z]|[C-Z][A-Za-z]|[A-Z]{2}[A-Za-z]|[A-Z]*[0-9]{7}))"""
     r"|<(?:[A-Za-z0-9_]+:)?c(?:[/>]|\s(?:[^r]|r[^=]))"
@@ -32,7 +32,7 @@ def open_workbook(path: Path) -> fastexcel.ExcelReader:
             with archive.open(part) as sheet:
                 if name.endswith(".bin") and "worksheets/" in name:
                     limits.SHEET_CELLS.check(_binary_range(sheet.read()), path)
-                elif not name.endswith(".bin") and any(text.str.contains(_FAR).any() for text in _whole_tags(sheet)):
+                elif not name.endswith(".bin") and _may_have_far_cells(sheet):
                     sheet.seek(0)
                     limits.SHEET_CELLS.check(_xml_range(sheet), path)
     return fastexcel.read_excel(path)
@@ -42,22 +42,39 @@ def read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
 
 
+def _may_have_far_cells(sheet: IO[bytes]) -> bool:
+    return any(text.str.contains(_FAR).any() for text in _whole_tags(sheet))
+
+
 def _xml_range(sheet: IO[bytes]) -> int:
-    """By the rows and cells themselves: the range that a sheet states may be absent or wrong."""
-    last_row = last_column = rows = cells_in_row = 0
+    """How many cells the sheet's range spans. The range that it states may be absent or wrong, so this counts."""
+    last_row = last_column = 0
+    rows = 0
+    cells_in_row = 0
     for text in _whole_tags(sheet):
         pieces = text.str.replace_all(_ROW_START, "\0 ").str.split("\0").explode()
         rows += len(pieces) - 1
         cells = pieces.str.count_matches(_CELL_START).to_list()
         cells[0] += cells_in_row  # the row that the last block left open
         cells_in_row = cells[-1]
-        places = pl.DataFrame({"place": pieces.str.extract_all(_PLACE).explode().drop_nulls()})
-        place = pl.col("place").str.strip_chars_start(" \t\r\nr=").str.slice(1)
-        numbers = place.str.strip_chars_start("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
-        last_row = max(last_row, int(places.select(numbers.cast(pl.Float64).max()).item() or 0))
-        letters = places.select(place.str.strip_chars_end("0123456789").unique()).to_series()
-        last_column = max(last_column, *cells, *map(_column_number, letters))
+
+        stated_row, stated_column = _furthest_reference(pieces)
+        last_row = max(last_row, stated_row)
+        last_column = max(last_column, stated_column, *cells)
     return max(last_row, rows) * last_column
+
+
+def _furthest_reference(xml: pl.Series) -> tuple[int, int]:
+    """The highest row and the highest column among references such as `r="AB12"`."""
+    attributes = pl.DataFrame({"attribute": xml.str.extract_all(_REFERENCE).explode().drop_nulls()})
+    reference = pl.col("attribute").str.strip_chars_start(" \t\r\nr=").str.slice(1)
+
+    numbers = reference.str.strip_chars_start("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+    row = int(attributes.select(numbers.cast(pl.Float64).max()).item() or 0)
+
+    letters = attributes.select(reference.str.strip_chars_end("0123456789").unique()).to_series()
+    column = max(map(_column_number, letters), default=0)
+    return row, column
 
 
 def _whole_tags(sheet: IO[bytes]) -> Iterator[pl.Series]:
@@ -82,7 +99,8 @@ def _column_number(letters: str) -> int:
 
 def _binary_range(sheet: bytes) -> int:
     """An .xlsb sheet is records, each with a kind and a size. Kind 0 starts a row, and 1 to 11 are cells."""
-    position = last_row = last_column = 0
+    position = 0
+    last_row = last_column = 0
     with suppress(IndexError, struct.error):
         while position < len(sheet):
             kind, position = _varint(sheet, position)
