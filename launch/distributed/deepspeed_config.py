@@ -27,11 +27,13 @@ class DeepSpeedRequest:
     """What the launcher's flags, its file and a DeepSpeed file ask for. A value of `auto` is left to the recipe."""
 
     def __init__(self, settings: TrainSettings, ranks: int) -> None:
-        self._settings, self._ranks = settings, ranks
+        self._settings = settings
+        self._ranks = ranks
         file = os.environ.get("ACCELERATE_DEEPSPEED_CONFIG_FILE", "none")
         self._source = "`accelerate launch`" if file == "none" else file
         self._asked = {key: os.environ[name] for key, name in PASSED_ON.items() if name in os.environ}
-        self._asked |= {} if file == "none" else _read(Path(file))
+        if file != "none":
+            self._asked |= _read(Path(file))
         self._asked = {key: value for key, value in self._asked.items() if value not in ("auto", "none", None)}
 
     @property
@@ -39,45 +41,57 @@ class DeepSpeedRequest:
         return bool(self._asked.get("bf16.enabled"))
 
     def config(self, trains: bool) -> dict[str, Any]:
-        settings, asked = self._settings, self._asked
-        stage = int(asked.get("zero_optimization.stage", 2)) if settings.zero_stage is None else settings.zero_stage
+        settings = self._settings
+        stage: int | None = settings.zero_stage
+        if stage is None:
+            stage = int(self._asked.get("zero_optimization.stage", 2))
         self._agree("zero_optimization.stage", stage, "train.zero_stage")
         if trains:
             self._agree("gradient_clipping", settings.clip, "train.clip")
             self._check_batch()
             self._check_sections()
-        options: dict[str, Any] = {"reduce_bucket_size": BUCKET, "allgather_bucket_size": BUCKET}
-        if stage == 3:  # by default it would keep a billion gathered weights for their next use
-            options["stage3_max_reuse_distance"] = 0
-        for part in ("optimizer", "param")[: (stage > 0) + (stage == 3)] if settings.cpu_offload else ():
-            options[f"offload_{part}"] = {"device": "cpu"}
-        for key, value in asked.items():
-            section, *path = key.split(".")
-            if section == "zero_optimization":
-                place = options if len(path) == 1 else options.setdefault(path[0], {})
-                place[path[-1]] = value
+
         return {
             # The loop deals the batches and says when to step, so DeepSpeed must not scale or count by these.
             "train_micro_batch_size_per_gpu": 1,
             "gradient_accumulation_steps": 1,
             "gradient_clipping": settings.clip,  # it clips at 1.0 unless told
             "zero_force_ds_cpu_optimizer": False,  # it takes minutes to compile, and few weights are trained
-            "zero_optimization": options | {"stage": stage},
+            "zero_optimization": self._zero_options(stage),
         }
+
+    def _zero_options(self, stage: int) -> dict[str, Any]:
+        """Our defaults, overridden by the user's `zero_optimization` section."""
+        options: dict[str, Any] = {"reduce_bucket_size": BUCKET, "allgather_bucket_size": BUCKET}
+        if stage == 3:  # by default it would keep a billion gathered weights for their next use
+            options["stage3_max_reuse_distance"] = 0
+        if self._settings.cpu_offload and stage > 0:
+            options["offload_optimizer"] = {"device": "cpu"}
+        if self._settings.cpu_offload and stage == 3:
+            options["offload_param"] = {"device": "cpu"}
+
+        for key, value in self._asked.items():
+            section, *path = key.split(".")
+            if section == "zero_optimization":
+                place = options if len(path) == 1 else options.setdefault(path[0], {})
+                place[path[-1]] = value
+        return options | {"stage": stage}
 
     def _agree(self, key: str, value: float, setting: str) -> None:
         if float(self._asked.get(key, value)) != value:
             self._refuse(key, f"{setting}={value}. Make them agree")
 
     def _check_batch(self) -> None:
-        total, micro, turns = (self._asked.get(key) for key in BATCH)
+        total = self._asked.get("train_batch_size")
+        micro = self._asked.get("train_micro_batch_size_per_gpu")
+        accumulation = self._asked.get("gradient_accumulation_steps") or 1
         size = f"train.batch_size={self._settings.batch_size} is the whole batch, which is cut by train.token_budget"
         if total and int(total) != self._settings.batch_size:
-            self._refuse(BATCH[0], f"{size}. Make them agree")
-        if micro and int(micro) * int(turns or 1) * self._ranks != self._settings.batch_size:
-            self._refuse(BATCH[1], f"{size}. Set it to auto")
-        if not total and not micro and int(turns or 1) != 1:
-            self._refuse(BATCH[2], f"{size}. Set it to 1 or auto")
+            self._refuse("train_batch_size", f"{size}. Make them agree")
+        if micro and int(micro) * int(accumulation) * self._ranks != self._settings.batch_size:
+            self._refuse("train_micro_batch_size_per_gpu", f"{size}. Set it to auto")
+        if not total and not micro and int(accumulation) != 1:
+            self._refuse("gradient_accumulation_steps", f"{size}. Set it to 1 or auto")
 
     def _check_sections(self) -> None:
         for key, value in self._asked.items():
@@ -101,10 +115,13 @@ class DeepSpeedRequest:
 
 def _read(path: Path) -> dict[str, Any]:
     def leaves(content: dict[str, Any], prefix: str) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+        by_dotted_key: dict[str, Any] = {}
         for key, value in content.items():
-            found |= leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        return found
+            if isinstance(value, dict):
+                by_dotted_key |= leaves(value, f"{prefix}{key}.")
+            else:
+                by_dotted_key[prefix + key] = value
+        return by_dotted_key
 
     try:
         return leaves(json.loads(path.read_bytes()), "")

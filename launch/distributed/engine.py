@@ -42,20 +42,8 @@ class Engine:
         on_cpu = launch.device.type == "cpu"  # this chooses the libraries' backends; all else asks `is_gpu`
         AcceleratorState._reset_state(reset_partial_state=True)  # it keeps the first run's settings otherwise
         self._zero = _load_zero(launch.deepspeed, on_cpu) if self.zero_stage else None
-        # Without the backend's name, each CPU rank believes that it is the only one.
-        backend = "gloo" if on_cpu and "LOCAL_RANK" in os.environ else None
-        with patch_environment(**ALREADY_READ, ACCELERATE_USE_DEEPSPEED=str(bool(self._zero))):
-            self._accelerator = Accelerator(
-                cpu=on_cpu and not self._zero,
-                mixed_precision="no",  # the backbone casts for itself, and the towers stay in fp32
-                deepspeed_plugin=self._zero and self._zero.plugin(),
-                kwargs_handlers=[
-                    DistributedDataParallelKwargs(broadcast_buffers=False),  # no step changes them
-                    *([InitProcessGroupKwargs(backend=backend)] if backend else []),
-                ],
-            )
-        if self._zero:
-            self._zero.started()
+        self._accelerator = _start_accelerator(self._zero, on_cpu)
+
         self.shares = self._zero if self.zero_stage == 3 else None
         self.budget = Budget.without_lm(settings)
         self.compiled = False
@@ -65,6 +53,7 @@ class Engine:
             set_up_gpu(self.device)
         self.precision = launch.precision or ("bf16" if has_bf16(self.device) else "fp32")
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+
         joined = self._accelerator.num_processes
         if joined != launch.ranks:
             raise InputError(f"{launch.ranks} processes were started, but Accelerate joined {joined}.")
@@ -78,9 +67,11 @@ class Engine:
 
     def __str__(self) -> str:
         if self.ranks.count > 1:
-            ranks, layout = f"{self.ranks.count} ranks", "DDP"
+            ranks = f"{self.ranks.count} ranks"
+            layout = "DDP"
         else:
-            ranks, layout = "1 rank", "one process"
+            ranks = "1 rank"
+            layout = "one process"
         if self.zero_stage:
             layout = f"DeepSpeed ZeRO-{self.zero_stage}"
         return f"{ranks} on {self.device.type}, {layout}, {self.precision}"
@@ -106,7 +97,8 @@ class Engine:
         self.model = self._wrapped = model.to(self.device)
         self._trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         if not any(True for _ in model.parameters()):  # there is nothing to partition
-            self._zero, self.zero_stage = None, 0
+            self._zero = None
+            self.zero_stage = 0
         if self._zero:
             self._zero.size_for(model)
         if groups:
@@ -137,8 +129,9 @@ class Engine:
             yield
 
     def predict(self, batch: object, **options: object) -> Tensor:
+        model = self._wrapped if self.zero_stage == 3 else self.model
         with self.scoring():
-            outputs: Tensor = (self._wrapped if self.zero_stage == 3 else self.model)(self.to_device(batch), **options)
+            outputs: Tensor = model(self.to_device(batch), **options)
         return outputs
 
     def step(self, batches: Sequence[object], count: int, rate: float) -> Tensor:
@@ -146,28 +139,34 @@ class Engine:
         self._wrapped.train()
         for group in self._optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate
+
         total = torch.zeros((), device=self.device)
         for number, batch in enumerate(batches, 1):
-            last = self._accelerator.sync_gradients = number == len(batches)
-            with nullcontext() if last or self.zero_stage else self._accelerator.no_sync(self._wrapped):
+            is_last = number == len(batches)
+            self._accelerator.sync_gradients = is_last
+            with nullcontext() if is_last or self.zero_stage else self._accelerator.no_sync(self._wrapped):
                 anchor = self._anchor()
                 loss = self._wrapped(self.to_device(batch)) / count
                 self._accelerator.backward(loss * self.ranks.count + anchor)  # ranks average their gradients
             total += loss.detach()
+
         if not self.zero_stage:  # DeepSpeed has clipped and stepped in the last backward pass
-            gradients = []
-            for parameter in self._trained.values():
-                if parameter.grad is None:  # an unused weight decays here as it does with several ranks
-                    parameter.grad = torch.zeros_like(parameter)
-                gradients.append(parameter.grad)
-            self._gradient_norm = nn.utils.get_total_norm(gradients, foreach=True)
-            if self._settings.clip:
-                nn.utils.clip_grads_with_norm_(
-                    self._trained.values(), self._settings.clip, self._gradient_norm, foreach=True
-                )
-            self._optimizer.step()
-            self._optimizer.zero_grad()
+            self._clip_and_step()
         return total
+
+    def _clip_and_step(self) -> None:
+        gradients = []
+        for parameter in self._trained.values():
+            if parameter.grad is None:  # an unused weight decays here as it does with several ranks
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(parameter.grad)
+        self._gradient_norm = nn.utils.get_total_norm(gradients, foreach=True)
+        if self._settings.clip:
+            nn.utils.clip_grads_with_norm_(
+                self._trained.values(), self._settings.clip, self._gradient_norm, foreach=True
+            )
+        self._optimizer.step()
+        self._optimizer.zero_grad()
 
     def gradient_norm(self) -> float:
         """The last step's, before clipping."""
@@ -200,18 +199,24 @@ class Engine:
     def moments(self) -> Weights:
         """Adam's state, in a form that any layout can resume from. All ranks must call it."""
         return {
-            f"{key}/{name}": (
-                self._zero.moment(parameter, key) if self._zero else self._optimizer.state[parameter][key]
-            ).to("cpu", copy=True)
+            f"{key}/{name}": self._moment(parameter, key).to("cpu", copy=True)
             for name, parameter in self._trained.items()
             for key in MOMENTS
         }
+
+    def _moment(self, parameter: nn.Parameter, key: str) -> Tensor:
+        if self._zero:
+            return self._zero.moment(parameter, key)
+        moment: Tensor = self._optimizer.state[parameter][key]
+        return moment
 
     def start_from(self, step: int, moments: Weights) -> None:
         """Set Adam's state as it was after `step`. At step 0 there are no moments."""
         if self._zero:
             self._zero.start_moments(MOMENTS, step)
-        for name, parameter in self._trained.items() if step else ():
+        if not step:
+            return
+        for name, parameter in self._trained.items():
             values = {key: moments[f"{key}/{name}"].to(self.device, copy=True) for key in MOMENTS}
             if self._zero:
                 for key, value in values.items():
@@ -235,6 +240,23 @@ class Engine:
         if self.ranks.count == 1 or self.zero_stage == 3:
             return 0.0
         return 0 * torch.stack([parameter.sum() for parameter in self._trained.values()]).sum()
+
+
+def _start_accelerator(zero: Zero | None, on_cpu: bool) -> Accelerator:
+    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False)]  # no step changes them
+    if on_cpu and "LOCAL_RANK" in os.environ:
+        # Without the backend's name, each CPU rank believes that it is the only one.
+        handlers.append(InitProcessGroupKwargs(backend="gloo"))
+    with patch_environment(**ALREADY_READ, ACCELERATE_USE_DEEPSPEED=str(bool(zero))):
+        accelerator = Accelerator(
+            cpu=on_cpu and not zero,
+            mixed_precision="no",  # the backbone casts for itself, and the towers stay in fp32
+            deepspeed_plugin=zero.plugin() if zero else None,
+            kwargs_handlers=handlers,
+        )
+    if zero:
+        zero.started()
+    return accelerator
 
 
 def _load_zero(config: dict[str, Any], on_cpu: bool) -> Zero:

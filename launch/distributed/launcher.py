@@ -1,4 +1,4 @@
-"""What `accelerate launch` was asked for, held against the recipe. Nothing here is silently something else."""
+"""What `accelerate launch` was asked for, held against the recipe. A conflict between them is an error."""
 
 import os
 from dataclasses import dataclass
@@ -34,8 +34,9 @@ def resolve_launch(settings: TrainSettings, trains: bool) -> Launch:
             f"`accelerate launch` was asked for {asked} processes and started one. "
             "Add --use_deepspeed or --multi_gpu, also on CPU, and leave out --cpu."
         )
-    if "true" in (os.environ.get(f"ACCELERATE_USE_{name}", "").lower() for name in ("FSDP", "MEGATRON_LM")):
+    if any(os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "MEGATRON_LM")):
         raise InputError("`accelerate launch` asks for FSDP or Megatron-LM. Use --use_deepspeed or --multi_gpu.")
+
     on_cpu = not torch.cuda.is_available() or _is_set("ACCELERATE_USE_CPU")
     device = torch.device("cpu" if on_cpu else "cuda")
     request = _deepspeed(settings, ranks)

@@ -46,15 +46,19 @@ class Budget:
         room = ACTIVATION_SHARE * free_bytes
 
         def tokens(bytes_per_token: int) -> int:
-            fitting = min(max(room / bytes_per_token, FEWEST_TOKENS), GPU_TOKENS if gpu else CPU_TOKENS)
-            return settings.token_budget or 1 << int(math.log2(fitting))
+            most = GPU_TOKENS if gpu else CPU_TOKENS
+            fitting = min(max(room / bytes_per_token, FEWEST_TOKENS), most)
+            if settings.token_budget:
+                return settings.token_budget
+            return 1 << int(math.log2(fitting))  # rounded down to a power of two
 
         recomputed = per_token.recomputed or per_token.training
         recompute = settings.gradient_checkpointing
         if recompute is None:
             wanted = settings.token_budget or (BUSY_GPU_TOKENS if gpu else FEWEST_TOKENS)
             recompute = wanted * per_token.training > room and 2 * recomputed <= per_token.training
-        return cls(tokens(recomputed if recompute else per_token.training), tokens(per_token.scoring), recompute)
+        training_bytes = recomputed if recompute else per_token.training
+        return cls(tokens(training_bytes), tokens(per_token.scoring), recompute)
 
 
 def free_memory(device: torch.device) -> float:

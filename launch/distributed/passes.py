@@ -37,10 +37,11 @@ class Values:
     def __call__(self, rows: Array) -> Array:
         places = self._places[np.searchsorted(self._rows, rows)]
         parts = np.searchsorted(self._starts, places, side="right") - 1
-        found = np.empty((len(rows), *self._values[0].shape[1:]), self._values[0].dtype)
+        values = np.empty((len(rows), *self._values[0].shape[1:]), self._values[0].dtype)
         for part in np.unique(parts):
-            found[parts == part] = self._values[part][places[parts == part] - self._starts[part]]
-        return found
+            in_part = parts == part
+            values[in_part] = self._values[part][places[in_part] - self._starts[part]]
+        return values
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Pass[B]:
     def over(self, rows: Array, engine: Engine, keeping: Keeping | None = None) -> Values:
         """Neighbours in `rows` share a batch. Every rank gets all of the values."""
         if keeping is None:
-            return Values(engine.ranks.gather(_joined(list(self._batches(rows, engine)))))
+            computed = _joined(list(self._batches(rows, engine)))
+            return Values(engine.ranks.gather(computed))
+
         folder = keeping.folder
         parts = engine.ranks.from_first(lambda: _saved_parts(folder))
         for done, _ in map(_read, parts):
@@ -73,7 +76,7 @@ class Pass[B]:
         if len(rows) or not parts:
             written = self._write_share(rows, engine, keeping)
             parts += [part for share in engine.ranks.gather(written) for part in share]
-        return Values([*map(_read, sorted(parts))])
+        return Values([_read(path) for path in sorted(parts)])
 
     def _batches(self, rows: Array, engine: Engine) -> Iterator[Part]:
         share = deal_in_order(rows, self.costs, engine.ranks.count, engine.budget.scoring)[engine.ranks.index]

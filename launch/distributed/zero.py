@@ -25,9 +25,10 @@ M_MMAP_THRESHOLD = -3
 def gathering_limits(model: nn.Module) -> dict[str, int]:
     """A layer is gathered whole, so with limits under a layer's size every gather would block."""
     layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
-    layer = max([BUCKET, *(sum(map(weight_count, layer.parameters())) for layer in layers)])
-    running = max(layer, *map(weight_count, model.parameters()))  # the embeddings may be larger than a layer
-    return {"stage3_prefetch_bucket_size": layer, "stage3_max_live_parameters": running + 2 * layer}
+    layer_sizes = [sum(map(weight_count, layer.parameters())) for layer in layers]
+    largest_layer = max([BUCKET, *layer_sizes])
+    running = max(largest_layer, *map(weight_count, model.parameters()))  # the embeddings may be larger than a layer
+    return {"stage3_prefetch_bucket_size": largest_layer, "stage3_max_live_parameters": running + 2 * largest_layer}
 
 
 class Zero:
@@ -36,7 +37,9 @@ class Zero:
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
         # On CPU this operator takes a minute to compile, and gloo does its job.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self._config, self._options = config, config["zero_optimization"]
+
+        self._config = config
+        self._options = config["zero_optimization"]
         self._partitioned = self._options["stage"] == 3
         self._plugin = DeepSpeedPlugin(hf_ds_config=config, zero_stage=self._options["stage"], zero3_init_flag=False)
         self._first: Any = None
@@ -85,11 +88,14 @@ class Zero:
         """Drop whatever a pass has left gathered, which would otherwise outlive a change to the shares."""
         if self._partitioned:
             self._offload.empty_partition_cache()
-            if not (coordinator := self._offload.get_param_coordinator()).is_invalid_trace():
+            coordinator = self._offload.get_param_coordinator()
+            if not coordinator.is_invalid_trace():
                 coordinator._invalidate_trace()  # or it would prefetch by the order of calls that are not a step's
 
     def in_fp32(self, model: nn.Module) -> None:
-        for parameter in model.parameters() if self._partitioned else ():
+        if not self._partitioned:
+            return
+        for parameter in model.parameters():
             share = getattr(parameter, "ds_tensor")  # noqa: B009
             share.data = share.data.float()
 
@@ -97,9 +103,12 @@ class Zero:
         self._engine = engine
         self._optimizer = engine.optimizer
         self._offload = getattr(engine.optimizer, "parameter_offload", engine.optimizer)
+        if not self._partitioned:
+            return
+
         # Each of the LM's layers is gathered whole: in one message, and for code that reads a part's weight without
         # calling it. DeepSpeed's leaf modules would do that too, but break when a layer runs twice in one pass.
-        for layer in engine.module.modules() if self._partitioned else ():
+        for layer in engine.module.modules():
             if isinstance(layer, GradientCheckpointingLayer):
                 for parameter in layer.parameters():
                     deepspeed.zero.register_external_parameter(layer, parameter)
@@ -120,10 +129,11 @@ class Zero:
     def start_moments(self, names: Sequence[str], step: int) -> None:
         """Create Adam's state for this rank's shares. DeepSpeed would link only the first group's to its weights."""
         optimizer = self._optimizer
-        flat = (
-            optimizer.fp32_partitioned_groups_flat if self._partitioned else optimizer.single_partition_of_fp32_groups
-        )
-        for share in flat:
+        if self._partitioned:
+            shares = optimizer.fp32_partitioned_groups_flat
+        else:
+            shares = optimizer.single_partition_of_fp32_groups
+        for share in shares:
             state = {name: torch.zeros_like(share) for name in names}
             optimizer.optimizer.state[share] = {"step": torch.tensor(float(step), device=share.device), **state}
         if not self._partitioned:
@@ -136,6 +146,8 @@ class Zero:
             safe_set_full_optimizer_state(parameter, value, name)
             return
         # DeepSpeed's own setter fails where the ranks do not divide a weight evenly.
-        rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        share = functional.pad(value.flatten(), (0, -value.numel() % ranks)).view(ranks, -1)[rank]
+        rank = torch.distributed.get_rank()
+        ranks = torch.distributed.get_world_size()
+        padded = functional.pad(value.flatten(), (0, -value.numel() % ranks))
+        share = padded.view(ranks, -1)[rank]
         deepspeed.utils.safe_set_local_optimizer_state(parameter, share, name)

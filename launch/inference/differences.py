@@ -34,13 +34,15 @@ from chartfuse.launch.runs.expected import (
     variable_values,
 )
 
-BY_CHANCE = 0.05
+LIKELY_ABSENCE = 0.05
 """An input's absence goes unmentioned if it is likelier than this, as a rare test's is among a few patients."""
 FAR_SHARE = 0.05
 MOVED = 1.0
 """In about standard deviations."""
-LARGE_SHIFT, LARGE_GAP = 0.5, 0.2
-"""From these on, the report lists a variable."""
+LARGE_SHIFT = 0.5
+"""The report lists a variable whose scaled mean has moved by this much."""
+LARGE_GAP = 0.2
+"""The report lists a variable if the share of samples that have it has changed by this much."""
 NAMEABLE = (pl.col("patients") >= MIN_PATIENTS) & (pl.col("category").str.len_chars() <= 40)
 """A rare category may point to a patient, and a long one may be a note."""
 
@@ -48,7 +50,11 @@ NAMEABLE = (pl.col("patients") >= MIN_PATIENTS) & (pl.col("category").str.len_ch
 def check_units(expected: Expected, manifest: Manifest) -> None:
     given = pl.Series(list(manifest.units), dtype=pl.String)
     for name, variable in zip(given, matched(given, list(expected.units)), strict=True):
-        if variable is None or unit_key(unit := manifest.units[name]) == unit_key(wanted := expected.units[variable]):
+        if variable is None:
+            continue
+        unit = manifest.units[name]
+        wanted = expected.units[variable]
+        if unit_key(unit) == unit_key(wanted):
             continue
         remedy = "Convert its values in the files."
         if manifest.traits.mapped:
@@ -98,22 +104,26 @@ class Differences:
     def _profile(self) -> Profile:
         """Of the inputs that the model reads."""
         values = variable_values(self.arrays, self._rows, self.spec)
-        return profile({name: own for name, own in values.items() if self._is_read(name)})
+        return profile({name: column for name, column in values.items() if self._is_read(name)})
 
     @cached_property
     def _unseen(self) -> pl.DataFrame:
         """The `name` and `category` of each `patient_id`'s static values that the model reads as missing."""
         static = self.spec.static
         columns = {name: place for place, name in enumerate(static.categories) if name not in static.numbers}
-        found, first = [pl.DataFrame(schema=dict.fromkeys(("name", "category", "patient_id"), pl.String))], 0
-        for part in parts(self.store, self.samples) if columns and self._reads_fields else ():
+        unseen = [pl.DataFrame(schema=dict.fromkeys(("name", "category", "patient_id"), pl.String))]
+        if not (columns and self._reads_fields):
+            return unseen[0]
+
+        first_row = 0
+        for part in parts(self.store, self.samples):
             values = static.spelled(known(self.store, part, "static"))
             values = values.filter(pl.col("name").is_in(list(columns))).drop_nulls("category")
             places = values["name"].replace_strict(columns, return_dtype=pl.Int64).to_numpy()
-            ids = self.arrays["categories"][first + values["sample"].to_numpy(), places]
-            found.append(values.filter(ids == 0).select("name", "category", "patient_id"))
-            first += part.height
-        return pl.concat(found).unique()
+            ids = self.arrays["categories"][first_row + values["sample"].to_numpy(), places]
+            unseen.append(values.filter(ids == 0).select("name", "category", "patient_id"))
+            first_row += part.height
+        return pl.concat(unseen).unique()
 
     @property
     def _rows(self) -> Array:
@@ -129,13 +139,15 @@ class Differences:
 
     def _absent(self) -> Iterator[str]:
         """A renamed variable or a forgotten table would otherwise pass for patients who were never measured."""
-        count, with_unseen = self.samples.height, set(self._unseen["name"])
-        absent, scarce = [], []
+        count = self.samples.height
+        with_unseen = set(self._unseen["name"])
+        absent = []
+        scarce = []
         for name, (share, _) in self._profile.items():
             usual = self.trained[name][0]
             if name in with_unseen:
                 continue
-            if not share and (1 - usual) ** count < BY_CHANCE:
+            if not share and (1 - usual) ** count < LIKELY_ABSENCE:
                 absent.append(name)
             elif count >= MIN_PATIENTS and share < usual - 0.3:
                 scarce.append(f"{name} ({share:.0%} of the samples, and {usual:.0%} in training)")
@@ -148,21 +160,26 @@ class Differences:
 
     def _unknown_categories(self) -> Iterator[str]:
         everyone = self.samples["patient_id"].n_unique()
-        for (name,), own in self._unseen.sort("name").group_by("name", maintain_order=True):
-            counts = own["category"].value_counts(name="patients").sort("category")
+        for (name,), unseen in self._unseen.sort("name").group_by("name", maintain_order=True):
+            counts = unseen["category"].value_counts(name="patients").sort("category")
             nameable = counts.filter(NAMEABLE)
             examples = f" ({listed(nameable['category'].to_list())})" if nameable.height else ""
+            affected = few(unseen["patient_id"].n_unique())
             yield (
-                f"{few(own['patient_id'].n_unique()).capitalize()} of {everyone:,} patients have a category of {name} "
+                f"{affected.capitalize()} of {everyone:,} patients have a category of {name} "
                 f"that the model does not know{examples}, and reads as missing."
             )
 
     def _other_values(self) -> Iterator[str]:
         """Where no unit is stated, another one shows only in the values."""
         values = amounts(self.arrays, self._rows, self.spec)
-        far, moved = [], []
-        for name, own in values.items():
-            if not self._is_read(name) or not len(present := own[~np.isnan(own)]):
+        far = []
+        moved = []
+        for name, column in values.items():
+            if not self._is_read(name):
+                continue
+            present = column[~np.isnan(column)]
+            if not len(present):
                 continue
             usual = self.expected.ranges.get(name)
             if usual and (share := usual.is_far(present).mean()) >= FAR_SHARE + 3 * usual.far_share:
@@ -175,20 +192,22 @@ class Differences:
             yield f"Means have moved, by about this many standard deviations, as with another unit: {listed(moved)}."
 
     def _shift(self, name: str) -> float:
-        before, now = (own.get(name, (0, None))[1] for own in (self.trained, self._profile))
+        _, before = self.trained.get(name, (0, None))
+        _, now = self._profile.get(name, (0, None))
         return 0 if before is None or now is None else now - before
 
     def _prediction_times(self) -> Iterator[str]:
-        own_times, hours = has_own_times(self.samples, self.task), prediction_hours(self.samples)
-        if self.expected.own_times and not own_times:
+        from_label_table = has_own_times(self.samples, self.task)
+        hours = prediction_hours(self.samples)
+        if self.expected.own_times and not from_label_table:
             yield (
                 f"The model was trained at a label table's prediction times, and these are at {self.task.at[0]}. "
                 "Give their own prediction times with --labels."
             )
-        elif own_times and (usual := self.expected.prediction_hours):
+        elif from_label_table and (usual := self.expected.prediction_hours):
             if usual.is_far(hours).mean() >= FAR_SHARE + 3 * usual.far_share:
                 yield f"Some prediction times are far from training's: hours {usual.low:g} to {usual.high:g} of a stay."
-        elif own_times and self.expected.own_times is False:
+        elif from_label_table and self.expected.own_times is False:
             trained = np.array([seconds(at) for at in self.task.at]) / 3600
             if other := int(((hours < trained.min() - 1) | (hours > trained.max() + 1)).sum()):
                 yield f"The model predicts at {listed(self.task.at)}, and {other:,} samples are at other times."
@@ -197,7 +216,8 @@ class Differences:
         """A stay that has not reached its prediction time looks like one in which nothing more was measured."""
         if not (self.spec.series or self.spec.needs.temporal_notes):
             return
-        grid, count = self.spec.grid, self.samples.height
+        grid = self.spec.grid
+        count = self.samples.height
         step = grid.step_seconds / 3600
         usual = step * grid.window_steps if self.expected.quiet_hours is None else self.expected.quiet_hours
         longest = usual + step
@@ -218,7 +238,8 @@ class Differences:
                 )
 
     def _clock(self) -> Iterator[str]:
-        manifest, trained = self.store.manifest, self.expected.timezone
+        manifest = self.store.manifest
+        trained = self.expected.timezone
         if trained and manifest.timezone not in (None, trained):
             yield (
                 f"These times are read in the zone {manifest.timezone}, and the model's were in {trained}. "

@@ -31,14 +31,21 @@ def external_evidence(
     hardware: str,
     metrics: dict[str, Any],
 ) -> Evidence:
-    spec, store, arrays = saved.featurizer.spec, Store(encoded.store), Arrays(encoded.folder)
-    samples, rows = encoded.samples.with_columns(split=pl.lit("external")), np.arange(encoded.samples.height)
+    spec = saved.featurizer.spec
+    store = Store(encoded.store)
+    arrays = Arrays(encoded.folder)
+    samples = encoded.samples.with_columns(split=pl.lit("external"))
+    rows = np.arange(encoded.samples.height)
+
     # The baseline of a format 1 run was fitted without the dictionary.
     dictionary = dictionary_of(saved.featurizer) if saved.info.format > 1 else ""
-    found, plain = survey(store, samples, spec, recipe.task.definition, dictionary), None
+    surveyed = survey(store, samples, spec, recipe.task.definition, dictionary)
+    scored_baseline = None
     if baseline.is_dir():
         fitted = Baseline.load(baseline)
-        plain = fitted.name, fitted.outputs(Columns.from_arrays(arrays, rows, spec, found.words))
+        columns = Columns.from_arrays(arrays, rows, spec, surveyed.words)
+        scored_baseline = (fitted.name, fitted.outputs(columns))
+
     return Evidence(
         recipe=recipe,
         info=saved.info,
@@ -46,10 +53,10 @@ def external_evidence(
         manifest=store.manifest,
         hardware=hardware,
         metrics=metrics,
-        people=described(samples, found).with_columns(row=rows),
+        people=described(samples, surveyed).with_columns(row=rows),
         split="external",
         outputs=outputs,
-        baseline=plain,
+        baseline=scored_baseline,
         excluded=encoded.excluded,
         left_out=encoded.left_out,
         importance=importance,

@@ -47,7 +47,8 @@ class NewData:
     at: str | None = None
 
     def encode(self, model: SavedModel, folder: Path) -> Encoded:
-        info, spec = model.info, model.featurizer.spec
+        info = model.info
+        spec = model.featurizer.spec
         reading = info.reading if self.corpus == info.corpus else {}
         store = open_stays(self.corpus, self.paths, folder / "stays", columns=self.columns, reading=reading)
         check_units(info.expected, store.manifest)

@@ -45,7 +45,8 @@ class Predictor:
         self._folder = path if is_model else RunFolder(path).model
         if not self._folder.is_dir():
             raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
-        self._saved, self._run = SavedModel.load(self._folder), RunFolder(self._folder.parent)
+        self._saved = SavedModel.load(self._folder)
+        self._run = RunFolder(self._folder.parent)
         # Whoever sent the model does not get to decide whether code runs here.
         here = {"train": {"zero_stage": None, "cpu_offload": False}, "text.trust_remote_code": trust_remote_code}
         self._recipe = load_recipe(self._saved.info.recipe, [here])
@@ -73,17 +74,21 @@ class Predictor:
         `columns` gives the raw files' header for any of our columns. `meds` gives MEDS's columns. `embeddings` adds
         each patient's vector, as `embedding_0` and so on. How the data differ from the training split is printed last.
         """
-        output, width = self._output(out, overwrite), self._saved.featurizer.spec.target.width
+        output = self._output(out, overwrite)
+        width = self._saved.featurizer.spec.target.width
         if output and output.path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"--out {output.path} must end in .csv or .parquet.")
         if embeddings and self._recipe.model.classical_share(self._saved.featurizer.spec.needs) == 1:
             raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
+
         with self._encoded(self._new_data(paths, corpus, labels, columns), output) as (encoded, arrays):
             outputs = self._scorer(arrays).outputs(np.arange(encoded.samples.height), embed=embeddings)
         predictions = self._table(encoded, outputs[:, :width])
-        predictions = as_meds_predictions(predictions) if meds else predictions
+        if meds:
+            predictions = as_meds_predictions(predictions)
+        vectors = outputs[:, width:]
         predictions = predictions.with_columns(
-            pl.Series(f"embedding_{n}", own) for n, own in enumerate(outputs[:, width:].T)
+            pl.Series(f"embedding_{n}", column) for n, column in enumerate(vectors.T)
         )
         self._write(output, partial(write_table, predictions))
         tell(encoded.cautions)
@@ -100,15 +105,17 @@ class Predictor:
         overwrite: bool = False,
     ) -> dict[str, Any]:
         """Score the labelled cases of patients that the run has not learned from. The folder `out` gets a report."""
-        from chartfuse.launch.inference.evaluation import (
-            external_evidence,  # with its figures, seconds that `predict` saves
-        )
+        # These take seconds to import, with their figures, and `predict` does without them.
+        from chartfuse.launch.inference.evaluation import external_evidence
         from chartfuse.launch.report.report import try_report
 
-        output, engine, spec = self._output(out, overwrite, EVALUATION), self._engine, self._saved.featurizer.spec
+        output = self._output(out, overwrite, EVALUATION)
+        engine = self._engine
+        spec = self._saved.featurizer.spec
         if self._recipe.task.definition.has_label_table and not labels:
             raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
         new_data = replace(self._new_data(paths, corpus, labels, columns), external=True)
+
         with self._encoded(new_data, output) as (encoded, arrays):
             scorer = self._scorer(arrays)
             outputs = scorer.outputs(np.arange(encoded.samples.height))
@@ -120,6 +127,7 @@ class Predictor:
             if not output:
                 tell(metrics["cautions"])
                 return metrics
+
             with_loss = np.flatnonzero(scoring_of(spec.target).has_loss(arrays["labels"]))
             importance = network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
             recipe = self._recipe.model_copy(update={"task": new_data.task})
@@ -140,9 +148,8 @@ class Predictor:
                     write_table(predictions, folder / "predictions.parquet")
                     metrics.update(try_report(folder, f"External validation: {output.path.name}", evidence))
                     write_json(folder / "metrics.json", metrics)
-                    write_json(
-                        folder / EVALUATION, {"model": str(self._folder), "paths": list(map(str, new_data.paths))}
-                    )
+                    sources = {"model": str(self._folder), "paths": list(map(str, new_data.paths))}
+                    write_json(folder / EVALUATION, sources)
                 return metrics
 
             metrics = engine.ranks.from_first(write)
@@ -164,22 +171,29 @@ class Predictor:
         """Take one stay's prediction apart. `out` is an .html file. The stay is in `paths`, or in the run's store."""
         from chartfuse.launch.report.explanation_page import write_explanation
 
-        output, saved = self._output(out, overwrite), self._saved
+        output = self._output(out, overwrite)
+        saved = self._saved
         if not paths:
             if not self._run.config.is_file():
                 raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
             trained = load_recipe(self._run.config)
-            paths, labels = trained.store_folder, labels or trained.task.labels
+            paths = trained.store_folder
+            labels = labels or trained.task.labels
         new_data = replace(self._new_data(paths, corpus, labels, columns), record=str(record), at=at)
+
         with self._encoded(new_data, output) as (encoded, arrays):
-            found = explain_sample(self._model, self._scorer(arrays), saved.featurizer, saved.info.calibration)
+            explanation = explain_sample(self._model, self._scorer(arrays), saved.featurizer, saved.info.calibration)
         title = f"Record {record}, at {encoded.samples['at'][0]}"
-        self._write(output, lambda path: write_explanation(path, title, found, saved.featurizer.spec, encoded.cautions))
+        spec = saved.featurizer.spec
+        self._write(output, lambda path: write_explanation(path, title, explanation, spec, encoded.cautions))
         tell(encoded.cautions)
-        return found
+        return explanation
 
     def _output(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Output | None:
-        return self._engine.ranks.from_first(lambda: Output(Path(out).expanduser(), overwrite, marker)) if out else None
+        if not out:
+            return None
+        path = Path(out)
+        return self._engine.ranks.from_first(lambda: Output(path.expanduser(), overwrite, marker))
 
     def _write(self, output: Output | None, write: Callable[[Path], None]) -> None:
         def publish(output: Output) -> None:
@@ -219,8 +233,11 @@ class Predictor:
 
     @cached_property
     def _model(self) -> FusedModel:
-        exact = not is_gpu(self._engine.device) and self._engine.precision != "fp32" and bool(self._lm)
-        say(f"Predicting with {self._engine}{' weights and fp32 arithmetic' * exact}.")
+        if not is_gpu(self._engine.device) and self._engine.precision != "fp32" and self._lm:
+            say(f"Predicting with {self._engine} weights and fp32 arithmetic.")
+        else:
+            say(f"Predicting with {self._engine}.")
+
         spec = self._saved.featurizer.spec
         model = build_model(self._recipe, spec, self._lm, self._engine, saved_weights=self._saved.weights)
         load_weights(model, self._saved.weights, self._folder)

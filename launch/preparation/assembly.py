@@ -68,7 +68,9 @@ def build_filling(recipe: Recipe, spec: FeatureSpec) -> Filling:
 
 def build_next_token_model(inputs: Inputs, added: AddedTokens | None, engine: Engine) -> NextTokenModel:
     assert inputs.lm is not None
-    recipe, adapter, placement = inputs.recipe, inputs.adapter, _placement(engine)
+    recipe = inputs.recipe
+    adapter = inputs.adapter
+    placement = _placement(engine)
     model = NextTokenModel(load_lm(inputs.lm, recipe.text, placement, with_head=True), placement)
     with _seeded(recipe.seed):
         if adapter:
@@ -88,7 +90,8 @@ def _start_encoder(lm: Backbone, adapter: Adapter, vocabulary: VocabularySource)
         raise no_lora(weights)
     start_backbone(lm, weights, adapter.lora, adapter.added, vocabulary.new_tokens(special=False))
     unused = [weights.head.stored] if weights.head and weights.head.has_lora else []
-    if unused := unused + list(weights.others):
+    unused += list(weights.others)
+    if unused:
         say(f"The note encoder has no {unused[0]}, so the adapter's weights outside the LM's text layers are not used.")
 
 

@@ -25,7 +25,9 @@ def glossary(
     if size < 1:
         raise InputError("--size must be at least 1.")
     output = Output(Path(out).expanduser(), overwrite) if out else None
-    store, text = Store(resolved.store_folder), resolved.text
+
+    store = Store(resolved.store_folder)
+    text = resolved.text
     source = VocabularySource(lm_folder(text.model, text.trust_remote_code), text.trust_remote_code, adapted=True)
     proposal = propose_terms(store, resolved.split, source.load(text).base, text.lowercase, size)
     if output:

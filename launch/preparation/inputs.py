@@ -26,11 +26,13 @@ class Inputs:
         self.recipe = recipe
         self.store = Store(recipe.store_folder)
         self.settings = feature_settings(recipe, self.store)
-        needs, text = self.settings.needs, recipe.text
+        needs = self.settings.needs
+        text = recipe.text
         if recipe.adapts and not needs.notes:
             self.check_cohort()
         if needs.static_notes and needs.encoder == "paper":
             require_gensim()
+
         self.fingerprints = data_fingerprints(self.store, self.settings)
         self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
         revision = self.adapter.revision_of(text.model) if self.adapter else None
@@ -60,8 +62,8 @@ class Inputs:
         if self.lm is None or not (self.adapter or MergedInfo.origins_of(self.lm)):
             return []
         stays = split_stays(self.store, self.recipe.split)
-        own = self.adapter.check_patients(self.store, stays) if self.adapter else []
-        return own + check_merged_patients(self.lm, self.store, stays)
+        doubts = self.adapter.check_patients(self.store, stays) if self.adapter else []
+        return doubts + check_merged_patients(self.lm, self.store, stays)
 
     def features_folder(self) -> Path:
         return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary)
@@ -69,7 +71,8 @@ class Inputs:
     def features(self) -> Path:
         """Their folder, which is filled if need be."""
         self.check_adapter()
-        if not is_cached(folder := self.features_folder()):
+        folder = self.features_folder()
+        if not is_cached(folder):
             build_features(folder, self.store, self.settings, self.vocabulary)
         return folder
 
@@ -81,11 +84,14 @@ class Inputs:
 
 
 def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
-    needs = recipe.model.needs if recipe.model.classical else replace(recipe.model.needs, encoder=recipe.text.encoder)
+    needs = recipe.model.needs
+    if not recipe.model.classical:
+        needs = replace(needs, encoder=recipe.text.encoder)
     if hidden_share := recipe.task.definition.hidden_share:
         needs = Needs(temporal_table=True, hidden=hidden_share)
     if not store.manifest.kept["notes"] and not needs.words:
         needs = replace(needs, static_notes=False, temporal_notes=False)
+
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
     sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}
     seed = recipe.seed if augment.extra else 0

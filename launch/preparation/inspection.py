@@ -16,7 +16,8 @@ from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.note_corpus import NoteCorpus
-from chartfuse.data.store import Store
+from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.store import Manifest, Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.data.tasks.training_cohort import training_cohort
@@ -31,14 +32,17 @@ def inspect(
 ) -> dict[str, Any]:
     """The cohort's counts and leakage audit or, with `record`, that stay's input as it was encoded."""
     resolved = load_recipe(recipe, [*overrides, settings])
-    if resolved.adapts and record is None:
+    if record is not None:
+        return _record(resolved, str(record))
+    if resolved.adapts:
         return _notes(resolved)
-    return _cohort(resolved) if record is None else _record(resolved, str(record))
+    return _cohort(resolved)
 
 
 def _notes(recipe: Recipe) -> dict[str, Any]:
     inputs = Inputs(recipe)
-    corpus, manifest = NoteCorpus(inputs.features()), inputs.store.manifest
+    corpus = NoteCorpus(inputs.features())
+    manifest = inputs.store.manifest
     return {
         "kind": "next-token",
         "stays": manifest.kept["stays"],
@@ -68,7 +72,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
             str(name): {split: int((samples["label"] == name).sum()) for split, samples in by_split.items()}
             for name in classes
         },
-        "audit": [*map(asdict, findings)],
+        "audit": [asdict(finding) for finding in findings],
         "class_names": {
             name: words for name, words in store.manifest.wording.get("diagnosis", {}).items() if name in target.classes
         },
@@ -78,10 +82,12 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
 def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     inputs = Inputs(recipe)
     stay = inputs.store.find(record)
-    samples = (cohort := draw_samples(stay, recipe.task, inputs.store.manifest)).samples
+    cohort = draw_samples(stay, recipe.task, inputs.store.manifest)
+    samples = cohort.samples
     features = Features(inputs.features())
     if samples.is_empty():
         raise InputError(f"Record {record} gives no sample for this task: {list(cohort.excluded)[-1]}.")
+
     splits = dict(features.samples.filter(id=stay["id"][0]).drop_nulls("split").select("at", "split").iter_rows())
     with scratch_folder(Path(features.folder)) as scratch:
         arrays = Arrays.write(scratch, features.featurizer.encode(inputs.store, samples, Counter()))
@@ -89,41 +95,62 @@ def _record(recipe: Recipe, record: str) -> dict[str, Any]:
             {"at": at, "split": splits.get(at), "label": label, **_input(features.featurizer, arrays, row)}
             for row, (at, label) in enumerate(samples.select("at", "label").iter_rows())
         ]
-    found = {"id": stay["id"][0], "samples": shown}
-    names = {name for sample in shown for key in NAMED_INPUTS for name in sample.get(key, ())}
+    return {"id": stay["id"][0], "samples": shown, **_descriptions_and_units(shown, inputs.store.manifest)}
+
+
+def _descriptions_and_units(samples: list[dict[str, Any]], manifest: Manifest) -> dict[str, Any]:
+    """Of the variables that these samples have."""
+    names = {name for sample in samples for key in NAMED_INPUTS for name in sample.get(key, ())}
     names |= {re.sub(r"=.*| \[.*]$", "", name) for name in names}  # the code of `CODE=text` and of `CODE [unit]`
+    legend = {}
     for key in ("descriptions", "units"):
-        if own := {name: words for name, words in getattr(inputs.store.manifest, key).items() if name in names}:
-            found[key] = own
-    return found
+        if entries := {name: words for name, words in getattr(manifest, key).items() if name in names}:
+            legend[key] = entries
+    return legend
 
 
 def _input(featurizer: Featurizer, arrays: Arrays, row: int) -> dict[str, Any]:
-    spec, shown = featurizer.spec, dict[str, Any]()
+    spec = featurizer.spec
+    shown: dict[str, Any] = {}
     if spec.needs.static_table:
-        words = [None, *(value for known in spec.static.categories.values() for value in known)]
-        shown["categories"] = dict(
-            zip(spec.static.categories, (words[n] for n in arrays["categories"][row]), strict=True)
-        )
-        scaled = (None if np.isnan(number) else round(float(number), 4) for number in arrays["numbers"][row])
-        shown["scaled_numbers"] = dict(zip(spec.static.numbers, scaled, strict=True))
+        shown |= _static_input(spec, arrays, row)
     if spec.series:
-        steps = int(arrays["steps"][row])
-        values, counts = arrays["series"][row, :steps].T.astype(float).round(4), arrays["counts"][row, :steps].T
-        shown["scaled_series"] = {
-            name: {"values": [None if np.isnan(value) else value for value in own.tolist()], "measurements": n.tolist()}
-            for name, own, n in zip(spec.series.variables, values, counts, strict=True)
-            if not np.isnan(own).all()
-        }
-    if chunker := featurizer.chunker:
-        shown["notes"] = []
-        for note in arrays.sample_notes[row]:
-            slot, chunks = (
-                int(arrays["note_slots"][note]),
-                [arrays.chunks[n].tolist() for n in arrays.note_chunks[note]],
-            )
-            texts = [chunker.tokenizer.decode(ids, False) for ids in chunks]
-            shown["notes"].append(
-                {"step": slot - 1 if slot else "static", "tokens": sum(map(len, chunks)), "chunks": texts}
-            )
+        shown["scaled_series"] = _series_input(list(spec.series.variables), arrays, row)
+    if featurizer.chunker:
+        shown["notes"] = [_note_input(featurizer, arrays, note) for note in arrays.sample_notes[row]]
     return shown
+
+
+def _static_input(spec: FeatureSpec, arrays: Arrays, row: int) -> dict[str, Any]:
+    by_id = [None, *(category for known in spec.static.categories.values() for category in known)]
+    categories = [by_id[category_id] for category_id in arrays["categories"][row]]
+    numbers = [None if np.isnan(number) else round(float(number), 4) for number in arrays["numbers"][row]]
+    return {
+        "categories": dict(zip(spec.static.categories, categories, strict=True)),
+        "scaled_numbers": dict(zip(spec.static.numbers, numbers, strict=True)),
+    }
+
+
+def _series_input(variables: list[str], arrays: Arrays, row: int) -> dict[str, Any]:
+    steps = int(arrays["steps"][row])
+    series = arrays["series"][row, :steps].T.astype(float).round(4)
+    counts = arrays["counts"][row, :steps].T
+    shown = {}
+    for name, values, measurements in zip(variables, series, counts, strict=True):
+        if not np.isnan(values).all():
+            shown[name] = {
+                "values": [None if np.isnan(value) else value for value in values.tolist()],
+                "measurements": measurements.tolist(),
+            }
+    return shown
+
+
+def _note_input(featurizer: Featurizer, arrays: Arrays, note: int) -> dict[str, Any]:
+    assert featurizer.chunker is not None
+    slot = int(arrays["note_slots"][note])
+    chunks = [arrays.chunks[chunk].tolist() for chunk in arrays.note_chunks[note]]
+    return {
+        "step": slot - 1 if slot else "static",
+        "tokens": sum(map(len, chunks)),
+        "chunks": [featurizer.chunker.tokenizer.decode(ids, False) for ids in chunks],
+    }

@@ -32,8 +32,8 @@ OTHER_KINDS = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "target_parameters", "layer_replication"),
     *("alora_invocation_tokens", "arrow_config", "kasa_config", "monteclora_config"),
 )
-# The others change the base LM's weights too.
-PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+# Other values of `init_lora_weights`, such as PiSSA, change the base LM's weights too.
+BASE_PRESERVING_INITS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class AdapterInfo(Versioned):
@@ -91,7 +91,7 @@ class Adapter:
         if self.info:
             same = self.info.base.fingerprint == base.fingerprint
         else:  # a folder may have been renamed, so only two Hub names can be told apart
-            same = base.revision is None or _may_be_one(self.base_name, base.name)
+            same = base.revision is None or _may_be_same_lm(self.base_name, base.name)
         if not same:
             raise InputError(
                 f"The adapter {self.folder} was made for {self.base_name}, not {base.name}. Set {setting}."
@@ -107,12 +107,14 @@ class Adapter:
 
         Returns a caution where that cannot be told.
         """
-        if (record := self.patients()) is None or self.info is None:
+        record = self.patients()
+        if record is None or self.info is None:
             return [f"{self.folder} came without its run's split.parquet: {UNTOLD}."]
         matches = match_patients(record, store, ids_suffice=traits_of(self.info.corpus).ids_only)
-        shared = stays.join(matches.splits.rename({"split": "then"}), "patient_id")
-        now, then = pl.col("split"), pl.col("then")
-        leaked = shared.filter(((then == "train") & (now != "train")) | ((then == "validation") & (now == "test")))
+        shared = stays.join(matches.splits.rename({"split": "adapter_split"}), "patient_id")
+        learned_from = (pl.col("adapter_split") == "train") & (pl.col("split") != "train")
+        chosen_on = (pl.col("adapter_split") == "validation") & (pl.col("split") == "test")
+        leaked = shared.filter(learned_from | chosen_on)
         if count := leaked["patient_id"].n_unique():
             raise InputError(
                 f"The adapter {self.folder} has seen {count:,} of this run's validation or test patients. "
@@ -120,21 +122,15 @@ class Adapter:
             )
         if shared.is_empty() or matches.unsure:
             return [f"{self.folder} was adapted on another corpus: {UNTOLD}."]
-        return [] if self.info.whole_record else [f"{self.folder} began from an adapter without a record: {UNTOLD}."]
+        if not self.info.whole_record:
+            return [f"{self.folder} began from an adapter without a record: {UNTOLD}."]
+        return []
 
     @cached_property
     def lora(self) -> LoraSettings:
         """The settings that train it further. Where its layers differ in rank, this is the largest."""
+        self._check_standard_lora()
         config = self.config
-        odd = [key for key in OTHER_KINDS if config.get(key)]
-        odd += [key for key, usual in (("peft_type", "LORA"), ("bias", "none")) if config.get(key, usual) != usual]
-        if config.get("init_lora_weights", True) not in PLAIN_STARTS:
-            odd.append("init_lora_weights")
-        if odd:
-            raise InputError(
-                f"The adapter {self.folder} is not plain LoRA: it sets {odd[0]}. "
-                "Fold it into its LM with `chartfuse merge`, and give that folder as text.model."
-            )
         try:
             targets = config["target_modules"]
             if isinstance(targets, str) and targets != "all-linear":  # a pattern, for names that have a prefix
@@ -149,11 +145,25 @@ class Adapter:
         except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
             raise self._damaged(first_line(error)) from error
 
+    def _check_standard_lora(self) -> None:
+        config = self.config
+        unsupported = [key for key in OTHER_KINDS if config.get(key)]
+        for key, usual in (("peft_type", "LORA"), ("bias", "none")):
+            if config.get(key, usual) != usual:
+                unsupported.append(key)
+        if config.get("init_lora_weights", True) not in BASE_PRESERVING_INITS:
+            unsupported.append("init_lora_weights")
+        if unsupported:
+            raise InputError(
+                f"The adapter {self.folder} is not plain LoRA: it sets {unsupported[0]}. "
+                "Fold it into its LM with `chartfuse merge`, and give that folder as text.model."
+            )
+
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"The adapter in {self.folder} is damaged ({reason}). Copy it again.")
 
 
-def _may_be_one(recorded: str | None, hub_name: str) -> bool:
+def _may_be_same_lm(recorded: str | None, hub_name: str) -> bool:
     """Whether what an adapter calls its base LM may be this one. It may be a path, or `gpt2` without its owner."""
     if recorded is None or recorded.startswith((".", "/", "~")) or recorded.count("/") > 1 or "\\" in recorded:
         return True
@@ -178,7 +188,9 @@ class MergedInfo(Versioned):
     def origins_of(cls, lm: Path) -> list[Origin]:
         if (lm / cls.FILE).is_file():
             return cls.load(lm).origins
-        return [Origin(folder=lm, fingerprint="")] if (lm / MERGED).is_file() else []  # format 1 did not say
+        if (lm / MERGED).is_file():  # format 1 did not record its adapters
+            return [Origin(folder=lm, fingerprint="")]
+        return []
 
 
 def check_merged_patients(lm: Path, store: Store, stays: pl.DataFrame) -> list[str]:

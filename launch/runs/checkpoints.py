@@ -45,13 +45,12 @@ class Checkpoint:
             raise InputError(
                 f"The weights are not finite at step {self.progress.step}. Lower train.lr and train.adapter_lr."
             )
-        with new_folder(folder / f"step-{self.progress.step:08}") as scratch:
+        path = folder / f"step-{self.progress.step:08}"
+        with new_folder(path) as scratch:
             for part in PARTS:
                 write_tensors(scratch / f"{part}.safetensors", getattr(self, part))
             self.progress.save(scratch, scratch.iterdir())
-        steps = [path for path in _saved(folder) if path.name <= f"step-{self.progress.step:08}"]
-        for stale in (*steps[KEPT:], *set(_saved(folder)) - set(steps), *folder.glob(".*.partial")):
-            shutil.rmtree(stale, ignore_errors=True)
+        _prune(folder, path)
 
     @classmethod
     def load(cls, path: Path) -> Checkpoint:
@@ -59,7 +58,7 @@ class Checkpoint:
 
 
 def newest_whole(folder: Path) -> Path | None:
-    """The checkpoint to resume from. A damaged one is passed over, with a word."""
+    """The checkpoint to resume from. A damaged one is skipped, with a message."""
     saved = _saved(folder)
     for path in saved:
         try:
@@ -72,6 +71,15 @@ def newest_whole(folder: Path) -> Path | None:
     if saved:
         raise InputError(f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start.")
     return None
+
+
+def _prune(folder: Path, newest: Path) -> None:
+    """Keep `KEPT` checkpoints, up to `newest`. Any at a later step is left from before the run fell back."""
+    saved = _saved(folder)
+    up_to_newest = [path for path in saved if path.name <= newest.name]
+    later = [path for path in saved if path.name > newest.name]
+    for stale in (*up_to_newest[KEPT:], *later, *folder.glob(".*.partial")):
+        shutil.rmtree(stale, ignore_errors=True)
 
 
 def _saved(folder: Path) -> list[Path]:

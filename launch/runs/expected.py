@@ -37,7 +37,9 @@ class Range(Settings):
         if len(ordered) < 2 * MIN_PATIENTS:
             return None
         beyond = max(len(ordered) // 100 - MIN_PATIENTS // 2, 1)
-        low, high = (_rounded(side[beyond : beyond + MIN_PATIENTS].mean()) for side in (ordered, ordered[::-1]))
+        averaged = slice(beyond, beyond + MIN_PATIENTS)
+        low = _rounded(ordered[averaged].mean())
+        high = _rounded(ordered[::-1][averaged].mean())
         far_share = cls(low=low, high=high).is_far(ordered).mean()
         return cls(low=low, high=high, far_share=round(float(far_share), 2))
 
@@ -64,12 +66,14 @@ class Expected(Settings):
 
     @classmethod
     def fit(cls, features: Features, manifest: Manifest, task: TaskSettings) -> Self:
-        spec, training = features.spec, features.rows("train")
-        each_once = training[features.samples["patient_id"][training].is_last_distinct().to_numpy()]
-        rows = each_once[:: len(each_once) // PROFILED_PATIENTS + 1]
+        spec = features.spec
+        training = features.rows("train")
+        last_per_patient = training[features.samples["patient_id"][training].is_last_distinct().to_numpy()]
+        rows = last_per_patient[:: len(last_per_patient) // PROFILED_PATIENTS + 1]
+
         values = amounts(features.arrays, rows, spec)
         own_times = has_own_times(features.samples, task)
-        ranges = {name: found for name, own in values.items() if (found := Range.fit(own))}
+        ranges = {name: fitted for name, column in values.items() if (fitted := Range.fit(column))}
         quiet = quiet_hours(features.arrays, rows, spec)
         quiet = quiet[~np.isnan(quiet)]
         read = {*spec.static.numbers, *(spec.series.variables if spec.series else ())}
@@ -99,29 +103,31 @@ def variable_values(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str,
     values |= dict(zip(spec.static.numbers, arrays["numbers"][rows].T, strict=True))
     if spec.series:
         means = arrays["summaries"][rows, :: len(STAY_SUMMARIES)].T
-        values |= {_series_name(name, spec): own for name, own in zip(spec.series.variables, means, strict=True)}
+        values |= {_series_name(name, spec): mean for name, mean in zip(spec.series.variables, means, strict=True)}
     return values
 
 
 def amounts(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str, Array]:
     """`variable_values` in the variables' own units, without the categories."""
     scaled = variable_values(arrays, rows, spec)
-    found = {name: _unscaled(scaled[name], scale) for name, scale in spec.static.numbers.items()}
+    unscaled = {name: _unscaled(scaled[name], scale) for name, scale in spec.static.numbers.items()}
     if series := spec.series:
         for place, (variable, scale) in enumerate(series.variables.items()):
-            name, mean = _series_name(variable, spec), place * len(STAY_SUMMARIES)
-            means = _unscaled(scaled[name], Scale()) * series.summary_spreads[mean] + series.summary_centers[mean]
-            found[name] = _unscaled(means, scale)
-    return found
+            name = _series_name(variable, spec)
+            column = place * len(STAY_SUMMARIES)  # the mean is a variable's first summary
+            means = _unscaled(scaled[name], Scale()) * series.summary_spreads[column] + series.summary_centers[column]
+            unscaled[name] = _unscaled(means, scale)
+    return unscaled
 
 
 def profile(values: dict[str, Array]) -> Profile:
-    found: Profile = {}
-    for name, own in values.items():
-        present = own[~np.isnan(own)]
+    by_variable: Profile = {}
+    for name, column in values.items():
+        present = column[~np.isnan(column)]
         mean = round(float(present.mean()), 2) if len(present) >= MIN_PATIENTS else None
-        found[name] = float(f"{len(present) / len(own):.2g}"), mean
-    return found
+        share = float(f"{len(present) / len(column):.2g}")
+        by_variable[name] = (share, mean)
+    return by_variable
 
 
 def has_own_times(samples: pl.DataFrame, task: TaskSettings) -> bool:

@@ -39,12 +39,15 @@ class Claim:
         earlier = self._claims()
         if earlier and (owner := _living_owner(earlier[-1])):
             raise self._busy(owner)
-        path = self._folder / f".claim-{int(earlier[-1].name[7:]) + 1 if earlier else 1:06}"
+
+        last_number = int(earlier[-1].name.removeprefix(".claim-")) if earlier else 0
+        path = self._folder / f".claim-{last_number + 1:06}"
         try:
             file = path.open("x")
         except FileExistsError:
             raise self._busy() from None
-        self._path, self._file = path, file
+        self._path = path
+        self._file = file
         self._write(0)
         self._beating = threading.Thread(target=self._beat, daemon=True)
         self._beating.start()
@@ -100,16 +103,21 @@ def _this_process() -> dict[str, Any]:
 
 
 def _living_owner(path: Path) -> dict[str, Any] | None:
-    me, first = _this_process(), _read(path)
-    if first and first["job"] and first["job"] == me["job"] and first["restarts"] != me["restarts"]:
-        return None
-    if first and (first["host"], first["processes"]) == (me["host"], me["processes"]) and _has_ended(first["pid"]):
-        return None
+    this = _this_process()
+    owner = _read(path)
+    if owner:
+        was_requeued = owner["job"] and owner["job"] == this["job"] and owner["restarts"] != this["restarts"]
+        if was_requeued:
+            return None
+        is_local = (owner["host"], owner["processes"]) == (this["host"], this["processes"])
+        if is_local and _has_ended(owner["pid"]):
+            return None
+
     say(f"Another job has claimed {path.parent}. Watching for up to {SILENT_SECONDS:.0f} s to see whether it lives.")
     deadline = time.monotonic() + SILENT_SECONDS
     while path.exists() and time.monotonic() < deadline:
         time.sleep(BEAT_SECONDS / 4)
-        if (latest := _read(path)) and latest != first:
+        if (latest := _read(path)) and latest != owner:
             return latest
     return None
 

@@ -47,8 +47,10 @@ def merge(
     """Write the base LM with an adapter folded in, in fp32. `lm` is where the base LM is, if it has moved."""
     adapter = Adapter(Path(run).expanduser())
     output = Output(Path(out).expanduser(), overwrite, MERGED)
-    if odd := [key for key in UNMERGEABLE if adapter.config.get(key)]:
-        raise InputError(f"The adapter {adapter.folder} sets {odd[0]}, so it cannot be folded into the LM's weights.")
+    if unmergeable := [key for key in UNMERGEABLE if adapter.config.get(key)]:
+        raise InputError(
+            f"The adapter {adapter.folder} sets {unmergeable[0]}, so it cannot be folded into the LM's weights."
+        )
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     name, folder = _find_base(adapter, lm, trust_remote_code)
@@ -137,9 +139,14 @@ def _model_class(adapter: Adapter, tensors: dict[str, Tensor], config: Any) -> A
         return getattr(transformers, TASKS[task])
     if any("pooler" in layer.split(".") for layer, _ in by_name):  # an encoder with its masked-LM head has none
         return transformers.AutoModel
-    own = getattr(transformers, (config.architectures or [""])[0], None)
-    is_headless = own is not None and own.__name__.endswith("Model") and "LMHead" not in own.__name__
-    return transformers.AutoModelForCausalLM if own is None or (is_headless and task == "CAUSAL_LM") else own
+
+    base_class = getattr(transformers, (config.architectures or [""])[0], None)
+    if base_class is None:
+        return transformers.AutoModelForCausalLM
+    is_headless = base_class.__name__.endswith("Model") and "LMHead" not in base_class.__name__
+    if is_headless and task == "CAUSAL_LM":
+        return transformers.AutoModelForCausalLM
+    return base_class
 
 
 def _resize(model: Any, weights: AdapterWeights) -> None:
@@ -155,14 +162,17 @@ def _resize(model: Any, weights: AdapterWeights) -> None:
 def _untie(model: Any) -> None:
     """An update to the embedding must not reach a head that shares its table, nor the other way round."""
     head = model.get_output_embeddings()
-    for layer in head.modules() if head else ():
+    if not head:
+        return
+    for layer in head.modules():
         if "weight" in dict(layer.named_parameters(recurse=False)):
             layer.weight = nn.Parameter(layer.weight.detach().clone(), requires_grad=False)
 
 
 def _settle_tables(model: Any, weights: AdapterWeights, new_tokens: list[int]) -> None:
     """Check their rows, and tie them again if they are still alike."""
-    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    embedding = model.get_input_embeddings()
+    head = model.get_output_embeddings()
     weights.fill_gaps(embedding.weight.data, "embedding", new_tokens)
     if head is None:
         return
@@ -175,11 +185,13 @@ def _settle_tables(model: Any, weights: AdapterWeights, new_tokens: list[int]) -
 
 
 def _copy_processor(adapter: Path, base: Path, new: Path) -> None:
-    """A multimodal LM prepares images by these files. The adapter's own come last, and so count."""
+    """A multimodal LM prepares images by these files. The adapter's copies overwrite the base LM's."""
     for folder in (base, adapter):
-        for path in (path for pattern in PROCESSOR_FILES for path in folder.glob(pattern)):
-            if path.name != "chat_template.json" or not (new / "chat_template.jinja").exists():
-                shutil.copyfile(path, new / path.name)
+        for pattern in PROCESSOR_FILES:
+            for path in folder.glob(pattern):
+                is_superseded = path.name == "chat_template.json" and (new / "chat_template.jinja").exists()
+                if not is_superseded:
+                    shutil.copyfile(path, new / path.name)
 
 
 def _check_terms(merged: Path, trust_remote_code: bool) -> None:

@@ -73,24 +73,27 @@ class RunFolder:
             if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.inputs, self.slurm}:
                 raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
             return None
-        if not any(
-            path.exists() for path in (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
-        ):
+        results = (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
+        if not any(path.exists() for path in results):
             return None  # an attempt that failed before it saved anything
+
         earlier = load_recipe(self.config)
-        changes = changed_settings(earlier, recipe)
-        known = json.loads(self.inputs.read_bytes())
-        changes += [
-            f"the contents of {key} have changed" for key in inputs | known if known.get(key) != inputs.get(key)
-        ]
-        if changes:
-            raise InputError(
-                f"out={self.path} holds a different run: {'; '.join(sorted(changes))}. Choose a new folder."
-            )
+        self._check_same_run(earlier, recipe, inputs)
         if _schedule(earlier) != _schedule(recipe):
             return None
         reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
+
+    def _check_same_run(self, earlier: Recipe, recipe: Recipe, inputs: dict[str, str]) -> None:
+        changes = changed_settings(earlier, recipe)
+        earlier_inputs = json.loads(self.inputs.read_bytes())
+        for key in inputs | earlier_inputs:
+            if earlier_inputs.get(key) != inputs.get(key):
+                changes.append(f"the contents of {key} have changed")
+        if changes:
+            raise InputError(
+                f"out={self.path} holds a different run: {'; '.join(sorted(changes))}. Choose a new folder."
+            )
 
     def scores_so_far(self, recipe: Recipe) -> dict[str, Any]:
         """What `keep_scores` was given for this recipe. There are none while the devices have work left."""
@@ -146,6 +149,7 @@ def _schedule(recipe: Recipe) -> tuple[int, int | None]:
 
 def changed_settings(earlier: Recipe, recipe: Recipe, also: Sequence[str] = ()) -> list[str]:
     """The differences that make another run. Of the keys that are free to change, those in `also` count."""
-    before, now = (dict(flatten(one.model_dump(mode="json"))) for one in (earlier, recipe))
+    before = dict(flatten(earlier.model_dump(mode="json")))
+    now = dict(flatten(recipe.model_dump(mode="json")))
     keys = sorted(now.keys() - (_FREE - set(also)))
     return [f"{key} was {before[key]} and is now {now[key]}" for key in keys if before[key] != now[key]]

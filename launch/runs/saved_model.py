@@ -70,10 +70,13 @@ def load_weights(model: Any, weights: dict[str, Tensor], source: Path) -> None:
     for name in wanted.keys() & weights.keys():
         if name.startswith(f"{SAVED_AS}."):  # fitting decides their sizes
             wanted[name].resize_(weights[name].shape)
-    odd = sorted(wanted.keys() ^ weights.keys()) or [
-        name for name in wanted if wanted[name].shape != weights[name].shape
-    ]
-    if odd:
-        raise InputError(f"{source} does not fit this model: {len(odd)} weights differ, such as {odd[0]}.")
+
+    mismatched = sorted(wanted.keys() ^ weights.keys())
+    if not mismatched:
+        mismatched = [name for name in wanted if wanted[name].shape != weights[name].shape]
+    if mismatched:
+        raise InputError(
+            f"{source} does not fit this model: {len(mismatched)} weights differ, such as {mismatched[0]}."
+        )
     for name, tensor in wanted.items():
         tensor.data.copy_(weights[name])

@@ -92,14 +92,15 @@ class Adaptation(Objective):
             return len(micro.samples), collate_text(arrays, micro, self.lm.layout)
 
         def compute(counted: tuple[int, TextBatch]) -> Tensor:
-            """Notes that start alike share their loss, so the whole batch's stands as its first note's."""
+            """A shared prefix has one loss for several notes, so the first note gets the batch's sum and the rest 0."""
             count, batch = counted
             return functional.pad(self._engine.predict(batch).float().reshape(1), (0, max(count - 1, 0)))
 
         losses = Pass("scoring", arrays.tokens, collate, compute).over(arrays.by_opening(rows), self._engine, keeping)
         nats = float(losses(rows).sum(dtype=np.float64))
-        tokens, size = (max(int(np.sum(arrays[name][rows])), 1) for name in ("predicted", "bytes"))
-        if not nats / tokens < 700:
+        tokens = max(int(np.sum(arrays["predicted"][rows])), 1)
+        size = max(int(np.sum(arrays["bytes"][rows])), 1)
+        if not nats / tokens < 700:  # NaN, or so large that the perplexity nears overflow
             raise InputError(
                 "The LM's loss on held-out notes is not finite. Adapt again with a lower train.adapter_lr."
             )

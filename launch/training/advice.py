@@ -22,13 +22,14 @@ LM_FITS = 0.25
 def wasteful_settings(model: nn.Module, order: TrainingOrder, costs: Array, engine: Engine) -> list[str]:
     if engine.ranks.count == 1:
         return []
-    found = _small_batch(order, costs, engine.ranks.count), _needless_zero(model, engine)
-    return [advice for advice in found if advice]
+    advice = [_small_batch(order, costs, engine.ranks.count), _needless_zero(model, engine)]
+    return [sentence for sentence in advice if sentence]
 
 
 def busy_ranks(batches: list[Array], costs: Array, ranks: int) -> float:
     """How many ranks' worth of work is done, when each step waits for the rank with the most tokens."""
-    total = slowest = 0
+    total = 0
+    slowest = 0
     for samples in batches:
         shares = deal(samples, costs, ranks, budget=1 << 62)
         loads = [sum(int(costs[micro.samples].sum()) + len(micro.samples) for micro in share) for share in shares]
@@ -38,11 +39,14 @@ def busy_ranks(batches: list[Array], costs: Array, ranks: int) -> float:
 
 
 def _small_batch(order: TrainingOrder, costs: Array, ranks: int) -> str | None:
-    def busy(joined: int) -> float:
-        steps = np.arange(STEPS_SEEN * joined).reshape(STEPS_SEEN, joined).tolist()
-        return busy_ranks([np.concatenate([*map(order.batch, run)]) for run in steps], costs, ranks)
+    def busy(factor: int) -> float:
+        """With batches that are `factor` times as large."""
+        step_groups = np.arange(STEPS_SEEN * factor).reshape(STEPS_SEEN, factor).tolist()
+        batches = [np.concatenate([order.batch(step) for step in steps]) for steps in step_groups]
+        return busy_ranks(batches, costs, ranks)
 
-    if (now := busy(1)) >= POOR_USE * ranks:
+    now = busy(1)
+    if now >= POOR_USE * ranks:
         return None
     size = len(order.batch(0))
     remedy = f"Ask for {max(round(now), 1)} ranks"

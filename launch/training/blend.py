@@ -41,7 +41,8 @@ class Blend:
         return self._mixed(self._network.outputs[split], self._classical_outputs(split))
 
     def importance(self, split: str, size: int) -> Importance:
-        network, features = self._network.importance, self._features
+        network = self._network.importance
+        features = self._features
         if network and not self.share:
             return network
         classical = classical_importance(self._classical, features.arrays, features.spec, features.rows(split), size)

@@ -22,7 +22,8 @@ def run_cautions(
     recipe: Recipe, features: Features, manifest: Manifest, outputs: Array, network: Array | None
 ) -> list[str]:
     """`outputs` are the model's for the validation split, and `network` those of its network alone, if it has one."""
-    labels, target = features.arrays["labels"][features.rows("validation")], features.spec.target
+    labels = features.arrays["labels"][features.rows("validation")]
+    target = features.spec.target
     return [
         *noted_cautions(manifest.noted),
         *features.cautions,
@@ -64,8 +65,10 @@ def _learned_nothing(outputs: Array, network: Array | None, labels: Array, targe
         yield f"The network learned a constant: its own output is nearly the same for everyone. {behind_blend} {ADVICE}"
     elif network is not None:
         constant = np.broadcast_to(target.prior, outputs.shape)
-        losses = [scoring_of(target).calibrated_losses(own, labels) for own in (constant, network, outputs)]
-        network_gain, model_gain = (losses[0] - own for own in losses[1:])
+        scoring = scoring_of(target)
+        constant_losses = scoring.calibrated_losses(constant, labels)
+        network_gain = constant_losses - scoring.calibrated_losses(network, labels)
+        model_gain = constant_losses - scoring.calibrated_losses(outputs, labels)
         is_clear = model_gain.mean() > 2 * model_gain.std() / len(labels) ** 0.5
         if is_clear and network_gain.mean() < model_gain.mean() / 10:
             yield f"The network learned nothing: alone, it hardly beats a constant. {behind_blend} {ADVICE}"

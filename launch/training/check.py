@@ -1,5 +1,6 @@
 """`check`: a rehearsal of a job on the devices that it will use. It runs the trainer itself, and leaves no run."""
 
+import math
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -105,15 +106,22 @@ class _Check:
         validation_seconds = self._scoring_seconds(trained_job, job.rows("validation"))
         held_out = np.concatenate([job.rows("validation"), job.rows("test")])
         scoring_seconds = self._scoring_seconds(job, held_out)
+
         steps = self._settings.steps(job.order.steps_per_epoch)
+        validations = math.ceil(steps / validation_steps(self._settings, job.order.steps_per_epoch))
         epoch_seconds = training_cost / training_rate
         seconds = epoch_seconds * steps / job.order.steps_per_epoch
-        seconds += validation_seconds * -(-steps // validation_steps(self._settings, job.order.steps_per_epoch))
+        seconds += validation_seconds * validations
         seconds += scoring_seconds * (1 + tokens_read_ahead / _cost(job.costs, held_out))
+
         peak_memory = max(engine.ranks.gather(engine.peak_memory()))
         self._save_and_reload(job)
-        path = notes_path(objective.lm, engine) if objective.lm else None
-        loss_error, gradient_error = self._compare_with_stock() if objective.lm else (None, None)
+        path: str | None = None
+        loss_error: float | None = None
+        gradient_error: float | None = None
+        if objective.lm:
+            path = notes_path(objective.lm, engine)
+            loss_error, gradient_error = self._compare_with_stock()
         return Rehearsal(
             engine=str(engine),
             devices=engine.ranks.gather(device_name(engine.device)),
@@ -142,7 +150,8 @@ class _Check:
         """The cost that all ranks get through in a second. The first step, which may compile, is not timed."""
         engine = self._engine
         most = TIMED_MICRO_BATCHES * engine.ranks.count * engine.budget.training
-        cost = seconds = 0.0
+        cost = 0.0
+        seconds = 0.0
         for step in range(TIMED_STEPS.stop):
             samples = _first(job.order.batch(step), job.costs, most, engine.ranks.count)
             started = time.perf_counter()
@@ -190,9 +199,13 @@ class _Check:
         engine.settle()
         lm.as_stock()
         stock_loss, stock_gradients = self._loss_and_gradients(samples)
+
         loss_error = abs(loss - stock_loss) / abs(stock_loss)
-        sides = [[name for name in gradients if in_lm(name) == side] for side in (True, False)]
-        gradient_error = max(_relative_error(gradients, stock_gradients, names) for names in sides if names)
+        lm_names = [name for name in gradients if in_lm(name)]
+        other_names = [name for name in gradients if not in_lm(name)]
+        gradient_error = max(
+            _relative_error(gradients, stock_gradients, names) for names in (lm_names, other_names) if names
+        )
         if not max(loss_error, gradient_error) < TOLERANCE[engine.precision]:
             raise InputError(
                 f"On this device the fast path differs from the stock model: by {loss_error:.2%} in the loss, and by "
@@ -218,7 +231,9 @@ def _cost(costs: Array, samples: Array) -> int:
 
 
 def _first(samples: Array, costs: Array, tokens: int, at_least: int) -> Array:
-    return samples[: max(int(np.searchsorted(np.cumsum(costs[samples]), tokens, side="right")), at_least)]
+    """The leading samples that fit in `tokens`."""
+    fitting = int(np.searchsorted(np.cumsum(costs[samples]), tokens, side="right"))
+    return samples[: max(fitting, at_least)]
 
 
 def _relative_error(ours: Weights, theirs: Weights, names: list[str]) -> float:

@@ -54,7 +54,8 @@ class _Conclusion:
         return metrics
 
     def _save(self, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
-        features, run = self._features, self._run
+        features = self._features
+        run = self._run
         target = features.spec.target
         calibration = Calibration()
         if self._recipe.report.calibrate:
@@ -64,23 +65,30 @@ class _Conclusion:
             split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
             for split in outputs
         }
+
         metrics = score_splits(predictions, target, self._recipe.task)
         metrics["excluded"] = features.excluded | features.left_out
-        store, network = self._inputs.store, self._network.outputs.get("validation")
+        store = self._inputs.store
+        network = self._network.outputs.get("validation")
         metrics["cautions"] = [
             *score_cautions(predictions, metrics, target),
             *self._inputs.adapter_doubts,
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
+
         info = self._info(calibration)
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
         write_table(split_record(store, features.samples), run.split)
-        write_table(pl.concat(predictions.values()), run.predictions)
-        if store.manifest.traits.meds_predictions and OUTCOMES[target.kind].is_event:
-            for split, rows in predictions.items():
-                write_table(as_meds_predictions(rows), run.path / f"meds-{split}.parquet")
+        self._write_predictions(predictions)
         return info, metrics
+
+    def _write_predictions(self, predictions: dict[str, pl.DataFrame]) -> None:
+        write_table(pl.concat(predictions.values()), self._run.predictions)
+        target = self._features.spec.target
+        if self._inputs.store.manifest.traits.meds_predictions and OUTCOMES[target.kind].is_event:
+            for split, rows in predictions.items():
+                write_table(as_meds_predictions(rows), self._run.path / f"meds-{split}.parquet")
 
     def _info(self, calibration: Calibration) -> ModelInfo:
         paths = "store", "out", "cache", "task.labels", "text.adapter", "text.glossary", "text.dictionary"
@@ -92,7 +100,9 @@ class _Conclusion:
         }
         if self._inputs.adapter and self._network.info.adapted:
             portable["lora.targets"] = self._network.info.adapted
-        features, manifest = self._features, self._inputs.store.manifest
+
+        features = self._features
+        manifest = self._inputs.store.manifest
         return ModelInfo(
             corpus=manifest.corpus,
             base=self._inputs.base,

@@ -7,7 +7,8 @@ from chartfuse.data.base.console import say
 from chartfuse.data.prepare import Location, prepare, synth
 from chartfuse.launch.training.train import train
 
-STAYS, NOTE_WORDS = 1000, 10
+STAYS = 1000
+NOTE_WORDS = 10
 SETTINGS = {
     "split": {"validation": 0.15, "test": 0.15},
     "text": {"model": "distilbert/distilgpt2", "layers": 2},
@@ -18,7 +19,8 @@ SETTINGS = {
 
 def demo(out: Location = "runs/demo") -> dict[str, Any]:
     """Generate raw files, prepare them and train on them, all under `out`. Run again, it goes on where it was."""
-    raw, store = Path(out) / "raw", Path(out) / "store"
+    raw = Path(out) / "raw"
+    store = Path(out) / "store"
     say("The demo's stays are generated: its scores show that training works, and nothing about real patients.")
     if not raw.exists():
         synth("mimic3", STAYS, raw, note_words=NOTE_WORDS)

@@ -48,7 +48,8 @@ class Imputation(Objective):
     def _scores(self, scorer: Scorer, split: str) -> dict[str, Any]:
         rows = self._features.rows(split)
         errors = np.abs(scorer.outputs(rows) - self._features.arrays["hidden"][rows])
-        if not len(errors := errors[~np.isnan(errors)].astype(np.float64)):
+        errors = errors[~np.isnan(errors)].astype(np.float64)
+        if not len(errors):
             raise InputError(f"The {split} split has too few measurements to hide any. Prepare more stays.")
         scores = {"mae": errors.mean(), "rmse": (errors**2).mean() ** 0.5, "accuracy": (errors <= CLOSE).mean()}
         return {"n": len(errors)} | {name: float(value) for name, value in scores.items()}

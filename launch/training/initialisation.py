@@ -1,5 +1,6 @@
 """The parts of a model that are fitted outside the loop, before its first step."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -42,21 +43,25 @@ def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, rng: 
     fitting = np.searchsorted(np.cumsum(arrays.chunks.lengths[chunks[:STANDARDISING_TOKENS]]), STANDARDISING_TOKENS)
     sample = arrays.chunks.take(chunks[: max(fitting, 64)])
     if len(sample):
-        packs, places = pack_chunks(sample, encoder.layout, -(-len(sample.values) // engine.budget.scoring))
+        pack_count = math.ceil(len(sample.values) / engine.budget.scoring)
+        packs, places = pack_chunks(sample, encoder.layout, pack_count)
         encoder.standardise_on(engine.to_device(packs), torch.from_numpy(places))
         engine.settle()
 
 
 def _fit_prototypes(model: FusedModel, features: Features, rng: np.random.Generator) -> None:
-    each_once = features.rows("train")[np.unique(training_patients(features), return_index=True)[1]]
+    _, first_places = np.unique(training_patients(features), return_index=True)
+    first_per_patient = features.rows("train")[first_places]
     for part in model.modules():
         if isinstance(part, Mogonet):
-            part.fit(list(table_batches(features, rng.permutation(each_once)[:PROFILED_PATIENTS])))
+            rows = rng.permutation(first_per_patient)[:PROFILED_PATIENTS]
+            part.fit(list(table_batches(features, rows)))
 
 
 def training_patients(features: Features) -> Array:
     """Each training sample's patient, by number."""
-    return (features.samples["patient_id"].gather(features.rows("train")).rank("dense").cast(pl.Int64) - 1).to_numpy()
+    patient_ids = features.samples["patient_id"].gather(features.rows("train"))
+    return (patient_ids.rank("dense").cast(pl.Int64) - 1).to_numpy()
 
 
 def _on_first_rank(fit: Callable[[], None], model: FusedModel, engine: Engine) -> None:
@@ -67,5 +72,5 @@ def _on_first_rank(fit: Callable[[], None], model: FusedModel, engine: Engine) -
         return fitted_buffers(model)
 
     for name, buffer in engine.ranks.from_first(fitted).items():
-        owner, _, own = name.rpartition(".")
-        setattr(model.get_submodule(owner), own, buffer.to(engine.device))
+        module, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(module), attribute, buffer.to(engine.device))

@@ -43,21 +43,25 @@ class Loop:
 
     def fit(self, log: Log) -> Weights:
         """Train, and return the weights that scored best on validation."""
-        settings, first = self._settings, self._state.progress.step
+        settings = self._settings
+        steps_done = self._state.progress.step
         validate_steps = validation_steps(settings, self._job.order.steps_per_epoch)
-        with progress("training", self._steps, "step", initial=first) as bar:
-            for step, (samples, batches) in enumerate(ahead(map(self._fetch, range(first, self._steps))), first + 1):
+        with progress("training", self._steps, "step", initial=steps_done) as bar:
+            remaining = range(steps_done, self._steps)
+            for step, (samples, batches) in enumerate(ahead(map(self._fetch, remaining)), steps_done + 1):
                 if self._out_of_patience:
                     break
                 line, overdue, stop = self._step(step, samples, batches)
                 if step % validate_steps == 0 or step == self._steps:
                     line["validation"] = self._validate(step)
                 log(line)
+
                 due = settings.checkpoint_steps and step % settings.checkpoint_steps == 0
                 if due or overdue or stop or step == self._steps or self._out_of_patience:
                     self.save()
                 if stop:
                     raise StoppedError(f"Saved and stopped at step {step:,}. The same command resumes the run.")
+
                 speed = f", {line['tokens_per_second']:,} tokens/s" if "tokens_per_second" in line else ""
                 bar.set_postfix_str(f"loss {line['loss']:.3f}{speed}", refresh=False)
                 bar.update()
@@ -108,12 +112,14 @@ class Loop:
     def _validate(self, step: int) -> dict[str, float]:
         name, score = self._job.validate()
         before = self._state.progress
-        if better := before.best_score is None or score > before.best_score:
+        message = f"Step {step:,} of {self._steps:,}: validation {name} {score:.4f}"
+        if before.best_score is None or score > before.best_score:
+            message += " (best so far)"
             self._state.best = self._engine.weights()
             self._update(best_step=step, best_score=score, validations_since_best=0)
         else:
             self._update(validations_since_best=before.validations_since_best + 1)
-        say(f"Step {step:,} of {self._steps:,}: validation {name} {score:.4f}{' (best so far)' * better}")
+        say(message)
         return {name: score}
 
     def save(self) -> None:
@@ -146,9 +152,16 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch:
     decay = min(decay, MOST_DECAY)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            key = (settings.adapter_lr, 0) if in_lm(name) else (settings.lr, decay * (parameter.dim() > 1))
-            groups.setdefault(key, []).append(parameter)
+        if not parameter.requires_grad:
+            continue
+        key: tuple[float, float]
+        if in_lm(name):
+            key = (settings.adapter_lr, 0)
+        elif parameter.dim() > 1:
+            key = (settings.lr, decay)
+        else:  # biases and the norms' scales
+            key = (settings.lr, 0.0)
+        groups.setdefault(key, []).append(parameter)
     return [
         {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}
         for (rate, decay), parameters in groups.items()

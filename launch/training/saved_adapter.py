@@ -55,7 +55,9 @@ def save_adapter(
 ) -> None:
     assert inputs.base is not None
     assert inputs.vocabulary is not None
-    recipe, base, start = inputs.recipe, inputs.base, inputs.adapter
+    recipe = inputs.recipe
+    base = inputs.base
+    start = inputs.adapter
     weights = carried.tensors | trained
     settings = dict(carried.settings)
     if added:
@@ -70,6 +72,7 @@ def save_adapter(
         inference_mode=True,
         **settings,
     )
+
     whole_record = start is None or bool(start.info and start.info.whole_record and start.patients() is not None)
     info = AdapterInfo(corpus=inputs.store.manifest.corpus, base=base, added=added, whole_record=whole_record)
     with new_folder(folder) as scratch:
@@ -92,7 +95,11 @@ def _card(inputs: Inputs, info: AdapterInfo, metrics: dict[str, Any]) -> str:
         remarks.append("The notes were in lower case.")
     if inputs.recipe.text.quantize:
         remarks.append("The base was in 4 bits.")
-    rows = (f"| {split} | {' | '.join(f'{own[name]:.5g}' for name in SCORES)} |" for split, own in metrics.items())
+
+    rows = []
+    for split, scores in metrics.items():
+        cells = " | ".join(f"{scores[name]:.5g}" for name in SCORES)
+        rows.append(f"| {split} | {cells} |")
     return CARD.format(
         sensitive=SENSITIVE,
         base=info.base.name,

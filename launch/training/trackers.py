@@ -28,7 +28,9 @@ def tracking(recipe: Recipe) -> Iterator[Callable[[dict[str, Any]], None]]:
         "mlflow": {"experiment_name": PROJECT, "run_name": folder.name},
         "wandb": {"run_name": PROJECT, "name": folder.name, "dir": folder},
     }
-    trackers = [LOGGER_TYPE_TO_CLASS[name](**options[name]) for name in recipe.train.trackers if is_first_rank()]
+    trackers = []
+    if is_first_rank():
+        trackers = [LOGGER_TYPE_TO_CLASS[name](**options[name]) for name in recipe.train.trackers]
     for tracker in trackers:
         tracker.start()
         tracker.store_init_configuration({key: str(value) for key, value in flatten(recipe.model_dump(mode="json"))})
