@@ -61,10 +61,13 @@ def test_a_signal_to_one_rank_stops_both_together(small, uninterrupted, tmp_path
     second = next(rank for rank in psutil.Process(job.pid).children() if rank.environ().get("RANK") == "1")
     second.send_signal(signal.SIGUSR1)
     assert "Saved and stopped" in job.communicate()[1]
-    assert checkpoints(tmp_path) == [f"step-{steps_logged(tmp_path):08}"]
+    stopped_at = steps_logged(tmp_path)
+    assert checkpoints(tmp_path) == [f"step-{stopped_at:08}"]
     chartfuse.train("neiss-hybrid", small, LONG, out=tmp_path)
-    # Two ranks round differently, and over a hundred steps follow.
-    assert weight_gap(tmp_path, uninterrupted) < 1e-3
+    # Two ranks round differently, which a hundred further steps magnify.
+    ours, theirs = ([line["loss"] for line in log(run)] for run in (tmp_path, uninterrupted))
+    assert ours[: stopped_at + 10] == pytest.approx(theirs[: stopped_at + 10], abs=1e-5)
+    assert ours == pytest.approx(theirs, abs=0.05)
 
 
 @pytest.mark.slow
