@@ -1,4 +1,4 @@
-"""The headers that a user gives for a corpus's columns, where a file's own are not the publisher's."""
+"""The headers that a user gives for a corpus's columns, where a file does not use the publisher's."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -17,7 +17,8 @@ class Headers:
         self._seen: set[str] = set()
         for key, header in (given or {}).items():
             names = [name for name in usual if fold(name) == fold(key)]
-            names = names or [name for name, headers in usual.items() if fold(key) in map(fold, headers)]
+            if not names:
+                names = [name for name, headers in usual.items() if fold(key) in map(fold, headers)]
             if not names:
                 raise InputError(f"--map: no column {key} is read. {nearest(key, usual)}")
             self._given |= dict.fromkeys(names, header)

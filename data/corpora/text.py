@@ -20,21 +20,18 @@ def read_text_collection(
     paths: Sequence[Path], ledger: Ledger, column: str | None = None, patient_column: str | None = None
 ) -> Iterator[pl.DataFrame]:
     """Without `patient_column`, each text counts as a patient of its own."""
-    named = {
-        file: "/".join((file.relative_to(path) if path.is_dir() else Path(file.name)).parts)
-        for path in paths
-        for file in (sorted(path.rglob("[!.~]*")) if path.is_dir() else [path])
-        if file.is_file() and (file == path or format_of(file) in SUFFIXES)
-    }
-    if not named:
+    text_ids = _find_files(paths)
+    if not text_ids:
         raise InputError(f"{paths[0]} holds no .txt files and no tables.")
     ledger.sources += map(str, paths)
-    documents = [file for file in named if format_of(file) == ".txt" and not column]
-    tables = [_open(file, column or "text", patient_column) for file in named if format_of(file) != ".txt" or column]
+
+    documents = [file for file in text_ids if format_of(file) == ".txt" and not column]
+    tables = [_open(file, column or "text", patient_column) for file in text_ids if format_of(file) != ".txt" or column]
     if documents and patient_column:
         raise InputError(f"--patient-column needs tables, and {documents[0]} is read as one text. Name its --column.")
+
     with progress("texts", None, " texts") as bar:
-        for texts in _texts(documents, tables, named):
+        for texts in _texts(documents, tables, text_ids):
             bar.update(texts.height)
             texts = texts.with_columns(note_text(composed(texts["text"])))
             texts = ledger.keep(texts, pl.col("text").fill_null("") != "", "empty texts")
@@ -43,22 +40,37 @@ def read_text_collection(
             yield texts.with_columns(notes=pl.concat_list(note)).drop("text")
 
 
+def _find_files(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file, with what its texts' ids start with: its name, or its path within the folder that was given."""
+    text_ids = {}
+    for path in paths:
+        if path.is_dir():
+            for file in sorted(path.rglob("[!.~]*")):
+                if file.is_file() and format_of(file) in SUFFIXES:
+                    text_ids[file] = file.relative_to(path).as_posix()
+        elif path.is_file():
+            text_ids[path] = path.name
+    return text_ids
+
+
 def _open(file: Path, column: str, patient_column: str | None) -> Table:
-    columns = {"text": [column]} | ({"patient_id": [patient_column]} if patient_column else {})
+    columns = {"text": [column]}
+    if patient_column:
+        columns["patient_id"] = [patient_column]
     table = Table(Source(file, encodings=ANY_ENCODING), columns)
     table.require(list(columns), "Name the right headers with --column and --patient-column.")
     return table
 
 
-def _texts(documents: list[Path], tables: list[Table], named: dict[Path, str]) -> Iterator[pl.DataFrame]:
+def _texts(documents: list[Path], tables: list[Table], text_ids: dict[Path, str]) -> Iterator[pl.DataFrame]:
     remaining = iter(documents)
     while files := list(islice(remaining, FILES_AT_ONCE)):
-        names = [named[file] for file in files]
-        yield pl.DataFrame(
-            {"id": names, "patient_id": names, "text": [read_text(file, ANY_ENCODING) for file in files]}
-        )
+        names = [text_ids[file] for file in files]
+        texts = [read_text(file, ANY_ENCODING) for file in files]
+        yield pl.DataFrame({"id": names, "patient_id": names, "text": texts})
+
     for table in tables:
         for cells in table.blocks():
-            ids = pl.format("{}:{}", pl.lit(named[table.source.path]), ROW)
+            ids = pl.format("{}:{}", pl.lit(text_ids[table.source.path]), ROW)
             patients = same_id(cells.ids("patient_id")) if "patient_id" in table.found else ids
             yield cells.frame.select("text", id=ids, patient_id=patients)

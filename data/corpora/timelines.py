@@ -12,6 +12,8 @@ from chartfuse.data.record import TIMED, Ledger, both_times
 from chartfuse.data.tables.writer import write_parquet
 
 HELD_BYTES = 32 << 20
+ROW_BYTES = 56
+"""An estimate for an event or a note, without the note's text."""
 FIELDS = {kind: form.to_schema() for kind, form in TIMED.items()}
 
 
@@ -19,24 +21,24 @@ class Timelines:
     """Takes rows in any order, each with the place of its `stay` in `stays`."""
 
     def __init__(self, stays: pl.DataFrame, ledger: Ledger) -> None:
-        self._stays, self._folder = stays, ledger.scratch
+        self._stays = stays
+        self._folder = ledger.scratch
         self._held: dict[str, list[pl.DataFrame]] = {kind: [] for kind in FIELDS}
         self._files: dict[str, list[Path]] = {kind: [] for kind in FIELDS}
         self._bytes = np.zeros(stays.height)
-        self._items, self._names = np.zeros(stays.height, np.int64), pl.Series(dtype=pl.String)
+        self._items = np.zeros(stays.height, np.int64)
+        self._names = pl.Series(dtype=pl.String)
 
     def add(self, kind: str, rows: pl.DataFrame) -> None:
         """`rows` have the fields of an event or a note, of which `known` may be left out."""
         known = pl.col("known" if "known" in rows.columns else "time")
         rows = rows.with_columns(**both_times(pl.col("time"), known))
-        rows = rows.select(pl.col("stay").cast(pl.UInt32), *(pl.col(n).cast(t) for n, t in FIELDS[kind].items()))
-        self._items += np.bincount(rows["stay"], minlength=len(self._items))
-        if rows.height:
-            limits.STAY_ITEMS.check(int(self._items.max()), f"Stay {self._stays['id'][int(self._items.argmax())]}")
-        if kind == "events":
-            self._names = pl.concat([self._names, rows["name"].unique()]).unique()
-            limits.VARIABLES.check(len(self._names), "The corpus")
-        sizes = 56 + (rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height))
+        fields = [pl.col(name).cast(dtype) for name, dtype in FIELDS[kind].items()]
+        rows = rows.select(pl.col("stay").cast(pl.UInt32), *fields)
+        self._count_against_limits(kind, rows)
+
+        text_bytes = rows["text"].str.len_bytes().to_numpy() if kind == "notes" else np.zeros(rows.height)
+        sizes = ROW_BYTES + text_bytes
         self._bytes += np.bincount(rows["stay"], sizes, len(self._bytes))
         self._held[kind].append(rows)
         if sum(held.estimated_size() for held in self._held[kind]) > HELD_BYTES // 2 or len(self._held[kind]) > 8:
@@ -58,9 +60,19 @@ class Timelines:
                 yield part.drop("stay", "part")
                 bar.update(part.height)
 
+    def _count_against_limits(self, kind: str, rows: pl.DataFrame) -> None:
+        self._items += np.bincount(rows["stay"], minlength=len(self._items))
+        if rows.height:
+            longest_stay = self._stays["id"][int(self._items.argmax())]
+            limits.STAY_ITEMS.check(int(self._items.max()), f"Stay {longest_stay}")
+        if kind == "events":
+            self._names = pl.concat([self._names, rows["name"].unique()]).unique()
+            limits.VARIABLES.check(len(self._names), "The corpus")
+
     def _spill(self, kind: str) -> None:
         if held := self._held[kind]:
-            self._files[kind].append(path := self._folder / f"{kind}-{len(self._files[kind])}.parquet")
+            path = self._folder / f"{kind}-{len(self._files[kind])}.parquet"
+            self._files[kind].append(path)
             group = 500 if kind == "notes" else 20_000  # small groups let `stays` skip most of each file
             write_parquet(pl.concat(held).sort("stay"), path, compression="lz4", row_group_size=group)
             held.clear()
@@ -70,7 +82,9 @@ def keep_whole_stays(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     stays = ledger.keep(stays, pl.col("id").is_not_null(), "stays without an id")
     stays = ledger.keep(stays, pl.col("patient_id").is_not_null(), "stays without a patient")
     stays = ledger.keep(stays, pl.col("admitted").is_not_null(), "stays without an admission time")
-    discharged, admitted = pl.col("discharged"), pl.col("admitted")
+
+    discharged = pl.col("discharged")
+    admitted = pl.col("admitted")
     same_day = discharged == admitted.dt.truncate("1d")  # a discharge with only a date
     stays = stays.with_columns(discharged=pl.when(same_day).then(admitted).otherwise(discharged))
     return ledger.keep(stays, (discharged >= admitted).fill_null(True), "stays discharged before admission")

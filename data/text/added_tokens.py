@@ -28,8 +28,11 @@ class AddedTokens(Settings):
     def plan(cls, tokenizer: Tokenizer, terms: Iterable[str], lowercase: bool, whole_words: bool = True) -> Self | None:
         """A token for each term that takes several. It includes the space before a word, so no text is lost."""
         spellings = dict.fromkeys(as_token(term.lower() if lowercase else term) for term in terms)
-        pieces = {one: tokenizer.encode(one, add_special_tokens=False).ids for one in spellings}
-        pieces = {one: ids for one, ids in pieces.items() if len(ids) > 1 and tokenizer.token_to_id(one) is None}
+        pieces = {}
+        for spelling in spellings:
+            ids = tokenizer.encode(spelling, add_special_tokens=False).ids
+            if len(ids) > 1 and tokenizer.token_to_id(spelling) is None:
+                pieces[spelling] = ids
         if not pieces:
             return None
         first = max(tokenizer.get_vocab().values()) + 1
@@ -42,16 +45,17 @@ class AddedTokens(Settings):
         return extended
 
     def add_to(self, tokenizer: Tokenizer) -> None:
-        words = {one for one in self.spellings if one.startswith(" ")} if self.whole_words else set()
+        words = {spelling for spelling in self.spellings if self.whole_words and spelling.startswith(" ")}
         if words:
             _mark_starts(tokenizer, words)
-        tokenizer.add_tokens(
-            [
-                AddedToken(one, single_word=one in words, normalized=one in words, special=False)
-                for one in self.spellings
-            ]
-        )
-        if [tokenizer.token_to_id(one) for one in self.spellings] != [self.first + n for n in range(len(self.pieces))]:
+        tokens = [
+            AddedToken(spelling, single_word=spelling in words, normalized=spelling in words, special=False)
+            for spelling in self.spellings
+        ]
+        tokenizer.add_tokens(tokens)
+
+        ids = [tokenizer.token_to_id(spelling) for spelling in self.spellings]
+        if ids != list(range(self.first, self.first + len(self.pieces))):
             raise InputError("text.glossary: this LM's tokenizer has gaps in its ids, so tokens cannot be added to it.")
 
 
@@ -65,13 +69,18 @@ def _mark_starts(tokenizer: Tokenizer, spellings: set[str]) -> None:
     A mark is put before that space, and dropped once the added tokens are found. The library's own remedy, `lstrip`,
     would lose the space and any line break before the term.
     """
-    normalizer, pre_tokenizer, decoder = tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder
-    normal = sorted({normalizer.normalize_str(one) if normalizer else one for one in spellings})
+    normalizer = tokenizer.normalizer
+    pre_tokenizer = tokenizer.pre_tokenizer
+    decoder = tokenizer.decoder
+
+    if normalizer:
+        spellings = {normalizer.normalize_str(spelling) for spelling in spellings}
     # Grouped by how they begin, so that a word is tried against few terms.
-    groups = (
-        f"{re.escape(start)}(?:{'|'.join(re.escape(one[2:]) for one in group)})"
-        for start, group in groupby(normal, lambda one: one[:2])
-    )
+    groups = []
+    for start, group in groupby(sorted(spellings), lambda spelling: spelling[:2]):
+        endings = "|".join(re.escape(spelling[2:]) for spelling in group)
+        groups.append(f"{re.escape(start)}(?:{endings})")
+
     mark = normalizers.Replace(Regex(rf"(?<=\w)(?=\W)(?=(?:{'|'.join(groups)})(?!\w))"), _MARK)
     drop = pre_tokenizers.Split(_MARK, "removed")
     tokenizer.normalizer = normalizers.Sequence([*_steps(normalizer, normalizers.Sequence), mark])

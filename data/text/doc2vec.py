@@ -25,23 +25,29 @@ class Doc2Vec:
 
     @classmethod
     def fit(cls, notes: Sequence[Sequence[int]], vocabulary: int) -> Self:
-        counts, weights = np.zeros(vocabulary, np.int64), np.zeros((vocabulary, DOCUMENT_WIDTH), np.float32)
-        if documents := [_gensim().TaggedDocument(w, [n]) for n, w in enumerate(filter(None, map(_words, notes)))]:
+        counts = np.zeros(vocabulary, np.int64)
+        weights = np.zeros((vocabulary, DOCUMENT_WIDTH), np.float32)
+        texts = [words for words in map(_words, notes) if words]
+        if texts:
+            documents = [_gensim().TaggedDocument(words, [tag]) for tag, words in enumerate(texts)]
             model = _gensim().Doc2Vec(documents, **OPTIONS)
             tokens = list(map(int, model.wv.index_to_key))
-            counts[tokens], weights[tokens] = model.wv.expandos["count"], model.syn1neg
+            counts[tokens] = model.wv.expandos["count"]
+            weights[tokens] = model.syn1neg
         return cls(counts, weights)
 
     def vector(self, note: Sequence[int]) -> Array:
         """gensim's own `infer_vector` depends on the process's hash seed, and on the notes that it read before."""
         vectors = np.zeros((1, DOCUMENT_WIDTH), np.float32)
         if self.counts.any():
-            model, words, frozen = self._model, _words(note), {"learn_words": False, "learn_hidden": False}
+            model = self._model
             model.random.seed(0)
-            own = {"doctag_vectors": vectors, "doctags_lockf": np.ones(1, np.float32)}
+            words = _words(note)
+            frozen = {"learn_words": False, "learn_hidden": False}
+            trained = {"doctag_vectors": vectors, "doctags_lockf": np.ones(1, np.float32)}
             work = np.zeros(DOCUMENT_WIDTH, np.float32)  # without it, gensim writes to memory that it has freed
             for rate in np.linspace(model.alpha, model.min_alpha, model.epochs):
-                _gensim().train_document_dbow(model, words, [0], rate, work, **frozen, **own)
+                _gensim().train_document_dbow(model, words, [0], rate, work, **frozen, **trained)
         return np.asarray(vectors[0])
 
     def save(self, folder: Path) -> None:

@@ -37,7 +37,8 @@ class BaseLM(Settings):
     def find(self, moved: object, trust_remote_code: bool) -> Path:
         if not moved and self.revision is None and not Path(self.name).is_dir():
             raise InputError(f"The base LM was in {self.name}, which is gone. Give its new place with --lm.")
-        folder = lm_folder(str(moved or self.name), trust_remote_code, None if moved else self.revision)
+        revision = None if moved else self.revision
+        folder = lm_folder(str(moved or self.name), trust_remote_code, revision)
         if not moved and weight_files(folder)[0].suffix != ".safetensors":  # whoever sent the model chose this name
             raise InputError(f"The base LM's weights are a pickle. If you trust {self.name}, name it with --lm.")
         if lm_fingerprint(folder) != self.fingerprint:
@@ -51,20 +52,27 @@ def lm_folder(name: str, trust_remote_code: bool = False, revision: str | None =
         if not (folder / "config.json").is_file() or not weight_files(folder):
             raise InputError(f"text.model={name} is not a Transformers model: it needs config.json and its weights.")
         return folder.resolve()
+    return _hub_folder(name, trust_remote_code, revision)
+
+
+def _hub_folder(name: str, trust_remote_code: bool, revision: str | None) -> Path:
     if not is_first_rank():
         disable_progress_bars()
-    cached = failure = None
+
+    failure = None
     try:
         cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(cached, str) and _is_whole(Path(cached).parent):
             return Path(cached).parent
         for weights in WEIGHT_FILES:
-            wanted = [*SMALL_FILES, weights, *(["*.py"] if trust_remote_code else [])]
-            found = huggingface_hub.snapshot_download(
+            wanted = [*SMALL_FILES, weights]
+            if trust_remote_code:
+                wanted.append("*.py")
+            snapshot = huggingface_hub.snapshot_download(
                 name, revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
             )
-            if weight_files(Path(found)):
-                return Path(found)
+            if weight_files(Path(snapshot)):
+                return Path(snapshot)
     except Exception as error:  # the Hub's client raises its HTTP library's errors as well as its own
         failure = error
     raise InputError(
@@ -85,7 +93,10 @@ def fetch_chat_templates(name: str, folder: Path) -> None:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
+    for pattern in WEIGHT_FILES:
+        if files := sorted(folder.glob(pattern)):
+            return files
+    return []
 
 
 def lm_fingerprint(folder: Path) -> str:

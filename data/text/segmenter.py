@@ -13,7 +13,7 @@ __all__ = ["CHINESE", "Segmenter", "read_dictionary"]
 
 _TIDY = "# chartfuse dictionary\n"
 """Opens a dictionary that `read_dictionary` wrote. A format-1 model has the user's own file, which only jieba reads."""
-_PLAIN = re.compile(r"[A-Za-z0-9\u4e00-\u9fd5]+")
+_WITHOUT_SIGNS = re.compile(r"[A-Za-z0-9\u4e00-\u9fd5]+")
 _FREQUENCY = re.compile(r" \d+$")
 
 
@@ -25,11 +25,13 @@ class Segmenter:
 
     def words(self, text: str) -> list[str]:
         """The words, which join to give `text` back."""
-        return [
-            word
-            for part, is_word in self.parts(text)
-            for word in ([part] if is_word else self._jieba.cut(part, HMM=False))
-        ]
+        words = []
+        for part, is_word in self.parts(text):
+            if is_word:
+                words.append(part)
+            else:
+                words.extend(self._jieba.cut(part, HMM=False))
+        return words
 
     def terms(self, text: str) -> list[str]:
         """The words, without spaces and punctuation."""
@@ -47,7 +49,7 @@ class Segmenter:
         if not self.dictionary.startswith(_TIDY):
             return set()
         words = (_FREQUENCY.sub("", line) for line in self.dictionary.splitlines() if not line.endswith(" 0"))
-        return {word for word in words if CHINESE.search(word) and not _PLAIN.fullmatch(word)}
+        return {word for word in words if CHINESE.search(word) and not _WITHOUT_SIGNS.fullmatch(word)}
 
     @cached_property
     def _compound(self) -> re.Pattern[str]:

@@ -29,7 +29,7 @@ _TAGGED_ENTRY = re.compile(rf"(?P<term>.+) (?P<frequency>\d+) (?:{_TAG.pattern})
 _COUNTED_ENTRY = re.compile(r"(?P<term>.+) (?P<frequency>\d+)")
 _BAR = re.compile(r"[|｜]")
 _COMMA = re.compile(r"[，、；;]|(?<!\d),|,(?!\d+[-,]\d*[^\W\d])")
-"""Any but that of a chemical name, as `1,25-dihydroxyvitamin D`."""
+"""A comma that separates terms, unlike that of a chemical name such as `1,25-dihydroxyvitamin D`."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ def read_entries(path: Path, setting: str, commas_always_part: bool = False) -> 
             rows = list(_text_rows(text, source, commas_always_part))
     except csv.Error as error:
         raise InputError(f"{source} cannot be read ({first_line(error)}). Is a quote left open?") from error
+
     rows = [[" ".join(cell.split()) for cell in row] for row in rows]
     rows = [row for row in rows if any(row) and not row[0].startswith(("#", "sep="))]
     rows = [[cell for cell in row if not _NO_TERM.fullmatch(cell)] for row in _under_headings(rows, source)]
     rows = [row for row in rows if row]
+
     counted = len(rows) > 1 and all(re.search(r" \d+( [a-z]+)?$", row[-1]) for row in rows)
     entries = [entry for row in rows if (entry := _entry(row, counted)).terms]
     if not entries:
@@ -112,12 +114,14 @@ def _under_headings(rows: list[list[str]], source: str) -> list[list[str]]:
     if unknown := [cell for cell in rows[place] if cell and not _is_known_heading(cell)]:
         raise InputError(f"{source}: does the column {unknown[0]} hold terms? Head it `synonym` if so, or `remarks`.")
     frequencies = [column for column, name in enumerate(headings) if _FREQUENCY_HEADING.fullmatch(name)]
-    others = {column for column, name in enumerate(headings) if _OTHER_HEADING.fullmatch(name)} | {*frequencies}
-    return [
-        [cell for column, cell in enumerate(row) if column not in others]
-        + [row[column] for column in frequencies if column < len(row) and _NUMBER.fullmatch(row[column])]
-        for row in rows[place + 1 :]
-    ]
+    not_terms = {column for column, name in enumerate(headings) if _OTHER_HEADING.fullmatch(name)} | {*frequencies}
+
+    body = []
+    for row in rows[place + 1 :]:
+        terms = [cell for column, cell in enumerate(row) if column not in not_terms]
+        counts = [row[column] for column in frequencies if column < len(row) and _NUMBER.fullmatch(row[column])]
+        body.append(terms + counts)
+    return body
 
 
 def _is_heading(cells: list[str], place: int) -> bool:
@@ -140,7 +144,8 @@ def _entry(cells: list[str], counted: bool) -> Entry:
             continue
         elif match := _jieba_entry(cell, counted):
             terms.append(match["term"])
-            frequency = int(match["frequency"]) if match["frequency"] else frequency
+            if match["frequency"]:
+                frequency = int(match["frequency"])
         else:
             terms.append(cell)
     return Entry(terms, frequency)
@@ -150,4 +155,6 @@ def _jieba_entry(cell: str, counted: bool) -> re.Match[str] | None:
     """jieba's `term frequency tag`, of which the last two may be left out."""
     if CHINESE.search(cell):
         return _CHINESE_ENTRY.fullmatch(cell)
-    return _TAGGED_ENTRY.fullmatch(cell) or (_COUNTED_ENTRY.fullmatch(cell) if counted else None)
+    if match := _TAGGED_ENTRY.fullmatch(cell):
+        return match
+    return _COUNTED_ENTRY.fullmatch(cell) if counted else None

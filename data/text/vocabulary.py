@@ -31,10 +31,13 @@ class Vocabulary:
     own: Tokenizer | None = None
     """An adapter's own tokenizer, where it differs from the base LM's."""
     own_start: int | None = None
+    """The `start` of the adapter's tokenizer."""
 
     def extended(self) -> Tokenizer:
         """The tokenizer that notes are read with."""
-        return self.added.extend(self.base) if self.added else self.own or self.base
+        if self.added:
+            return self.added.extend(self.base)
+        return self.own or self.base
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,19 @@ class VocabularySource:
 
     def load(self, text: ChunkSettings) -> Vocabulary:
         tokenizer, config = self.pretrained()
-        base, added = _backend(tokenizer), self.added
+        base = _backend(tokenizer)
+        added = self.added
         if text.glossary and text.add_tokens and not self.adapted:
             terms = (term for entry in read_glossary(text.glossary) for term in entry)
             added = AddedTokens.plan(base, terms, text.lowercase, self.whole_words)
+
         positions = getattr(config, "max_position_embeddings", None) or 0
         longest = min(text.chunk_tokens, positions - 2) if positions > 0 else text.chunk_tokens  # RoBERTa reserves two
-        own = None if added else self.adapter_tokenizer()
-        if own is None or (_backend(own).to_str(), _start(own)) == (base.to_str(), _start(tokenizer)):
+
+        adapter = None if added else self.adapter_tokenizer()
+        if adapter is None or (_backend(adapter).to_str(), _start(adapter)) == (base.to_str(), _start(tokenizer)):
             return Vocabulary(base, added, longest, _start(tokenizer))
-        return Vocabulary(base, None, longest, _start(tokenizer), _backend(own), _start(own))
+        return Vocabulary(base, None, longest, _start(tokenizer), _backend(adapter), _start(adapter))
 
     def pretrained(self) -> tuple[Any, Any]:
         """Transformers' own tokenizer and configuration, of the base LM."""
@@ -89,33 +95,40 @@ class VocabularySource:
             ) from error
 
     def new_tokens(self, special: bool) -> list[int]:
-        """Those of the adapter's tokenizer that the base LM's lacks, but for padding. No note holds a `special` one."""
-        if (own := self.adapter_tokenizer()) is None:
+        """The ids that the adapter's tokenizer adds to the base LM's, less padding.
+
+        Special tokens are in no note, so they count only with `special`. A new start token always counts.
+        """
+        adapter = self.adapter_tokenizer()
+        if adapter is None:
             return []
-        new = set(own.get_vocab().values()) - set(self.pretrained()[0].get_vocab().values())
-        unread = {token for token, added in own.added_tokens_decoder.items() if added.special and not special}
-        unread.add(own.pad_token_id)
-        return sorted(new - (unread - {_start(own)}))
+        base, _ = self.pretrained()
+        new = set(adapter.get_vocab().values()) - set(base.get_vocab().values())
+        unread = {token for token, added in adapter.added_tokens_decoder.items() if added.special and not special}
+        unread.add(adapter.pad_token_id)
+        return sorted(new - (unread - {_start(adapter)}))
 
     def save(self, folder: Path, added: AddedTokens | None) -> None:
         """Write the adapted LM's tokenizer, with the adapter's chat template or else the base LM's."""
         base, _ = self.pretrained()
-        own = self.adapter_tokenizer()
-        tokenizer = base if added or own is None else own
-        beside = self.adapter / "chat_template.jinja" if self.adapter else None
-        if own is not None and own.chat_template:
-            tokenizer.chat_template = own.chat_template
-        elif beside and beside.is_file():
-            tokenizer.chat_template = beside.read_text(encoding="utf-8")
-        else:
-            tokenizer.chat_template = base.chat_template
+        adapter = self.adapter_tokenizer()
+        tokenizer = base if added or adapter is None else adapter
+        tokenizer.chat_template = self._chat_template(base, adapter)
         if added:
             added.add_to(tokenizer.backend_tokenizer)
         tokenizer.save_pretrained(folder)
-        if added and added.whole_words:  # a model's own class would build its steps anew, without ours
+
+        if added and added.whole_words:  # an architecture's tokenizer class would rebuild the normalizer, without ours
             path = folder / "tokenizer_config.json"
             settings = json.loads(path.read_bytes()) | {"tokenizer_class": "TokenizersBackend", OWN_STEPS: True}
             path.write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
+
+    def _chat_template(self, base: Any, adapter: Any) -> Any:
+        if adapter is not None and adapter.chat_template:
+            return adapter.chat_template
+        if self.adapter and (file := self.adapter / "chat_template.jinja").is_file():
+            return file.read_text(encoding="utf-8")
+        return base.chat_template
 
     def _adapter_files(self) -> list[Path]:
         return [path for pattern in TOKENIZER_FILES for path in self.adapter.glob(pattern)] if self.adapter else []

@@ -42,23 +42,23 @@ def draft_mapping(folder: Path) -> str:
     files = table_files(folder) if folder.is_dir() else [folder]
     columns = {name: headers.split() for name, headers in HEADERS.items()}
     tables = [Table(Source(file, sheet, ANY_ENCODING), columns) for file in files for sheet in sheet_names(file)]
-    stays = next((table for table in tables if "admitted" in table.found), None) or next(iter(tables), None)
-    if stays is None:
+    if not tables:
         raise InputError(f"{folder} holds no CSV, Excel, Parquet or JSON Lines files.")
+
+    stays = next((table for table in tables if "admitted" in table.found), tables[0])
     for table in tables:
         if "known" in table.found and "time" not in table.found:
             table.found["time"] = table.found.pop("known")
     timed = [table for table in tables if "time" in table.found]
 
     lines = ["# A draft from the headers alone. Check every line: an input must be known at its time.", "stays:"]
-    static = [name for name in AT_ADMISSION if name in stays.found]
-    optional = [*StaysMapping.OUTCOMES, "icu_entered", "hospital", *static]
-    lines += _table(stays, StaysMapping.REQUIRED, optional, opening="  ")
-    lines.append(f"  static: {_yaml(static)}")
-    if stays not in timed and is_header(stays.header) and (others := _others(stays)):
-        lines.append(f"  # Not used: {_yaml(list(others))}")
+    lines += _stays(stays)
+    if stays not in timed and is_header(stays.header) and (unused := _unmapped_columns(stays)):
+        lines.append(f"  # Not used: {_yaml(list(unused))}")
     if events := [table for table in timed if "text" not in table.found]:
-        lines += ["events:", *(line for table in events for line in _events(table))]
+        lines.append("events:")
+        for table in events:
+            lines += _events(table)
     if notes := [table for table in timed if "text" in table.found]:
         lines.append("notes:")
         for table in notes:
@@ -67,13 +67,19 @@ def draft_mapping(folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _stays(table: Table) -> list[str]:
+    static = [name for name in AT_ADMISSION if name in table.found]
+    optional = [*StaysMapping.OUTCOMES, "icu_entered", "hospital", *static]
+    return [*_table(table, StaysMapping.REQUIRED, optional, opening="  "), f"  static: {_yaml(static)}"]
+
+
 def _events(table: Table) -> list[str]:
     """A table with a column of values is long, whatever it calls its column of names."""
     if "value" in table.found:
         return _table(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
-    others = _others(table)
-    cells = next(table.blocks({VARIABLE + header: place for header, place in others.items()}))
-    variables = [name for name in others if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()]
+    unmapped = _unmapped_columns(table)
+    cells = next(table.blocks({VARIABLE + header: place for header, place in unmapped.items()}))
+    variables = [name for name in unmapped if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()]
     return [*_table(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
 
 
@@ -95,7 +101,7 @@ def _table(table: Table, required: Sequence[str], optional: Sequence[str], openi
     return lines
 
 
-def _others(table: Table) -> dict[str, int]:
+def _unmapped_columns(table: Table) -> dict[str, int]:
     return {header: place for place, header in enumerate(table.header) if header and place not in table.found.values()}
 
 

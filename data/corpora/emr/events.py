@@ -20,10 +20,10 @@ NO_VALUE = "event rows without a value"
 
 
 class Events:
-    """A value in words, such as a culture's result, becomes a variable of its own: `culture=positive` is 1.
+    """A value in words, such as a culture's result, becomes a separate variable: `culture=positive` is 1.
 
-    `-` is a dipstick's result, and an empty cell in a column of lactates. So rows that hold such a blank wait on the
-    disk until each variable is known. New data follows the verdicts on the training data, which are in `reading`.
+    `-` is a result for a dipstick, but a missing value for lactate. So rows with such a blank wait on disk until it is
+    known which variables are numeric. New data follows what was decided for the training data, in `ledger.reading`.
     """
 
     def __init__(self, ledger: Ledger, format_1: bool) -> None:
@@ -37,7 +37,8 @@ class Events:
 
     def from_long(self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping) -> pl.DataFrame:
         names = cells.names("name")
-        names = names if self._format_1 else self._names.of_all(names)
+        if not self._format_1:
+            names = self._names.of_all(names)
         values = self._values(cells, "value", _listed(names, mapping.categories), _listed(names, mapping.amounts))
         events = rows.hstack(values).with_columns(name=names, unit=cells.filled("unit"))
         return self._valued(in_one_unit(events, cells, "value", mapping.units, self._ledger.units))
@@ -49,9 +50,11 @@ class Events:
         amounts = set(map(name_key, mapping.amounts))
         columns = []
         for variable in variables:
-            column, key = VARIABLE + variable, name_key(variable)
+            column = VARIABLE + variable
+            key = name_key(variable)
             name = unicodedata.normalize("NFKC", variable)
-            name = name if self._format_1 else self._names.of(name)
+            if not self._format_1:
+                name = self._names.of(name)
             values = self._values(cells, column, key in codes, key in amounts)
             events = rows.hstack(values).with_columns(name=pl.lit(name), unit=pl.lit(None, pl.String))
             if mapping.units and not self._format_1:
@@ -60,7 +63,7 @@ class Events:
         return self._valued(pl.concat(columns))
 
     def blank_results(self) -> Iterator[pl.DataFrame]:
-        """The waiting rows, but for those of variables that otherwise hold nothing but numbers."""
+        """The waiting rows whose blank is a result. In a variable that otherwise holds only numbers, it is missing."""
         only_amounts = self._with_numbers - self._with_words
         verdicts = sorted(map(name_key, self._with_blanks - only_amounts))
         results = set(self._ledger.reading.setdefault(BLANK_RESULTS, verdicts))
@@ -77,12 +80,14 @@ class Events:
     def _valued(self, events: pl.DataFrame) -> pl.DataFrame:
         events = self._ledger.keep(events, pl.col("name").is_not_null(), "event rows without a name")
         events = self._ledger.keep(events, pl.col("word").is_not_null(), NO_VALUE)
+
         blank = pl.col("word").is_in(BLANKS) & ~pl.col("code")
         if (blanks := events.filter(blank)).height:
             self._waiting.append(self._ledger.scratch / f"blanks-{len(self._waiting)}.parquet")
             write_parquet(blanks, self._waiting[-1], compression="lz4")
             self._with_blanks.update(blanks["name"].unique())
             events = events.filter(~blank)
+
         is_number = events["number"].is_not_null()
         self._with_numbers.update(events["name"].filter(is_number).unique())
         self._with_words.update(events["name"].filter(~is_number).unique())

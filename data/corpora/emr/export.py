@@ -25,11 +25,13 @@ class Export:
         self.mapping, self._folder = find_mapping(path)
         self.folder = self._folder.resolve()
         self.stays = self._open_stays(self.mapping.stays)
-        self.events = [self._open_events(one) for one in self.mapping.events]
-        self.notes = [self._open(one) for one in self.mapping.notes]
+        self.events = [self._open_events(events) for events in self.mapping.events]
+        self.notes = [self._open(notes) for notes in self.mapping.notes]
         for table, notes in zip(self.notes, self.mapping.notes, strict=True):
             table.require([*dict.fromkeys([*notes.REQUIRED, *notes.columns])], RENAME)
-        self.variables = [self._variables(*one) for one in zip(self.events, self.mapping.events, strict=True)]
+        self.variables = [
+            self._variables(table, events) for table, events in zip(self.events, self.mapping.events, strict=True)
+        ]
 
     @property
     def zoned(self) -> bool:
@@ -38,10 +40,10 @@ class Export:
 
     def on_clock(self, rows: pl.DataFrame, columns: Sequence[str], timezone: str | None) -> pl.DataFrame:
         """Times of this export, on the clock of the store that it is pooled into."""
-        own = self.mapping.timezone
-        if own is None or timezone is None:
+        export_zone = self.mapping.timezone
+        if export_zone is None or timezone is None:
             return rows
-        return rows.with_columns(between_zones(rows[name], own, timezone) for name in columns)
+        return rows.with_columns(between_zones(rows[name], export_zone, timezone) for name in columns)
 
     def _open(self, mapping: TableMapping, variables: Sequence[str] = ()) -> Table:
         export = self.mapping
@@ -54,9 +56,8 @@ class Export:
             mapped=True,
         )
         encoding = mapping.encoding or export.encoding
-        source = Source(
-            self._folder / mapping.file, mapping.sheet, [encoding] if encoding else ANY_ENCODING, conventions
-        )
+        encodings = [encoding] if encoding else ANY_ENCODING
+        source = Source(self._folder / mapping.file, mapping.sheet, encodings, conventions)
         columns = {name: [mapping.columns.get(name, name)] for name in mapping.names}
         return Table(source, columns | {VARIABLE + name: [name] for name in variables})
 
@@ -73,7 +74,9 @@ class Export:
         span = mapping.variables
         variables = [span.first, span.last] if isinstance(span, Span) else span or []
         table = self._open(mapping, variables)
-        required = [*dict.fromkeys([*(("stay_id", "time") if variables else mapping.REQUIRED), *mapping.columns])]
+
+        essential = ("stay_id", "time") if variables else mapping.REQUIRED
+        required = [*dict.fromkeys([*essential, *mapping.columns])]
         absent = [name for name in variables if VARIABLE + name not in table.found]
         if absent and table.found.keys() >= set(required):
             raise InputError(f"{table.source} has no column {absent[0]}. {nearest(absent[0], table.header)}")
@@ -110,7 +113,8 @@ def mapped_blocks(table: Table, mapping: TableMapping, others: Mapping[str, int]
         for cells in table.blocks(others):
             for name in mapping.fill_down:
                 filled = cells.names(name).fill_null(strategy="forward")
-                filled = filled.fill_null(above[name]) if above.get(name) else filled
+                if above.get(name):
+                    filled = filled.fill_null(above[name])
                 above[name] = filled[-1] if len(filled) else above.get(name)
                 cells = cells.over(cells.frame.with_columns(filled))
             for name, replacements in mapping.values.items():
@@ -120,11 +124,11 @@ def mapped_blocks(table: Table, mapping: TableMapping, others: Mapping[str, int]
 
 
 def _replaced(words: pl.Series, replacements: Mapping[str, str | None]) -> pl.Series:
-    """A word as it is spelled comes first, so that the mapping can tell `Mg` from `MG`."""
+    """An exact spelling wins over a loose match, so that the mapping can tell `Mg` from `MG`."""
     loosely = {value_key(old): new for old, new in replacements.items()}
-    known = {
+    matches = {
         word: replacements.get(word.strip(), loosely[value_key(word)])
         for word in words.unique().drop_nulls()
         if value_key(word) in loosely
     }
-    return words.replace(known) if known else words
+    return words.replace(matches) if matches else words

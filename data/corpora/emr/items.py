@@ -35,11 +35,13 @@ class Items:
             measured, known = _both_times(cells, bool(dates_only))
             if self.format_1:
                 measured = known
+
             rows = cells.frame.with_columns(_key=same_id(cells.ids("stay_id")), _time=measured, _known=known)
             rows = rows.join(self.places, left_on="_key", right_on="key", how="left", maintain_order="left")
             rows = self.ledger.keep(rows, pl.col("stay").is_not_null(), f"{what} of unknown stays")
             rows = self.ledger.keep(rows, pl.col("_time").is_not_null(), f"{what} without a time")
             rows = self.ledger.keep(rows, pl.col("_known").is_not_null(), f"{what} not yet known")
+
             cells = cells.over(rows)
             if dated := _count_dated(cells):
                 self.ledger.noted[f"{what} with only a date or at 00:00, known from the next midnight"] += dated
@@ -52,7 +54,8 @@ def _both_times(cells: Cells, dates_only: bool) -> tuple[pl.Series, pl.Series]:
     if "known" not in cells.headers:
         return cells.times("time"), cells.available("time", dates_only)
     cells.show_date_order(("time", "known"))
-    measured, known = cells.times("time"), cells.available("known")
+    measured = cells.times("time")
+    known = cells.available("known")
     return measured.fill_null(known), later(known, measured)
 
 
@@ -63,6 +66,6 @@ def _count_dated(cells: Cells) -> int:
 
 
 def _has_only_midnights(cells: Cells) -> bool:
-    """What made a midnight a date for the models of format 1."""
+    """Format 1 read 00:00 as a date without a time only if this held for a table's first block."""
     times = cells.times("time").drop_nulls()
     return times.n_unique() > 1 and is_midnight(times).all()

@@ -21,37 +21,53 @@ def set_clock(exports: Sequence[Export], ledger: Ledger) -> None:
             )
 
 
-def pool_stays(exports: Sequence[Export], each: Sequence[pl.DataFrame], ledger: Ledger) -> pl.DataFrame:
-    """Each export is a hospital, unless it names its own."""
+def pool_stays(exports: Sequence[Export], stays_by_export: Sequence[pl.DataFrame], ledger: Ledger) -> pl.DataFrame:
+    """A stay's hospital is its export's folder name, unless the export has a column of hospitals."""
     if len(exports) == 1:
-        return each[0]
+        return stays_by_export[0]
     names = [export.folder.name for export in exports]
     if len(set(names)) < len(names):
         names = [f"{export.folder.parent.name}/{export.folder.name}" for export in exports]
     stays = pl.concat(
-        own.with_columns(
+        export_stays.with_columns(
             pl.col("site").fill_null(names[number]),
             export=number,
             prefixed=exports[number].mapping.patient_prefix is not None,
         )
-        for number, own in enumerate(each)
+        for number, export_stays in enumerate(stays_by_export)
     )
     if (twice := stays.filter(pl.col("key").is_duplicated())).height:
         raise InputError(f"Stay {twice['id'][0]} is in two of the exports. Give each export its own ids.")
-    return _with_namesakes_apart(stays, ledger).drop("export", "prefixed")
+    return _with_shared_ids_apart(stays, ledger).drop("export", "prefixed")
 
 
-def _with_namesakes_apart(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    """One id at two hospitals may be two people or one. To part one person would put them in training and test."""
+def _with_shared_ids_apart(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """One id at two hospitals may be two people or one. One person under two ids could be in training and test."""
+    pairs = _pairs_across_hospitals(stays)
+    if pairs.is_empty():
+        return stays
+    _require_different_people(pairs)
+
+    shared = pairs["patient_id"].unique()
+    ledger.noted["patient ids of different people at two hospitals, kept apart as HOSPITAL/ID"] += len(shared)
+    patient = pl.col("patient_id")
+    apart = pl.col("site") + "/" + patient
+    return stays.with_columns(patient_id=pl.when(patient.is_in(shared.implode())).then(apart).otherwise(patient))
+
+
+def _pairs_across_hospitals(stays: pl.DataFrame) -> pl.DataFrame:
+    """The pairs of stays in two exports that have the same patient id, where `patient_prefix` does not settle it."""
     born = pl.col("admitted").dt.year() - pl.col("age")
     visits = stays.select("patient_id", "export", "prefixed", "site", "admitted", "discharged", born=born)
-    pairs = visits.join(visits, "patient_id", suffix="_other").filter(
+    return visits.join(visits, "patient_id", suffix="_other").filter(
         pl.col("export") < pl.col("export_other"),
         pl.col("site") != pl.col("site_other"),
         ~(pl.col("prefixed") & pl.col("prefixed_other")),
     )
-    if pairs.is_empty():
-        return stays
+
+
+def _require_different_people(pairs: pl.DataFrame) -> None:
+    """Two exports number different people if most of their pairs differ in year of birth or overlap in time."""
     other_age = (pl.col("born") - pl.col("born_other")).abs() > 2
     at_once = (pl.col("admitted") < pl.col("discharged_other")) & (pl.col("admitted_other") < pl.col("discharged"))
     verdicts = pairs.group_by("export", "export_other").agg(
@@ -63,8 +79,3 @@ def _with_namesakes_apart(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
             "be one person or two. Set `patient_prefix` in each mapping: to different words if each hospital numbers "
             'its own patients, and to "" in all if one number is one person.'
         )
-    shared = pairs["patient_id"].unique()
-    ledger.noted["patient ids of different people at two hospitals, kept apart as HOSPITAL/ID"] += len(shared)
-    patient = pl.col("patient_id")
-    apart = pl.col("site") + "/" + patient
-    return stays.with_columns(patient_id=pl.when(patient.is_in(shared.implode())).then(apart).otherwise(patient))

@@ -20,32 +20,47 @@ def read_emr(paths: Sequence[Path], ledger: Ledger, format_1: bool = False) -> I
     """Several exports may be pooled. `format_1` spells and times the inputs as a model of that format knows them."""
     exports = [Export(path) for path in paths]
     fields = Names()
-    each = [read_stays(export, fields, ledger, format_1) for export in exports]
+    stays_by_export = [read_stays(export, fields, ledger, format_1) for export in exports]
     set_clock(exports, ledger)
-    each = [export.on_clock(own, TIMES, ledger.timezone) for export, own in zip(exports, each, strict=True)]
-    timelines = Timelines(pool_stays(exports, each, ledger).drop("key"), ledger)
+    stays_by_export = [
+        export.on_clock(stays, TIMES, ledger.timezone) for export, stays in zip(exports, stays_by_export, strict=True)
+    ]
+    timelines = Timelines(pool_stays(exports, stays_by_export, ledger).drop("key"), ledger)
 
     events = Events(ledger, format_1)
     kinds = Names()
     first_place = 0
-    for export, own in zip(exports, each, strict=True):
+    for export, stays in zip(exports, stays_by_export, strict=True):
         ledger.sources += dict.fromkeys(str(table.source) for table in (export.stays, *export.events, *export.notes))
-        items = Items(export, own.select("key").with_row_index("stay", first_place), ledger, format_1)
-        first_place += own.height
-        for table, mapping, variables in zip(export.events, export.mapping.events, export.variables, strict=True):
-            columns = {VARIABLE + name: place for name, place in variables.items()}
-            for rows, cells in items.placed(table, mapping, "event rows", columns):
-                if variables:
-                    timelines.add("events", events.from_wide(rows, cells, mapping, variables))
-                else:
-                    timelines.add("events", events.from_long(rows, cells, mapping))
-        for table, notes in zip(export.notes, export.mapping.notes, strict=True):
-            for rows, cells in items.placed(table, notes, "notes"):
-                text, kind = cells.raw("text"), cells.names("kind").fill_null("note")
-                if not format_1:
-                    text, kind = composed(text), kinds.of_all(kind)
-                rows = rows.with_columns(note_text(text), kind)
-                timelines.add("notes", ledger.keep(rows, pl.col("text").fill_null("") != "", "notes without text"))
+        items = Items(export, stays.select("key").with_row_index("stay", first_place), ledger, format_1)
+        first_place += stays.height
+        _add_events(items, events, timelines)
+        _add_notes(items, kinds, timelines)
+
     for results in events.blank_results():
         timelines.add("events", results)
     yield from timelines.stays()
+
+
+def _add_events(items: Items, events: Events, timelines: Timelines) -> None:
+    export = items.export
+    for table, mapping, variables in zip(export.events, export.mapping.events, export.variables, strict=True):
+        columns = {VARIABLE + name: place for name, place in variables.items()}
+        for rows, cells in items.placed(table, mapping, "event rows", columns):
+            if variables:
+                timelines.add("events", events.from_wide(rows, cells, mapping, variables))
+            else:
+                timelines.add("events", events.from_long(rows, cells, mapping))
+
+
+def _add_notes(items: Items, kinds: Names, timelines: Timelines) -> None:
+    export = items.export
+    for table, mapping in zip(export.notes, export.mapping.notes, strict=True):
+        for rows, cells in items.placed(table, mapping, "notes"):
+            text = cells.raw("text")
+            kind = cells.names("kind").fill_null("note")
+            if not items.format_1:
+                text = composed(text)
+                kind = kinds.of_all(kind)
+            rows = rows.with_columns(note_text(text), kind)
+            timelines.add("notes", items.ledger.keep(rows, pl.col("text").fill_null("") != "", "notes without text"))

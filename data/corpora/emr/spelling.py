@@ -31,7 +31,7 @@ class Names:
         return self._first.setdefault(name_key(name).removesuffix("."), name)
 
     def of_all(self, names: pl.Series) -> pl.Series:
-        plainest_first = sorted(names.drop_nulls().unique(), key=lambda name: (len(name), name.swapcase()))
-        spellings = {name: self.of(name) for name in plainest_first}
-        others = {name: first for name, first in spellings.items() if name != first}
-        return names.replace(others) if others else names
+        shortest_first = sorted(names.drop_nulls().unique(), key=lambda name: (len(name), name.swapcase()))
+        spellings = {name: self.of(name) for name in shortest_first}
+        respelled = {name: first for name, first in spellings.items() if name != first}
+        return names.replace(respelled) if respelled else names

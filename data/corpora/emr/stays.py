@@ -7,7 +7,7 @@ import polars as pl
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.corpora.emr.export import Export, mapped_blocks
 from chartfuse.data.corpora.emr.spelling import Names
-from chartfuse.data.corpora.emr.values import as_plain_numbers, read_format_1_values, read_values
+from chartfuse.data.corpora.emr.values import read_format_1_values, read_values, with_canonical_numbers
 from chartfuse.data.corpora.timelines import keep_whole_stays
 from chartfuse.data.record import STAY, Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import BLANKS, ROW, Cells
@@ -33,6 +33,7 @@ def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) ->
         values = _static_values(cells, name, export, format_1)
         _note_unusable(name, values, ledger)
         static.append(static_value(fields.of(name), pl.lit(values["number"]), pl.lit(values["word"])))
+
     stays = _times(cells, ledger).with_columns(
         id=cells.ids("stay_id"),
         key=same_id(cells.ids("stay_id")),
@@ -44,6 +45,7 @@ def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) ->
         diagnoses=cells.filled("diagnosis_codes").str.to_uppercase().str.extract_all(r"[^\s,;|、+]+"),
         static=static_column(static).cast(STAY["static"]),
     )
+
     first = _first_rows(stays, cells)
     if repeats := row_count - int(first.sum()):
         ledger.noted["rows that repeat a stay"] += repeats
@@ -58,17 +60,19 @@ def _static_values(cells: Cells, name: str, export: Export, format_1: bool) -> p
         values = read_format_1_values(cells, name)
         return values.with_columns(number=pl.lit(None, pl.Float64)) if is_code else values
     values = read_values(cells, name, is_code, is_amount)
-    return as_plain_numbers(values) if is_amount else values
+    return with_canonical_numbers(values) if is_amount else values
 
 
 def _note_unusable(name: str, values: pl.DataFrame, ledger: Ledger) -> None:
-    """What no model will get of a static column."""
+    """Counts the values of a static column that no model can use: text among numbers, and rare categories."""
     values = values.filter(~pl.col("word").is_in(BLANKS))
     words = values.filter(pl.col("number").is_null())["word"]
-    if values["word"].filter(values["number"].is_not_null()).str.contains(r"\d").sum() > values.height / 2:
+    numerals = values["word"].filter(values["number"].is_not_null()).str.contains(r"\d").sum()
+    if numerals > values.height / 2:
         if len(words):
             ledger.noted[f"text in the number column {name}, read as missing"] += len(words)
         return
+
     counts = words.unique_counts()
     rare = int(counts.filter(counts < MIN_PATIENTS).sum())
     if len(counts) > 2 * MIN_PATIENTS and rare > len(words) / 2:

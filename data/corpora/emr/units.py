@@ -22,12 +22,13 @@ def in_one_unit(
     measured = events.drop_nulls(["name", "number"]).select("name", "unit")
     conversions = []
     for name, unit in measured.unique(maintain_order=True).iter_rows():
-        unit_after, usable = unit, True
+        unit_after = unit
+        usable = True
         if factors := factors_of.get(name_key(name)):
             conversion = _conversion(factors, unit)
             usable = conversion is not None
             conversions.append((name, unit, *(conversion or (1, 0))))
-            unit_after = next((one for one in factors if one and _conversion(factors, one) == (1, 0)), None)
+            unit_after = _base_unit(factors)
         if usable and unit_after:
             usable = unit_key(stored.setdefault(name, unit_after)) == unit_key(unit_after)
         if not usable:
@@ -35,11 +36,17 @@ def in_one_unit(
             _refuse_unit(cells, column, rows, name, stored.get(name))
     if not conversions:
         return events
+
     table = pl.DataFrame(conversions, _CONVERSION, orient="row")
     events = events.join(table, ["name", "unit"], "left", nulls_equal=True, maintain_order="left")
     events = events.with_columns(pl.col("number") * pl.col("factor").fill_null(1) + pl.col("offset").fill_null(0))
     cells.refuse(column, events["number"].abs() > LARGEST, TOO_LARGE)
     return events.drop("factor", "offset")
+
+
+def _base_unit(factors: Factors) -> str | None:
+    """The unit that the others are converted to: the one with factor 1 and no offset."""
+    return next((unit for unit in factors if unit and _conversion(factors, unit) == (1, 0)), None)
 
 
 def _conversion(factors: Factors, unit: str | None) -> tuple[float, float] | None:

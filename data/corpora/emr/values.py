@@ -30,9 +30,9 @@ def _as_written(cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.
     if numbers.count() == stated["word"].count():
         return stated.select(pl.col("word").str.to_lowercase(), number=numbers)
 
-    plain = words.cast(pl.Float64, strict=False)
-    cells.refuse(column, (plain.abs() > LARGEST) & words.str.contains(r"\d"), TOO_LARGE)
-    marked = cells.marks_missing(plain.fill_null(words.str.replace(",", ".").cast(pl.Float64, strict=False)))
+    floats = words.cast(pl.Float64, strict=False)
+    cells.refuse(column, (floats.abs() > LARGEST) & words.str.contains(r"\d"), TOO_LARGE)
+    marked = cells.marks_missing(floats.fill_null(words.str.replace(",", ".").cast(pl.Float64, strict=False)))
     missing = marked | (stated["amount"] & uncoded.filled(column).is_null())
     words_kept = stated["word"].set(missing & numbers.is_null(), None).str.to_lowercase()
     return pl.DataFrame({"word": words_kept, "number": numbers.fill_null(as_flags(words).cast(pl.Float64))})
@@ -40,9 +40,9 @@ def _as_written(cells: Cells, column: str, codes: pl.Series | bool, amounts: pl.
 
 def read_format_1_values(cells: Cells, column: str) -> pl.DataFrame:
     """As the models of format 1 were given them: `None` and `-` are missing, and a code is spelled as its number."""
-    return as_plain_numbers(_as_written(cells, column, codes=False, amounts=True))
+    return with_canonical_numbers(_as_written(cells, column, codes=False, amounts=True))
 
 
-def as_plain_numbers(values: pl.DataFrame) -> pl.DataFrame:
-    """The word of a number is the number's own spelling, whatever the file's."""
+def with_canonical_numbers(values: pl.DataFrame) -> pl.DataFrame:
+    """Respells the `word` of each number from its value, so that `5.0` and `05` are both `5`."""
     return values.with_columns(word=pl.col("number").cast(pl.String).str.strip_suffix(".0").fill_null(pl.col("word")))

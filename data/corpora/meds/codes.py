@@ -19,7 +19,7 @@ UNIT = _spelling(pl.col("unit"))
 
 
 class Learned(Settings):
-    """What a model keeps of its own store's codes, so that no new subject's rows bear on another's input."""
+    """What a model keeps of its training data's codes, so that one new subject's rows never change another's input."""
 
     untimed: Literal["drop", "static"] | None = None
     amounts: dict[str, str | None]
@@ -34,22 +34,28 @@ class Codes:
         counts = _count(shards)
         self._ledger = ledger
         self._learned = Learned.parse(ledger.reading["codes"], "The model") if "codes" in ledger.reading else None
-        self._untimed = (self._learned.untimed or "drop") if self._learned else untimed
         self.all: set[str] = set(counts["code"])
-        self._timed = set(counts.filter("timed")["code"]) - set(self._learned.static if self._learned else [])
         self.units = self._usual_units(counts)
-        self._amounts = list(self._learned.amounts) if self._learned else _codes(counts.filter("number"), 1)
-        if not self._learned:  # a code of few patients is no input, and must not be in a model's files
-            amounts = {code: self.units.get(code) for code in _codes(counts.filter("number"), MIN_PATIENTS)}
-            static = _codes(counts.filter(~pl.col("timed")), MIN_PATIENTS)
-            static = [code for code in static if untimed == "static" or code not in self._timed]
-            ledger.reading["codes"] = {"untimed": untimed, "amounts": amounts, "static": static}
+
+        self._untimed = untimed
+        self._timed = set(counts.filter("timed")["code"])
+        if self._learned:
+            self._untimed = self._learned.untimed or "drop"
+            self._timed -= set(self._learned.static)
+            self._amounts = list(self._learned.amounts)
+        else:
+            self._amounts = _codes(counts.filter("number"), 1)
+            ledger.reading["codes"] = self._learn(counts)
 
     def without_lost_times(self, rows: pl.DataFrame, source: object) -> pl.DataFrame:
         """A row without a time is known from the start. That is wrong for a measurement whose time was lost."""
         lost = pl.col("time").is_null() & pl.col("code").is_in(list(self._timed))
-        if self._untimed == "static" or (doubtful := rows.filter(lost)).is_empty():
+        if self._untimed == "static":
             return rows
+        doubtful = rows.filter(lost)
+        if doubtful.is_empty():
+            return rows
+
         if self._untimed is None:
             unsettled = doubtful.join(rows.filter(pl.col("time").is_not_null()), ["id", "code"], "anti")
             if unsettled.height:
@@ -61,8 +67,10 @@ class Codes:
         return self._ledger.keep(rows, ~lost, "rows of a timed code without a time")
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds the variable's `name`. Numbers in another unit, and rows that lack their code's, stay apart from it."""
-        code, text, valueless = pl.col("code"), pl.col("text"), pl.col("number").is_null()
+        """Adds the variable's `name`: `CODE`, or else `CODE=no value`, `CODE=TEXT` or `CODE [unusual unit]`."""
+        code = pl.col("code")
+        text = pl.col("text")
+        valueless = pl.col("number").is_null()
         names = [pl.when(valueless & text.is_null() & code.is_in(self._amounts)).then(code + "=no value")]
         if rows["text"].count():
             names.append(pl.when(valueless).then(code + "=" + text.str.strip_chars()))
@@ -70,6 +78,13 @@ class Codes:
             usual = code.replace_strict(self.units, default=None, return_dtype=pl.String)
             names.append(pl.when(~valueless & (_spelling(usual) != UNIT)).then(code + " [" + UNIT + "]"))
         return rows.with_columns(name=pl.coalesce(*names, code))
+
+    def _learn(self, counts: pl.DataFrame) -> dict[str, object]:
+        """The fields of `Learned`. A code of few patients is no input, and must not be in a model's files."""
+        amounts = {code: self.units.get(code) for code in _codes(counts.filter("number"), MIN_PATIENTS)}
+        static = _codes(counts.filter(~pl.col("timed")), MIN_PATIENTS)
+        static = [code for code in static if self._untimed == "static" or code not in self._timed]
+        return {"untimed": self._untimed, "amounts": amounts, "static": static}
 
     def _usual_units(self, counts: pl.DataFrame) -> dict[str, str]:
         """The unit that the model learned a code in, if it occurs, and otherwise the most common."""

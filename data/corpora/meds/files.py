@@ -50,7 +50,8 @@ class Shards:
     def scan(self, file: Path) -> pl.LazyFrame:
         """`id`, `order` (the id in its own type), `time`, `known`, `code`, `number`, `text` and `unit`."""
         schema = self._schemas[file]
-        subject, code = (self._find(file, name)[0] for name in ("subject_id", "code"))
+        subject = self._find(file, "subject_id")[0]
+        code = self._find(file, "code")[0]
         order = pl.col(subject).cast(pl.Int64 if schema[subject].is_numeric() else pl.String)
         values = self._find(file, "numeric_value")
         numbers = [pl.col(name).cast(pl.Float32).fill_nan(None) for name in values if schema[name] != pl.String]
@@ -67,6 +68,7 @@ class Shards:
         )
         if self._format_1 or not texts:
             return rows
+
         text = pl.col("text")
         written = text.str.replace(_THOUSANDS, "$1$2").str.extract(_NUMBER).str.replace(",", ".")
         return rows.with_columns(
@@ -75,10 +77,10 @@ class Shards:
         )
 
     def _find(self, file: Path, name: str) -> list[str]:
-        found = self._headers.choose(name, self._schemas[file])
+        headers = self._headers.choose(name, self._schemas[file])
         if self._format_1 and not self._headers.is_given(name):
-            return [header for header in found if header in FORMAT_1_COLUMNS]
-        return found
+            return [header for header in headers if header in FORMAT_1_COLUMNS]
+        return headers
 
     def _check(self, file: Path) -> None:
         schema = self._schemas[file]
@@ -87,6 +89,7 @@ class Shards:
         for header in (*self._find(file, "time"), *self._find(file, "known")):
             if schema[header] not in (pl.Datetime, pl.Date, pl.Null):
                 raise InputError(f"{file}: column {header} holds {schema[header]}, where MEDS has timestamps.")
+
         settled = self._format_1 or self._find(file, "numeric_value") or self._headers.is_given("numeric_value")
         used = {header for name in COLUMNS for header in self._find(file, name)}
         amounts = [header for header, dtype in schema.items() if dtype.is_float() and header not in used]
@@ -109,10 +112,11 @@ class Shards:
 
     def _times(self, file: Path, name: str, earlier: timedelta = timedelta()) -> pl.Expr:
         """What the store's clock read at a column's times, or so much `earlier`."""
-        if not (found := self._find(file, name)):
+        headers = self._find(file, name)
+        if not headers:
             return pl.lit(None, TIME)
-        times = pl.col(found[0])
-        if self.timezone and self._schemas[file][found[0]] == pl.Datetime:
+        times = pl.col(headers[0])
+        if self.timezone and self._schemas[file][headers[0]] == pl.Datetime:
             return (times - earlier).dt.convert_time_zone(self.timezone).dt.replace_time_zone(None).cast(TIME)
         return times.cast(TIME) - earlier
 
@@ -121,7 +125,7 @@ class Shards:
         for name in ("time", "known"):
             known.append(self._times(file, name))
             dates = any(self._schemas[file][header] == pl.Date for header in self._find(file, name)[:1])
-            if dates and not self._format_1:  # it may be from the day's last minute
+            if dates and not self._format_1:  # a date counts from the next midnight
                 known.append(self._times(file, name) + timedelta(days=1))
             if self.timezone:  # when summer time ends an hour repeats, and its second pass must not precede its first
                 known.append(self._times(file, name, earlier=HOUR) + HOUR)

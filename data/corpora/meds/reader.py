@@ -34,6 +34,7 @@ def read_meds(
     if others or not files:
         raise InputError(f"Give one MEDS root folder, with data/**/*.parquet in it; {paths[-1]} is not that.")
     ledger.sources.append(str(root / "data"))
+
     shards = Shards(files, columns, format_1)
     splits = _splits(root / "metadata", ledger)
     ledger.timezone = shards.timezone
@@ -41,23 +42,29 @@ def read_meds(
     if codes:
         ledger.units = codes.units
         ledger.descriptions = _descriptions(root / "metadata", codes, ledger)
+
     seen: set[str] = set()
-    worded = []
+    category_counts = []
     with progress("MEDS shards", len(files), " shards") as bar:
         for file in files:
             rows = _rows(shards, file, codes, ledger)
-            static = _static(rows, ledger.descriptions) if codes else _static_of_format_1(rows)
             if codes:
-                worded.append(static.drop_nulls("category").group_by("name", "category").agg(pl.min("words"), pl.len()))
+                static = _static(rows, ledger.descriptions)
+                categories = static.drop_nulls("category").group_by("name", "category")
+                category_counts.append(categories.agg(pl.min("words"), pl.len()))
+            else:
+                static = _static_of_format_1(rows)
+
             stays = _subjects(rows, static)
             if twice := seen.intersection(stays["id"]):
                 raise InputError(f"{file}: subject {min(twice)} is in another shard too, which MEDS does not allow.")
             seen.update(stays["id"])
-            stays = stays if splits is None else stays.join(splits, "patient_id", "left", maintain_order="left")
+            if splits is not None:
+                stays = stays.join(splits, "patient_id", "left", maintain_order="left")
             yield from _with_timelines(stays, rows, ledger)
             bar.update()
-    if worded:
-        ledger.wording = _wording(pl.concat(worded))
+    if category_counts:
+        ledger.wording = _wording(pl.concat(category_counts))
 
 
 def as_meds_predictions(predictions: pl.DataFrame) -> pl.DataFrame:
@@ -66,10 +73,12 @@ def as_meds_predictions(predictions: pl.DataFrame) -> pl.DataFrame:
     times = predictions["at"].str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
     if "probability" not in predictions.columns or subjects.has_nulls() or times.has_nulls():
         raise InputError("MEDS predictions need a binary task, on MEDS subjects, with a table of prediction times.")
+
+    columns: list[pl.Series | pl.Expr] = [subjects.alias("subject_id"), times.alias("prediction_time")]
+    if "label" in predictions.columns:
+        columns.append(pl.col("label").cast(pl.Boolean).alias("boolean_value"))
     return predictions.select(
-        subjects.alias("subject_id"),
-        times.alias("prediction_time"),
-        *([pl.col("label").cast(pl.Boolean).alias("boolean_value")] if "label" in predictions.columns else []),
+        *columns,
         predicted_boolean_value=pl.col("prediction").cast(pl.Boolean),
         predicted_boolean_probability=pl.col("probability").cast(pl.Float32),
     )
@@ -94,7 +103,9 @@ def _rows(shards: Shards, file: Path, codes: Codes | None, ledger: Ledger) -> pl
     """A shard's usable rows, each with the `name` of its variable. Format 1 had no `codes`."""
     with explained(file):
         rows = shards.scan(file).collect()
-    code, number, timed = pl.col("code"), pl.col("number"), pl.col("time").is_not_null()
+
+    code = pl.col("code")
+    number = pl.col("number")
     rows = ledger.keep(rows, pl.col("id").is_not_null() & code.is_not_null(), "rows without a subject or a code")
     rows = ledger.keep(rows, ~_is_event("MEDS_DEATH"), "deaths, which are outcomes")
     rows = rows.with_columns(birth=_is_event("MEDS_BIRTH"))
@@ -102,7 +113,9 @@ def _rows(shards: Shards, file: Path, codes: Codes | None, ledger: Ledger) -> pl
     if not codes:
         name = pl.when(number.is_null()).then(code + "=" + pl.col("text").str.strip_chars()).fill_null(code)
         return rows.with_columns(name=name)
+
     rows = rows.with_columns(pl.col("time").fill_null(pl.col("known")))
+    timed = pl.col("time").is_not_null()
     rows = ledger.keep(rows, timed | ~(BIRTH | IS_NOTE), "births and notes without a time")
     return codes.named(codes.without_lost_times(rows, file))
 
@@ -112,8 +125,10 @@ def _is_event(prefix: str) -> pl.Expr:
 
 
 def _static(rows: pl.DataFrame, descriptions: dict[str, str]) -> pl.DataFrame:
-    """A subject may have many codes of one prefix, so each is a field of its own, which is `yes` or missing."""
-    code, number, text = pl.col("code"), pl.col("number"), pl.col("text").str.strip_chars()
+    """A subject may have many codes of one prefix, so each is a separate field, which is `yes` or missing."""
+    code = pl.col("code")
+    number = pl.col("number")
+    text = pl.col("text").str.strip_chars()
     described = code.replace_strict(descriptions, default=None, return_dtype=pl.String)
     rows = rows.filter(pl.col("time").is_null()).with_columns(
         words=pl.concat_str(
@@ -150,9 +165,12 @@ def _wording(counts: pl.DataFrame) -> Wording:
 
 def _static_of_format_1(rows: pl.DataFrame) -> pl.DataFrame:
     """Any static code such as GENDER//F was the category F of the field GENDER."""
-    code, number, text = pl.col("code"), pl.col("number"), pl.col("text")
-    bare = number.is_null() & text.is_null()
-    field, category = (code.str.extract(r"^(.*?)//(.*)$", group) for group in (1, 2))
+    code = pl.col("code")
+    text = pl.col("text")
+    bare = pl.col("number").is_null() & text.is_null()
+    field_and_category = r"^(.*?)//(.*)$"
+    field = code.str.extract(field_and_category, 1)
+    category = code.str.extract(field_and_category, 2)
     return (
         rows.filter(pl.col("time").is_null())
         .sort("id", "code", "number", "text")

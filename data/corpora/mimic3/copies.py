@@ -32,13 +32,16 @@ class Copies:
             metavision=pl.col("itemid").cast(pl.Int64) >= FIRST_METAVISION_ITEM,
         )
         if held.height:
-            self._files.append(path := self._ledger.scratch / f"copies-{len(self._files)}.parquet")
+            path = self._ledger.scratch / f"copies-{len(self._files)}.parquet"
+            self._files.append(path)
             write_parquet(held.sort("stay"), path, compression="lz4", row_group_size=20_000)
         return rows.filter(~pl.col("may_be_copy"))
 
     def originals(self, stays: int) -> Iterator[pl.DataFrame]:
         """Of equal values, the one that was known first: what is recorded later never changes an earlier input."""
-        for first in range(0, stays if self._files else 0, STAYS_AT_ONCE):
+        if not self._files:
+            return
+        for first in range(0, stays, STAYS_AT_ONCE):
             part = pl.col("stay").is_between(first, first + STAYS_AT_ONCE, closed="left")
             rows = _at_the_labs_time(pl.scan_parquet(self._files, glob=False).filter(part).collect())
             tolerance = pl.col("name").replace_strict(self._tolerances, return_dtype=pl.Float64)

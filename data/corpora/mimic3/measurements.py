@@ -20,6 +20,7 @@ def measurements(cells: Cells, variables: Variables, table: str, ledger: Ledger,
     rows = cells.frame.with_columns(cells.ids("itemid"))
     wanted = pl.col("itemid").is_in(items["itemid"].implode())
     cells = cells.over(ledger.keep(rows, wanted, f"{table} rows of other items"))
+
     rows = pl.DataFrame([cells.raw("itemid"), same_id(cells.ids("hadm_id"))]).with_columns(
         patient_id=same_id(cells.ids("subject_id")),
         time=cells.times("charttime"),
@@ -30,6 +31,7 @@ def measurements(cells: Cells, variables: Variables, table: str, ledger: Ledger,
     )
     if table == "LABEVENTS":
         rows = rows.with_columns(known=pl.col("time") + variables.delays.of("lab"))
+
     rows = ledger.keep(rows, pl.col("withdrawn").ne_missing(True), f"{table} rows marked as errors")
     rows = _with_words(rows.join(items, "itemid"), variables)
     rows = ledger.keep(rows, pl.col("value").is_not_null(), f"{table} rows without a number")
@@ -53,7 +55,8 @@ def _numbers(cells: Cells, worded_bounds: bool) -> pl.Series:
 
 
 def _with_words(rows: pl.DataFrame, variables: Variables) -> pl.DataFrame:
-    text, number = pl.col("text"), pl.col("value")
+    text = pl.col("text")
+    number = pl.col("value")
     written = pl.coalesce(text.str.strip_chars().replace("", None), number.cast(pl.String)).str.to_lowercase()
     worded = rows.filter("has_words").with_columns(text=written)
     worded = worded.with_columns(value=variables.worded(pl.col("name"), text, number))

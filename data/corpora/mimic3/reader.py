@@ -34,7 +34,7 @@ TABLES = {
 OPTIONAL_TABLES = ("DIAGNOSES_ICD", "OUTPUTEVENTS", "PRESCRIPTIONS", "NOTEEVENTS")
 OUTCOMES = ("dischtime", "deathtime", "hospital_expire_flag")
 OLDEST = 90  # ages over 89 are shifted to about 300
-LEAD = "-24h"
+LEAD = "-24h"  # a lab result without an admission may precede its stay by this much
 
 
 def read_mimic3(
@@ -44,10 +44,13 @@ def read_mimic3(
     columns: Mapping[str, str] | None = None,
     format_1: bool = False,
 ) -> Iterator[pl.DataFrame]:
-    wanted = _variables(variables or (FORMAT_1_VARIABLES if format_1 else None), ledger)
+    if format_1 and not variables:
+        variables = FORMAT_1_VARIABLES
+    wanted = _variables(variables or None, ledger)
     tables = _open(paths, columns, ledger)
     stays = _stays(tables, ledger)
     places = stays.select("patient_id", "admitted", "discharged", hadm_id=same_id(pl.col("id"))).with_row_index("stay")
+
     timelines = Timelines(stays, ledger)
     copies = Copies(wanted, ledger)
     for name in [name for name in (*MEASURED, "PRESCRIPTIONS", "NOTEEVENTS") if name in tables]:
@@ -70,13 +73,14 @@ def read_mimic3(
                     rows = _summaries_after_discharge(rows, places)
                 timelines.add("notes" if name == "NOTEEVENTS" else "events", rows)
                 bar.update(cells.frame.height)
+
     for rows in copies.originals(stays.height):
         timelines.add("events", rows)
     yield from timelines.stays()
 
 
 def _variables(path: Path | str | None, ledger: Ledger) -> Variables:
-    """The table that is named, or else the one that a model's own store was read by, or else the shipped one."""
+    """The table that is named, or else the one that a model's training data was read with, or else the shipped one."""
     if path is None and "variables" in ledger.reading:
         variables = Variables.parse(ledger.reading["variables"], "The model's table of variables")
     else:
@@ -107,49 +111,22 @@ def _open(paths: Sequence[Path], given: Mapping[str, str] | None, ledger: Ledger
 
 def _open_table(name: str, path: Path, headers: Headers) -> Table:
     candidates = {column: headers.candidates(f"{name}.{column}") for column in TABLES[name]}
-    table = Table(Source(path), {column: found for column, found in candidates.items() if found})
+    table = Table(Source(path), {column: spellings for column, spellings in candidates.items() if spellings})
     headers.saw(table.header)
     headers.require(table, [column for column in TABLES[name] if column not in (*OUTCOMES, *table.found)], f"{name}.")
     return table
 
 
 def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
-    admissions, patients, icu = (tables[name].read() for name in ("ADMISSIONS", "PATIENTS", "ICUSTAYS"))
-    stays = pl.DataFrame([_category(admissions, name) for name in CATEGORIES]).with_columns(
-        id=admissions.ids("hadm_id"),
-        hadm_id=same_id(admissions.ids("hadm_id")),
-        patient_id=same_id(admissions.ids("subject_id")),
-        admitted=admissions.times("admittime"),
-        discharged=pl.min_horizontal(admissions.times("dischtime"), admissions.times("deathtime")),
-        died=admissions.flags("hospital_expire_flag"),
-    )
-    conflicting = (
-        stays["hadm_id"].is_duplicated() & stays.select(pl.struct(pl.all()).n_unique().over("hadm_id") > 1)[:, 0]
-    )
-    admissions.refuse("hadm_id", conflicting & stays["id"].is_not_null(), "that stay has other, different rows")
-    stays = keep_whole_stays(ledger.keep(stays, pl.struct(pl.all()).is_first_distinct(), "repeats of a stay"), ledger)
+    admissions = tables["ADMISSIONS"].read()
+    patients = tables["PATIENTS"].read()
+    icu = tables["ICUSTAYS"].read()
 
-    people = {
-        "patient_id": same_id(patients.ids("subject_id")),
-        "sex": _category(patients, "gender"),
-        "dob": patients.times("dob", placeholders=False),
-    }
-    entries = {
-        "hadm_id": same_id(icu.ids("hadm_id")),
-        "icu_entered": icu.times("intime"),
-        "unit": icu.filled("first_careunit").str.strip_chars_end("."),
-    }
-    first_entries = (
-        pl.DataFrame(entries).drop_nulls("icu_entered").sort("icu_entered", "unit").unique("hadm_id", keep="first")
-    )
-    stays = stays.join(pl.DataFrame(people).unique("patient_id", keep="first"), "patient_id", "left").join(
-        first_entries, "hadm_id", "left"
-    )
+    stays = _admissions(admissions, ledger)
+    stays = stays.join(_patients(patients), "patient_id", "left")
+    stays = stays.join(_first_icu_entries(icu), "hadm_id", "left")
     if "DIAGNOSES_ICD" in tables:
-        cells = tables["DIAGNOSES_ICD"].read()
-        codes = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.numbers("seq_num"), cells.filled("icd9_code")])
-        lists = codes.drop_nulls("icd9_code").sort("seq_num").group_by("hadm_id").agg(diagnoses="icd9_code")
-        stays = stays.join(lists, "hadm_id", "left")
+        stays = stays.join(_diagnoses(tables["DIAGNOSES_ICD"].read()), "hadm_id", "left")
 
     age = ((pl.col("admitted") - pl.col("dob")).dt.total_days() / 365.25).clip(0, OLDEST)
     static = [
@@ -160,6 +137,46 @@ def _stays(tables: dict[str, Table], ledger: Ledger) -> pl.DataFrame:
     ]
     stays = stays.with_columns(age=age, static=static_column(static)).sort("hadm_id")
     return stays.drop("hadm_id", "sex", "dob", *CATEGORIES)
+
+
+def _admissions(cells: Cells, ledger: Ledger) -> pl.DataFrame:
+    stays = pl.DataFrame([_category(cells, name) for name in CATEGORIES]).with_columns(
+        id=cells.ids("hadm_id"),
+        hadm_id=same_id(cells.ids("hadm_id")),
+        patient_id=same_id(cells.ids("subject_id")),
+        admitted=cells.times("admittime"),
+        discharged=pl.min_horizontal(cells.times("dischtime"), cells.times("deathtime")),
+        died=cells.flags("hospital_expire_flag"),
+    )
+
+    has_variants = stays.select(pl.struct(pl.all()).n_unique().over("hadm_id") > 1)[:, 0]
+    conflicting = stays["hadm_id"].is_duplicated() & has_variants
+    cells.refuse("hadm_id", conflicting & stays["id"].is_not_null(), "that stay has other, different rows")
+    stays = ledger.keep(stays, pl.struct(pl.all()).is_first_distinct(), "repeats of a stay")
+    return keep_whole_stays(stays, ledger)
+
+
+def _patients(cells: Cells) -> pl.DataFrame:
+    columns = {
+        "patient_id": same_id(cells.ids("subject_id")),
+        "sex": _category(cells, "gender"),
+        "dob": cells.times("dob", placeholders=False),
+    }
+    return pl.DataFrame(columns).unique("patient_id", keep="first")
+
+
+def _first_icu_entries(cells: Cells) -> pl.DataFrame:
+    columns = {
+        "hadm_id": same_id(cells.ids("hadm_id")),
+        "icu_entered": cells.times("intime"),
+        "unit": cells.filled("first_careunit").str.strip_chars_end("."),
+    }
+    return pl.DataFrame(columns).drop_nulls("icu_entered").sort("icu_entered", "unit").unique("hadm_id", keep="first")
+
+
+def _diagnoses(cells: Cells) -> pl.DataFrame:
+    codes = pl.DataFrame([same_id(cells.ids("hadm_id")), cells.numbers("seq_num"), cells.filled("icd9_code")])
+    return codes.drop_nulls("icd9_code").sort("seq_num").group_by("hadm_id").agg(diagnoses="icd9_code")
 
 
 def _category(cells: Cells, name: str) -> pl.Series:

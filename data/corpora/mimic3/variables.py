@@ -55,8 +55,8 @@ class Variable(Settings):
         return [*self.lab, *self.chart, *self.output]
 
     def conversion(self, item: int) -> tuple[float, float]:
-        factor, offset, *_ = *self.convert.get(item, [1.0]), 0.0
-        return factor, offset
+        factor, *offset = self.convert.get(item, [1.0])
+        return factor, offset[0] if offset else 0.0
 
     def other_conversion(self, item: int) -> tuple[float | None, float | None]:
         if item not in self.either_unit:
@@ -103,7 +103,7 @@ class Variables(Settings):
         return pl.DataFrame(rows, ITEM, orient="row")
 
     def worded(self, name: pl.Expr, text: pl.Expr, number: pl.Expr) -> pl.Expr:
-        """The number that a text value stands for, or else the row's own `number`."""
+        """The number that a text value stands for, or else the row's `number`."""
         for variable, settings in self.variables.items():
             for word, meaning in reversed(settings.words.items()):
                 fits = (name == variable) & text.str.starts_with(word.lower())

@@ -157,8 +157,8 @@ class Codebook:
 
     def decode(self, words: pl.Series, field: str) -> pl.Series:
         """A column's codes, whether it holds `57`, `57 - FRACTURE` or `Fracture`. An unknown label is null."""
-        known = {word: self._code(field, word) for word in words.unique().drop_nulls()}
-        return words.replace_strict(known, default=None, return_dtype=pl.Int64).cast(pl.Int64)
+        codes = {word: self._code(field, word) for word in words.unique().drop_nulls()}
+        return words.replace_strict(codes, default=None, return_dtype=pl.Int64).cast(pl.Int64)
 
     def _code(self, field: str, word: str) -> int | None:
         if match := _LEADING_CODE.match(re.sub(r"^'|(?<=^\d)[,. ](?=\d{3}$)", "", word)):
@@ -174,13 +174,13 @@ class _Labels:
         self._by_stems: defaultdict[tuple[str, ...], list[tuple[list[str], int]]] = defaultdict(list)
 
     def add(self, label: str, code: int) -> None:
-        self._exact.setdefault(_plain(label), code)
+        self._exact.setdefault(_label_key(label), code)
         words = _words(label)
         self._by_stems[_stems(words)].append((words, code))
 
     def find(self, spelling: str) -> int | None:
-        if _plain(spelling) in self._exact:
-            return self._exact[_plain(spelling)]
+        if _label_key(spelling) in self._exact:
+            return self._exact[_label_key(spelling)]
         words = _words(spelling)
         codes = {
             code
@@ -191,18 +191,20 @@ class _Labels:
 
 
 def _entries(formats: Cells) -> Iterator[tuple[str, int, str]]:
-    columns = formats.words("format").str.to_uppercase(), formats.numbers("code", strict=False), formats.words("label")
-    for name, code, label in zip(*columns, strict=True):
+    names = formats.words("format").str.to_uppercase()
+    codes = formats.numbers("code", strict=False)
+    labels = formats.words("label")
+    for name, code, label in zip(names, codes, labels, strict=True):
         if name in FORMAT_NAMES and code is not None and label:
             yield FORMAT_NAMES[name], int(code), _LEADING_CODE.sub("", label)
 
 
-def _plain(label: str) -> str:
+def _label_key(label: str) -> str:
     return re.sub(r"[^a-z0-9?]", "", label.lower())
 
 
 def _words(label: str) -> list[str]:
-    """In the alphabet's order, singular, and without the words that only join others."""
+    """Sorted, singular and without joining words: `Strains or Sprains` gives `sprain`, `strain`."""
     words = re.findall(r"[a-z0-9]+|[?<>]", label.lower())
     return sorted(re.sub(r"(?<=...)s$", "", word) for word in words if word not in ("or", "and", "of"))
 

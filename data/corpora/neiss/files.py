@@ -41,26 +41,29 @@ _EMPTY = ["", "NA", "NaN", "nan", "NULL", "."]
 
 def open_tables(paths: Sequence[Path], headers: Headers) -> Iterator[Table]:
     """Every table of cases or codes. A file in a folder, or a sheet beside others, may also be neither."""
-    columns = {name: found for name in COLUMNS if (found := headers.candidates(name))} | FORMAT_COLUMNS
+    columns = {name: candidates for name in COLUMNS if (candidates := headers.candidates(name))} | FORMAT_COLUMNS
     for path in paths:
         tables = [
             Table(Source(file, sheet, ENCODINGS, Conventions(usual_date_order="month-first")), columns)
             for file in (table_files(path) if path.is_dir() else [path])
             for sheet in sheet_names(file)
         ]
-        yield from [table for table in tables if len(table.found) > 2] or tables
+        recognised = [table for table in tables if len(table.found) > 2]
+        yield from recognised or tables
 
 
 def read_cases(table: Table, headers: Headers) -> Cells:
-    """Where years are stacked under their own headers, each case takes the first of them that it fills."""
+    """A file that stacks years may have both `Sex` and `Gender`. A case takes the first of them that is filled."""
     headers.saw(table.header)
-    chosen = {name: found for name in COLUMNS if (found := headers.choose(name, table.header))}
+    chosen = {name: matches for name in COLUMNS if (matches := headers.choose(name, table.header))}
     headers.require(table, [name for name in REQUIRED if name not in chosen])
+
     places = {f"{name}/{n}": table.header.index(cell) for name in chosen for n, cell in enumerate(chosen[name])}
     table.found = {}
     cells = table.read(places)
-    merged = {name: _first_filled(name, len(found)) for name, found in chosen.items()}
-    named = {name: " or ".join(found) for name, found in chosen.items()}
+
+    merged = {name: _first_filled(name, len(matches)) for name, matches in chosen.items()}
+    named = {name: " or ".join(matches) for name, matches in chosen.items()}
     return replace(cells, frame=cells.frame.select(ROW, **merged), headers=named)
 
 

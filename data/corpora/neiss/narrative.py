@@ -51,7 +51,8 @@ _DIAGNOSIS_WORD = (
 
 def join_parts(first: pl.Expr, second: pl.Expr) -> pl.Expr:
     """Older files cut the narrative at a fixed width, even inside a word, and trim the first part's end."""
-    first, second = first.fill_null(""), second.fill_null("")
+    first = first.fill_null("")
+    second = second.fill_null("")
     gap = pl.when(first.str.len_chars() < FIRST_PART_WIDTH).then(pl.lit(" ")).otherwise(pl.lit(""))
     return first + gap + second
 
@@ -96,7 +97,10 @@ def _story(text: pl.Expr) -> pl.Expr:
 
 def _stories_beyond_markers(narratives: pl.DataFrame) -> pl.Series:
     """The stories of narratives whose first marker is a past diagnosis, or stands before the story."""
-    whole, rest, story = pl.col("whole"), pl.col("rest"), pl.col("story")
+    whole = pl.col("whole")
+    rest = pl.col("rest")
+    story = pl.col("story")
+
     without_past = _from_age(whole)
     for _ in range(MOST_PAST_DIAGNOSES):
         without_past = without_past.str.replace(_pattern(_PAST_THEN_MARKER), " $1")

@@ -18,7 +18,7 @@ PRODUCTS = ("product", "product_2", "product_3")
 INPUTS = ("sex", "age", "race", "hispanic", "location", "fire", "alcohol", "drug", "body_part", *PRODUCTS)
 CASES_AT_ONCE = 20_000
 MOST_UNREADABLE = 0.1
-"""An input with a greater share of unreadable cells is not slips of the pen, but another way of coding."""
+"""An input with a greater share of unreadable cells is taken to be coded in another way, and is refused."""
 SAS_TO_EXCEL_DAYS = 21_916
 SAS_DAYS = (7_000, 28_000)
 """1979 to 2036 for SAS. For Excel they would end in 1976, before NEISS's first file."""
@@ -40,6 +40,7 @@ def read_neiss(
     if not tables:
         raise InputError(f"No NEISS cases in {', '.join(map(str, paths))}. Name the TSV, CSV or Excel files.")
     headers.check_found()
+
     ledger.wording = {**codebook.wording, **dict.fromkeys(PRODUCTS, codebook.wording["product"])}
     cases = pl.concat(_cases(cells, codebook, ledger, format_1) for cells in tables)
     cases = ledger.keep(cases, pl.col("id").is_not_null(), "rows without a case number")
@@ -109,8 +110,14 @@ def _dates(cells: Cells) -> pl.Series:
     return cells.times("date")
 
 
+def _static_input(name: str) -> pl.Expr:
+    if name == "age":
+        return static_value(name, number=pl.col(name))
+    return static_value(name, category=pl.col(name))
+
+
 def _stays(cases: pl.DataFrame) -> pl.DataFrame:
-    static = [static_value(name, **{"number" if name == "age" else "category": pl.col(name)}) for name in INPUTS]
+    static = [_static_input(name) for name in INPUTS]
     diagnosis = pl.col("diagnosis").replace({0: None, 70: 71})  # 70 and 71 are both "other"
     return cases.with_columns(pl.col(PRODUCTS).replace(0, None)).select(
         "id",
