@@ -16,14 +16,14 @@ from chartfuse.fusion.text.hierarchy import GroupAttention
 
 def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dict[str, Tensor]:
     """By the part's name: `over_chunks`, `notes`, `stay_notes`, `backtracking`, `static_gate` and `temporal_gate`."""
-    found: dict[str, list[Tensor]] = defaultdict(list)
+    by_part: dict[str, list[Tensor]] = defaultdict(list)
 
     def record(name: str, part: Any, inputs: tuple[Any, ...], output: object) -> None:
-        found[name].append(part.weights(*inputs).cpu())
+        by_part[name].append(part.weights(*inputs).cpu())
 
     with ExitStack() as stack:
         for name, part in model.named_modules():
             if isinstance(part, GroupAttention | Backtracking | Gate):
                 stack.enter_context(part.register_forward_hook(partial(record, name.rpartition(".")[2])))
         predict()
-    return {name: torch.stack(each).mean(dim=0) for name, each in found.items()}
+    return {name: torch.stack(weights).mean(dim=0) for name, weights in by_part.items()}

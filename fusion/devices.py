@@ -47,14 +47,14 @@ def has_fused_attention(device: torch.device) -> bool:
 def set_up_gpu(device: torch.device) -> None:
     """Refuse a GPU that this build of torch cannot run on, and make fp32 mean fp32."""
     major, minor = _capability(device)
-    built_for = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    built_for = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
     if built_for and 10 * major + minor < min(built_for):
         raise InputError(
             f"This GPU ({device_name(device)}) has compute capability {major}.{minor}, but torch {torch.__version__} "
             f"is built for {min(built_for) / 10} and later. Ask for a newer GPU, or install a build of torch that "
             "supports this one (https://pytorch.org/get-started)."
         )
-    torch.backends.cudnn.allow_tf32 = False  # or its LSTMs and convolutions keep 10 bits of each input
+    torch.backends.cudnn.allow_tf32 = False  # TF32 would round LSTMs' and convolutions' inputs to 10 bits
 
 
 @cache

@@ -29,7 +29,9 @@ def name_sites(model: nn.Module) -> None:
 
 def uniform(noise_S: Tensor, site: int, shape: torch.Size) -> Tensor:
     places = torch.arange(shape[1:].numel(), device=noise_S.device)
-    return (_mix(_mix(_mix(noise_S) ^ site)[:, None] ^ _mix(places)) / 2**32).view(shape)
+    seeds_S = _mix(_mix(noise_S) ^ site)
+    hashes = _mix(seeds_S[:, None] ^ _mix(places))
+    return (hashes / 2**32).view(shape)
 
 
 def _mix(values: Tensor) -> Tensor:

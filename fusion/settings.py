@@ -95,5 +95,7 @@ class ModelSettings(Settings):
     def classical_share(self, needs: Needs) -> float:
         """The share of the output that comes from no network."""
         if self.fusion == "glaucoma":
-            return (needs.static_table or needs.temporal_table) / (1 + needs.notes)
+            if not (needs.static_table or needs.temporal_table):
+                return 0.0
+            return 0.5 if needs.notes else 1.0
         return self.blend if self.blends else float(self.classical)

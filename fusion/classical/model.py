@@ -59,8 +59,8 @@ class ClassicalModel(nn.Module):
 
     @cached_property
     def _fitted(self) -> Baseline:
-        words, rarity, weights, trees = (self.get_buffer(name).cpu().numpy() for name in BUFFERS)
-        return Baseline(words, rarity, weights, json.loads(trees.tobytes()))
+        state = {name: self.get_buffer(name).cpu().numpy() for name in BUFFERS}
+        return Baseline(state["words"], state["rarity"], state["weights"], json.loads(state["trees"].tobytes()))
 
     def _columns(self, batch: Batch) -> Columns:
         return Columns.from_batch(batch, self._sizes, self._reads_static, self._counts_tokens)

@@ -13,7 +13,8 @@ from chartfuse.fusion.comparators.streams import Streams
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.towers import at_place, feed_forward, head_count
 
-TIME_HEADS, TIME_WIDTH = 4, 16
+TIME_HEADS = 4
+TIME_WIDTH = 16
 
 
 class Block(nn.Module):
@@ -21,18 +22,28 @@ class Block(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm_targets, self.norm_sources = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.norm_targets = nn.LayerNorm(width)
+        self.norm_sources = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.feed_forward = feed_forward(width)
 
     def forward(self, targets_BQD: Tensor, sources_BKD: Tensor, valid_BK: Tensor | None = None) -> Tensor:
-        parts = self.query(self.norm_targets(targets_BQD)), *self.key_value(self.norm_sources(sources_BKD)).chunk(2, -1)
-        query, key, value = (one.unflatten(2, (head_count(one.shape[2]), -1)).transpose(1, 2) for one in parts)
+        query = self.query(self.norm_targets(targets_BQD))
+        key, value = self.key_value(self.norm_sources(sources_BKD)).chunk(2, -1)
         mask = None if valid_BK is None else valid_BK[:, None, None]
-        attended = functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+        by_head = functional.scaled_dot_product_attention(
+            _split_heads(query), _split_heads(key), _split_heads(value), mask
+        )
+        attended = by_head.transpose(1, 2).flatten(2)
         states = targets_BQD + self.output(attended)
         return states + self.feed_forward(states)  # type: ignore[no-any-return]
+
+
+def _split_heads(vectors_BLD: Tensor) -> Tensor:
+    vectors_BLHD: Tensor = vectors_BLD.unflatten(2, (head_count(vectors_BLD.shape[2]), -1))
+    return vectors_BLHD.transpose(1, 2)
 
 
 def learned_positions(*shape: int) -> nn.Parameter:
@@ -44,7 +55,8 @@ class MulT(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.streams, width = Streams(settings, needs, sizes), settings.width
+        width = settings.width
+        self.streams = Streams(settings, needs, sizes)
         count = 1 + len(self.streams.names)
         self.positions = learned_positions(self.streams.slots, width)
         self.across = nn.ModuleList(Block(width) for _ in range(count * (count - 1)))
@@ -54,12 +66,17 @@ class MulT(nn.Module):
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         static, timed, valid = self.streams(batch, notes_ND)
         sequences = [(static.vectors[:, None] + self.positions[:1], valid[:, :1])]
-        sequences += [(own.vectors + self.positions, valid) for own in timed.values()]
-        across, vectors = iter(self.across), []
-        for within, (target, own) in zip(self.within, sequences, strict=True):
-            informed = [next(across)(target, *source) for source in sequences if source[0] is not target]
+        sequences += [(stream.vectors + self.positions, valid) for stream in timed.values()]
+
+        across = iter(self.across)
+        vectors = []
+        for within, (target, target_valid) in zip(self.within, sequences, strict=True):
+            informed = [
+                next(across)(target, source, source_valid) for source, source_valid in sequences if source is not target
+            ]
             states = torch.stack(informed or [target]).mean(dim=0)
-            vectors.append(within(at_place(states, own.sum(dim=1) - 1)[:, None], states, own)[:, 0])
+            last = at_place(states, target_valid.sum(dim=1) - 1)
+            vectors.append(within(last[:, None], states, target_valid)[:, 0])
         return torch.cat(vectors, dim=1)
 
 
@@ -89,8 +106,10 @@ class Mists(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.streams, width = Streams(settings, needs, sizes), settings.width
-        names, inputs = self.streams.names, {"notes": width, "series": sizes.variables}
+        width = settings.width
+        self.streams = Streams(settings, needs, sizes)
+        names = self.streams.names
+        inputs = {"notes": width, "series": sizes.variables}
         self.over_time = nn.ModuleDict({name: TimeAttention(inputs[name], width) for name in names})
         self.gate = nn.Linear(2 * width, width) if needs.temporal_table else None
         self.positions = learned_positions(self.streams.slots, width) if names else None
@@ -104,11 +123,19 @@ class Mists(nn.Module):
         if notes := timed.get("notes"):
             sequences.append(self.over_time["notes"](notes.vectors, notes.present[..., None]) + self.positions)
         if self.gate is not None and (series := batch.series) is not None:
-            raw = series.values_STV.nan_to_num(), (series.counts_STV > 0) & valid[:, 1:, None]
-            attended = self.over_time["series"](*(functional.pad(one, (0, 0, 1, 0)) for one in raw))
-            share = self.gate(torch.cat([filled := timed["series"].vectors, attended], dim=2)).sigmoid()
+            values = series.values_STV.nan_to_num()
+            observed = (series.counts_STV > 0) & valid[:, 1:, None]
+            static_slot = (0, 0, 1, 0)
+            attended = self.over_time["series"](
+                functional.pad(values, static_slot), functional.pad(observed, static_slot)
+            )
+            filled = timed["series"].vectors
+            share = self.gate(torch.cat([filled, attended], dim=2)).sigmoid()
             sequences.append(share * filled + (1 - share) * attended + self.positions)
-        sequences = [block(own, own, valid) for block, own in zip(self.within, sequences, strict=True)]
-        pairs = zip(self.across, sequences, reversed(sequences), strict=True)
-        vectors = (block(at_place(own, batch.steps_S)[:, None], other, valid)[:, 0] for block, own, other in pairs)
-        return torch.cat([static.vectors, *vectors], dim=1)
+
+        sequences = [block(states, states, valid) for block, states in zip(self.within, sequences, strict=True)]
+        vectors = [static.vectors]
+        for block, target, source in zip(self.across, sequences, reversed(sequences), strict=True):
+            last = at_place(target, batch.steps_S)
+            vectors.append(block(last[:, None], source, valid)[:, 0])
+        return torch.cat(vectors, dim=1)

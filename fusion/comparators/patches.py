@@ -25,7 +25,9 @@ class TwoStages(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.across_time, self.to_routers, self.from_routers = (Block(width) for _ in range(3))
+        self.across_time = Block(width)
+        self.to_routers = Block(width)
+        self.from_routers = Block(width)
         self.routers = learned_positions(1, ROUTERS, width)
 
     def forward(self, patches_SVWD: Tensor, valid_SW: Tensor) -> Tensor:
@@ -33,7 +35,8 @@ class TwoStages(nn.Module):
         rows = patches_SVWD.flatten(0, 1)
         rows = self.across_time(rows, rows, valid_SW.repeat_interleave(variables, dim=0))
         columns = rows.view(patches_SVWD.shape).transpose(1, 2).flatten(0, 1)
-        routed: Tensor = self.from_routers(columns, self.to_routers(self.routers.expand(len(columns), -1, -1), columns))
+        routers = self.to_routers(self.routers.expand(len(columns), -1, -1), columns)
+        routed: Tensor = self.from_routers(columns, routers)
         return routed.view(samples, windows, variables, width).transpose(1, 2) * valid_SW[:, None, :, None]
 
 
@@ -43,29 +46,51 @@ class Crossformer(nn.Module):
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
         self.streams = Streams(settings, replace(needs, temporal_table=False), sizes)
-        self._steps, self.width, width = sizes.window_steps, settings.width, settings.width // NARROWING
-        variables = 1 + 2 * needs.notes + sizes.variables
+        self._steps = sizes.window_steps
+        self.width = settings.width
+        width = settings.width // NARROWING
+        variables = 1 + sizes.variables
+        if needs.notes:
+            variables += 2  # the static notes and the temporal notes
         self.embed = nn.Linear(3 * self._steps, width) if needs.temporal_table else None
         self.embed_others = nn.Linear(settings.width, width)
         self.positions = learned_positions(variables, sizes.windows, width)
-        self.fine, self.merge, self.coarse = TwoStages(width), nn.Linear(2 * width, width), TwoStages(width)
+        self.fine = TwoStages(width)
+        self.merge = nn.Linear(2 * width, width)
+        self.coarse = TwoStages(width)
         self.output = nn.Sequential(nn.Linear(2 * variables * width, self.width), nn.GELU())
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
+        patches, valid = self._patches(batch, notes_ND)
+        fine = self.fine(patches + self.positions, valid)
+
+        pairs = functional.pad(fine, (0, 0, 0, fine.shape[2] % 2)).unflatten(2, (-1, 2)).flatten(3)
+        valid_pairs = valid[:, ::2]
+        coarse = self.coarse(self.merge(pairs), valid_pairs)
+
+        means = [_mean_over_time(fine, valid), _mean_over_time(coarse, valid_pairs)]
+        vectors: Tensor = self.output(torch.cat(means, dim=1))
+        return vectors
+
+    def _patches(self, batch: Batch, notes_ND: Tensor | None) -> tuple[Tensor, Tensor]:
+        """A vector for each variable and window, and which windows start before the cut-off."""
         static, timed, valid_slots = self.streams(batch, notes_ND)
-        valid, others = valid_slots[:, 1 :: self._steps], [static.vectors[:, None]]
+        valid = valid_slots[:, 1 :: self._steps]
+        others = [static.vectors[:, None]]
         if notes := timed.get("notes"):
-            others += [notes.vectors[:, :1], notes.vectors[:, 1:].unflatten(1, (-1, self._steps)).sum(dim=2)]
-        patches = [self.embed_others(torch.stack([own.expand(-1, valid.shape[1], -1) for own in others], dim=1))]
+            others.append(notes.vectors[:, :1])
+            others.append(notes.vectors[:, 1:].unflatten(1, (-1, self._steps)).sum(dim=2))
+        by_window = [variable.expand(-1, valid.shape[1], -1) for variable in others]
+        patches = [self.embed_others(torch.stack(by_window, dim=1))]
+
         if self.embed is not None and batch.series is not None:
             steps = step_inputs(batch.series) * valid_slots[:, 1:, None, None]
             patches.append(self.embed(steps.transpose(1, 2).unflatten(2, (-1, self._steps)).flatten(3)))
-        fine = self.fine(torch.cat(patches, dim=1) + self.positions, valid)
-        pairs = functional.pad(fine, (0, 0, 0, fine.shape[2] % 2)).unflatten(2, (-1, 2)).flatten(3)
-        scales = (fine, valid), (self.coarse(self.merge(pairs), valid[:, ::2]), valid[:, ::2])
-        means = [states.sum(dim=2).flatten(1) / own.sum(dim=1, keepdim=True) for states, own in scales]
-        vectors: Tensor = self.output(torch.cat(means, dim=1))
-        return vectors
+        return torch.cat(patches, dim=1), valid
+
+
+def _mean_over_time(patches_SVWD: Tensor, valid_SW: Tensor) -> Tensor:
+    return patches_SVWD.sum(dim=2).flatten(1) / valid_SW.sum(dim=1, keepdim=True)
 
 
 class PatchTst(nn.Module):
@@ -74,7 +99,8 @@ class PatchTst(nn.Module):
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
         self.streams = Streams(settings, replace(needs, temporal_table=False), sizes)
-        self._patch, width = sizes.window_steps, max(settings.width // NARROWING, 2)
+        self._patch = sizes.window_steps
+        width = max(settings.width // NARROWING, 2)
         config = transformers.PatchTSTConfig(
             num_input_channels=sizes.variables,
             context_length=sizes.steps + self._patch,  # it needs more than one patch
@@ -87,23 +113,28 @@ class PatchTst(nn.Module):
             positional_encoding_type="random",
             init_std=width**-0.5,
             norm_type="layernorm",  # its BatchNorm would mix patients
-            scaling=None,  # a stay's own level is the signal
+            scaling=None,  # scaling each stay by itself would erase its level
         )
         self.patches = transformers.PatchTSTModel(config) if needs.temporal_table else None
-        joined = settings.width * (1 + needs.notes) + sizes.variables * width
-        self.width, self.output = settings.width, nn.Sequential(nn.Linear(joined, settings.width), nn.GELU())
+        joined = settings.width + sizes.variables * width
+        if needs.notes:
+            joined += settings.width
+        self.width = settings.width
+        self.output = nn.Sequential(nn.Linear(joined, settings.width), nn.GELU())
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         static, timed, _ = self.streams(batch, notes_ND)
-        vectors = [own.vectors.sum(dim=1) / own.present.sum(dim=1, keepdim=True).clamp_min(1) for own in timed.values()]
+        vectors = [static.vectors]
+        if notes := timed.get("notes"):
+            vectors.append(notes.vectors.sum(dim=1) / notes.present.sum(dim=1, keepdim=True).clamp_min(1))
         if self.patches is not None and batch.series is not None:
             states = self.patches(self._ending_at_cutoff(batch.series, batch.steps_S)).last_hidden_state
             vectors.append(states.mean(dim=2).flatten(1))
-        joined: Tensor = self.output(torch.cat([static.vectors, *vectors], dim=1))
+        joined: Tensor = self.output(torch.cat(vectors, dim=1))
         return joined
 
     def _ending_at_cutoff(self, series: Series, steps_S: Tensor) -> Tensor:
-        """It takes no mask, so a short stay starts later, after zeros."""
+        """PatchTST takes no mask, so a short stay starts later, after zeros."""
         values = functional.pad(series.values_STV.nan_to_num(), (0, 0, 0, self._patch))
         length = values.shape[1]
         places = (torch.arange(length, device=values.device) + steps_S[:, None]) % length

@@ -55,11 +55,14 @@ class Bidirectional(nn.Module):
 
     def __init__(self, width: int, slots: int) -> None:
         super().__init__()
-        self.lstms = nn.ModuleList(nn.LSTM(width, own, batch_first=True) for own in (width // 2, width - width // 2))
+        halves = (width // 2, width - width // 2)
+        self.lstms = nn.ModuleList(nn.LSTM(width, half, batch_first=True) for half in halves)
 
     def forward(self, slots_STD: Tensor, valid_ST: Tensor) -> Tensor:
-        backwards = slots_STD.take_along_dim((valid_ST.sum(dim=1, keepdim=True) - valid_ST.cumsum(1))[..., None], dim=1)
-        states = torch.cat([lstm(own)[0] for lstm, own in zip(self.lstms, (slots_STD, backwards), strict=True)], dim=2)
+        reversed_places = valid_ST.sum(dim=1, keepdim=True) - valid_ST.cumsum(1)
+        reversed_STD = slots_STD.take_along_dim(reversed_places[..., None], dim=1)
+        forwards, backwards = self.lstms
+        states = torch.cat([forwards(slots_STD)[0], backwards(reversed_STD)[0]], dim=2)
         return states.masked_fill(~valid_ST[..., None], -1).amax(dim=1)
 
 
@@ -68,13 +71,14 @@ class Dnn(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.streams, self.width = Streams(settings, needs, sizes), settings.width
+        self.streams = Streams(settings, needs, sizes)
+        self.width = settings.width
         self.dropout = SampleDropout(settings.dropout)
         self.dense = Dense(self.width, 1 + len(self.streams.names) * self.streams.slots)
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         static, timed, valid = self.streams(batch, notes_ND)
-        slots = torch.cat([static.vectors[:, None], *(own.vectors for own in timed.values())], dim=1)
+        slots = torch.cat([static.vectors[:, None], *(stream.vectors for stream in timed.values())], dim=1)
         vectors: Tensor = self.dense(self.dropout(slots, batch.noise_S), valid)
         return vectors
 
@@ -84,15 +88,17 @@ class Lstm(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.streams, self.width = Streams(settings, needs, sizes), settings.width * (1 + needs.notes)
+        self.streams = Streams(settings, needs, sizes)
+        self.width = 2 * settings.width if needs.notes else settings.width
         self.dropout = SampleDropout(settings.dropout)
         self.recurrent = Recurrent(self.width, self.streams.slots)
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         static, timed, valid = self.streams(batch, notes_ND)
         tables = nn.functional.pad(static.vectors[:, None], (0, 0, 0, valid.shape[1] - 1))
-        tables = tables + timed.pop("series").vectors if "series" in timed else tables
-        slots = torch.cat([tables, *(own.vectors for own in timed.values())], dim=2)
+        if "series" in timed:
+            tables = tables + timed.pop("series").vectors
+        slots = torch.cat([tables, *(stream.vectors for stream in timed.values())], dim=2)
         vectors: Tensor = self.recurrent(self.dropout(slots, batch.noise_S), valid)
         return vectors
 
@@ -102,17 +108,20 @@ class Concatenation(nn.Module):
 
     def __init__(self, reader: type[nn.Module], settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.streams = streams = Streams(settings, needs, sizes)
-        self.readers = nn.ModuleList(reader(settings.width, streams.slots) for _ in streams.names)
-        self.width = settings.width * (1 + len(streams.names))
+        self.streams = Streams(settings, needs, sizes)
+        self.readers = nn.ModuleList(reader(settings.width, self.streams.slots) for _ in self.streams.names)
+        self.width = settings.width * (1 + len(self.streams.names))
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
-        return torch.cat([own.vectors for own in self._modalities(self.streams(batch, notes_ND))], dim=1)
+        modalities = self._modalities(self.streams(batch, notes_ND))
+        return torch.cat([modality.vectors for modality in modalities], dim=1)
 
     def _modalities(self, read: Read) -> list[Modality]:
-        """Those there are of the notes and the series, and then the static table."""
-        pairs = zip(self.readers, read.timed.values(), strict=True)
-        return [*(Modality(by(own.vectors, read.valid_ST), own.present.any(dim=1)) for by, own in pairs), read.static]
+        """A vector for the notes and for the series, where the model reads them, and then the static table's."""
+        modalities = []
+        for reader, stream in zip(self.readers, read.timed.values(), strict=True):
+            modalities.append(Modality(reader(stream.vectors, read.valid_ST), stream.present.any(dim=1)))
+        return [*modalities, read.static]
 
 
 class Mag(Concatenation):
@@ -120,7 +129,8 @@ class Mag(Concatenation):
 
     def __init__(self, reader: type[nn.Module], settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__(reader, settings, needs, sizes)
-        self.width, self.gates = settings.width, nn.ModuleList(Gate(settings.width) for _ in self.readers)
+        self.width = settings.width
+        self.gates = nn.ModuleList(Gate(settings.width) for _ in self.readers)
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         main, *others = self._modalities(self.streams(batch, notes_ND))

@@ -26,18 +26,26 @@ class Read(NamedTuple):
 class Streams(nn.Module):
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self._width, self.slots = settings.width, 1 + sizes.steps
-        self.names = ["notes"] * needs.notes + ["series"] * needs.temporal_table
+        self._width = settings.width
+        self.slots = 1 + sizes.steps
+        self.names: list[str] = []
+        if needs.notes:
+            self.names.append("notes")
+        if needs.temporal_table:
+            self.names.append("series")
+
         self.dropout = SampleDropout(settings.dropout / 2)
         self.static_tower = StaticTower(sizes, self._width, settings.dropout) if needs.static_table else None
         self.notes = GroupAttention(self._width) if needs.notes else None
         self.step = nn.Linear(3 * sizes.variables, self._width) if needs.temporal_table else None
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Read:
-        valid, timed = before_cutoff(batch.steps_S + 1, self.slots), {}
+        valid = before_cutoff(batch.steps_S + 1, self.slots)
         static = Modality(batch.weights_S.new_zeros(len(valid), self._width), torch.zeros_like(valid[:, 0]))
         if self.static_tower is not None:
             static = Modality(self.static_tower(batch), has_static_table(batch))
+
+        timed = {}
         if self.notes is not None and batch.notes is not None:
             timed["notes"] = note_slots(self.notes, batch.notes, notes_ND, self.slots - 1)
         if self.step is not None and batch.series is not None:

@@ -14,7 +14,8 @@ from chartfuse.fusion.dropout import SampleDropout
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.hierarchy import GroupAttention
 
-NEIGHBOURS, VIEW_SCORES = 3, 8
+NEIGHBOURS = 3
+VIEW_SCORES = 8
 
 
 class Views(nn.Module):
@@ -22,19 +23,32 @@ class Views(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self._static, self._values = needs.static_table, sizes.categories + 1
-        self.widths = [sizes.numbers + self._values] * self._static + [sizes.stay_summaries] * needs.temporal_table
-        self.widths += [settings.width] * needs.notes
+        self._reads_static = needs.static_table
+        self._one_hot_width = sizes.categories + 1
+        self.widths: list[int] = []
+        if needs.static_table:
+            self.widths.append(sizes.numbers + self._one_hot_width)
+        if needs.temporal_table:
+            self.widths.append(sizes.stay_summaries)
+        if needs.notes:
+            self.widths.append(settings.width)
         self.notes = GroupAttention(settings.width) if needs.notes else None
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> list[Tensor]:
         views = [view.nan_to_num() for view in self.tables(batch)]
-        return views + ([self.notes(notes_ND, batch.notes.notes_SM)] if self.notes and batch.notes else [])
+        if self.notes and batch.notes:
+            views.append(self.notes(notes_ND, batch.notes.notes_SM))
+        return views
 
     def tables(self, batch: Batch) -> list[Tensor]:
-        one_hot = batch.weights_S.new_zeros(len(batch.weights_S), self._values)
-        static = torch.cat([batch.numbers_SF, one_hot.scatter(1, batch.categories_SF.long(), 1)], dim=1)
-        return [static] * self._static + ([batch.series.summaries_SF] if batch.series else [])
+        tables = []
+        if self._reads_static:
+            zeros = batch.weights_S.new_zeros(len(batch.weights_S), self._one_hot_width)
+            one_hot = zeros.scatter(1, batch.categories_SF.long(), 1)
+            tables.append(torch.cat([batch.numbers_SF, one_hot], dim=1))
+        if batch.series:
+            tables.append(batch.series.summaries_SF)
+        return tables
 
 
 class ViewGraph(nn.Module):
@@ -68,22 +82,28 @@ class Mogonet(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.views, self.width = Views(settings, needs, sizes), settings.width
-        tables, widths = needs.static_table + needs.temporal_table, self.views.widths
+        self.views = Views(settings, needs, sizes)
+        self.width = settings.width
+        table_count = sum([needs.static_table, needs.temporal_table])
+        widths = self.views.widths
         self.dropouts = nn.ModuleList(SampleDropout(settings.dropout / 2) for _ in widths)
-        self.graphs = nn.ModuleList(ViewGraph(own, self.width, n >= tables) for n, own in enumerate(widths))
+        self.graphs = nn.ModuleList(
+            ViewGraph(inputs, self.width, learned=index >= table_count) for index, inputs in enumerate(widths)
+        )
         self.across = nn.Sequential(nn.Linear(VIEW_SCORES ** len(widths), self.width), nn.LeakyReLU(0.25))
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         product = batch.weights_S.new_ones(len(batch.weights_S), 1)
         for dropout, graph, view in zip(self.dropouts, self.graphs, self.views(batch, notes_ND), strict=True):
-            product = (product[:, :, None] * graph(dropout(view, batch.noise_S))[:, None]).flatten(1)
+            scores = graph(dropout(view, batch.noise_S))
+            product = (product[:, :, None] * scores[:, None]).flatten(1)
         vectors: Tensor = self.across(product)
         return vectors
 
     def fit(self, patients: Sequence[Batch]) -> None:
         """Form the tables' prototypes, from one sample of each training patient. Those left over stay zero."""
-        for graph, parts in zip(self.graphs, zip(*map(self.views.tables, patients), strict=True), strict=False):
+        by_table = zip(*map(self.views.tables, patients), strict=True)
+        for graph, parts in zip(self.graphs, by_table, strict=False):
             means = torch.from_numpy(fit_prototypes(torch.cat(parts).numpy())).nan_to_num()
             graph.get_buffer("prototypes")[: len(means)].copy_(means)
 
@@ -93,12 +113,20 @@ class Adnn(nn.Module):
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        self.views, self.width = Views(settings, needs, sizes), settings.width
-        features, width = sum(self.views.widths), settings.width
+        self.views = Views(settings, needs, sizes)
+        self.width = settings.width
+        features = sum(self.views.widths)
+        width = settings.width
         self.dropout = SampleDropout(settings.dropout / 2)
         self.attention = nn.Sequential(nn.Linear(features, width), nn.Tanh(), nn.Linear(width, features), nn.Softmax(1))
-        layers = (nn.Linear(inputs, width) for inputs in (features, width, width))
-        self.deep = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU())))
+        self.deep = nn.Sequential(
+            nn.Linear(features, width),
+            nn.ReLU(),
+            nn.Linear(width, width),
+            nn.ReLU(),
+            nn.Linear(width, width),
+            nn.ReLU(),
+        )
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
         features = self.dropout(torch.cat(self.views(batch, notes_ND), dim=1), batch.noise_S)

@@ -24,7 +24,10 @@ class HybridFusion(nn.Module):
         self.summary_tower = (
             SummaryTower(sizes, width, settings.dropout, static=False) if needs.temporal_table else None
         )
-        joined = width * (needs.notes + needs.static_table) + (self.summary_tower.width if self.summary_tower else 0)
+
+        joined = width * sum([needs.notes, needs.static_table])
+        if self.summary_tower is not None:
+            joined += self.summary_tower.width
         self.dropout = SampleDropout(settings.dropout)
         self.join = nn.Sequential(nn.Linear(joined, width), nn.GELU())
 

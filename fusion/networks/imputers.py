@@ -16,7 +16,8 @@ from chartfuse.fusion.towers import before_cutoff
 
 WIDTH = 128
 CORRUPTED = 0.2
-HINTED, ADVERSARY_WEIGHT = 0.9, 0.1
+HINTED = 0.9
+ADVERSARY_WEIGHT = 0.1
 
 
 class Imputer(nn.Module):
@@ -30,16 +31,21 @@ class Imputer(nn.Module):
         assert series is not None
         valid = before_cutoff(batch.steps_S, series.counts_STV.shape[1])[..., None].expand_as(series.counts_STV)
         measured = (series.counts_STV > 0) & valid
-        steps = series.values_STV.where(measured, 0), measured.float(), valid.float()
         guesses, losses = self.guess(
-            *(one.reshape(len(one), -1, self.features) for one in steps), noise_S=batch.noise_S
+            values=self._by_window(series.values_STV.where(measured, 0)),
+            measured=self._by_window(measured.float()),
+            valid=self._by_window(valid.float()),
+            noise_S=batch.noise_S,
         )
         filled = series.values_STV.where(measured, guesses.detach().view(measured.shape))
         return replace(batch, series=replace(series, values_STV=filled)), losses
 
     @abstractmethod
-    def guess(self, *windows_SWF: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
-        """From the windows' values, and the masks of what was measured and of what lies before the cut-off."""
+    def guess(self, values: Tensor, measured: Tensor, valid: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
+        """The guesses and each sample's loss. `valid` marks what lies before the cut-off."""
+
+    def _by_window(self, steps_STV: Tensor) -> Tensor:
+        return steps_STV.reshape(len(steps_STV), -1, self.features)
 
 
 class Msda(Imputer):
@@ -49,9 +55,10 @@ class Msda(Imputer):
         super().__init__(sizes)
         self.layers = _dense(2 * self.features, 2 * WIDTH, WIDTH, WIDTH // 2, WIDTH, 2 * WIDTH, self.features)
 
-    def guess(self, *windows_SWF: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
-        values, measured, _ = windows_SWF
-        shown = measured * (uniform(noise_S, 1, values.shape) >= CORRUPTED) if self.training else measured
+    def guess(self, values: Tensor, measured: Tensor, valid: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
+        shown = measured
+        if self.training:
+            shown = measured * (uniform(noise_S, 1, values.shape) >= CORRUPTED)
         guesses = self.layers(torch.cat([values * shown, shown], dim=2))
         return guesses, _mean((guesses - values).square(), measured)
 
@@ -61,12 +68,16 @@ class Gain(Imputer):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.generator, self.discriminator = (_dense(2 * self.features, WIDTH, WIDTH, self.features) for _ in range(2))
+        self.generator = _dense(2 * self.features, WIDTH, WIDTH, self.features)
+        self.discriminator = _dense(2 * self.features, WIDTH, WIDTH, self.features)
 
-    def guess(self, *windows_SWF: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
-        values, measured, valid = windows_SWF
-        noise, hints = (uniform(noise_S, site, values.shape) for site in (1, 2))
-        guesses = self.generator(torch.cat([values + (1 - measured) * 0.01 * noise * self.training, measured], dim=2))
+    def guess(self, values: Tensor, measured: Tensor, valid: Tensor, noise_S: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = values
+        if self.training:
+            inputs = values + (1 - measured) * 0.01 * uniform(noise_S, 1, values.shape)
+        guesses = self.generator(torch.cat([inputs, measured], dim=2))
+
+        hints = uniform(noise_S, 2, values.shape)
         filled = values + (valid - measured) * _Reversed.apply(guesses)
         verdicts = self.discriminator(torch.cat([filled, measured.where(hints < HINTED, 0.5)], dim=2))
         detection = functional.binary_cross_entropy_with_logits(verdicts, measured, reduction="none")
@@ -75,15 +86,15 @@ class Gain(Imputer):
 
 
 class _Reversed(torch.autograd.Function):
-    """Turns the gradient round, so that one backward pass trains both players."""
+    """Turns the gradient round, so that one backward pass trains the generator and the discriminator."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         return values.clone()
 
     @staticmethod
-    def backward(ctx: Any, by_values: Tensor) -> Tensor:
-        return -by_values
+    def backward(ctx: Any, grad_values: Tensor) -> Tensor:
+        return -grad_values
 
 
 IMPUTERS: dict[str, type[Msda | Gain]] = {"msda": Msda, "gain": Gain}
@@ -101,11 +112,16 @@ class Filling(nn.Module):
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         batch, losses = self.imputer(batch) if self.imputer else (batch, 0)
         assert batch.series is not None
-        return (batch.weights_S * losses).sum() if self.training else batch.series.values_STV.nan_to_num()
+        if self.training:
+            return (batch.weights_S * losses).sum()
+        return batch.series.values_STV.nan_to_num()
 
 
 def _dense(*widths: int) -> nn.Module:
-    return nn.Sequential(*[part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.GELU())][:-1])
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.GELU()]
+    return nn.Sequential(*layers[:-1])  # no activation after the last layer
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from chartfuse.fusion.settings import MODALITIES
 def without(batch: Batch, absent_SM: Tensor) -> Batch:
     """`absent_SM` has a column for each of `MODALITIES`."""
     static_table, static_notes, temporal_table, temporal_notes = absent_SM.T[..., None]
-    series, notes = batch.series, batch.notes
+
+    series = batch.series
     if series is not None:
         gone = temporal_table[..., None]
         series = Series(
@@ -23,6 +24,8 @@ def without(batch: Batch, absent_SM: Tensor) -> Batch:
             series.summaries_SWF.masked_fill(gone, torch.nan),
             series.summaries_SF.masked_fill(temporal_table, torch.nan),
         )
+
+    notes = batch.notes
     if notes is not None:
         first_slot = torch.arange(notes.groups_ST.shape[1], device=absent_SM.device) == 0
         notes = replace(
@@ -30,12 +33,15 @@ def without(batch: Batch, absent_SM: Tensor) -> Batch:
             notes_SM=notes.notes_SM.masked_fill(torch.where(notes.static_SM, static_notes, temporal_notes), -1),
             groups_ST=notes.groups_ST.masked_fill(torch.where(first_slot, static_notes, temporal_notes), -1),
         )
-    numbers, categories = batch.numbers_SF.masked_fill(static_table, torch.nan), batch.categories_SF * ~static_table
+
+    numbers = batch.numbers_SF.masked_fill(static_table, torch.nan)
+    categories = batch.categories_SF * ~static_table
     return replace(batch, numbers_SF=numbers, categories_SF=categories, series=series, notes=notes)
 
 
 def drop_modalities(batch: Batch, needs: Needs, rate: float) -> Batch:
-    """A sample that would lose all that the model reads keeps all."""
+    """Modality dropout. A sample that would lose every modality that the model reads loses none."""
     read = batch.weights_S.new_tensor([getattr(needs, name) for name in MODALITIES]).bool()
     absent = uniform(batch.noise_S, 0, torch.Size([len(batch.noise_S), len(MODALITIES)])) < rate
-    return without(batch, absent & (read & ~absent).any(dim=1, keepdim=True))
+    keeps_some = (read & ~absent).any(dim=1, keepdim=True)
+    return without(batch, absent & keeps_some)

@@ -76,42 +76,61 @@ class Backtracking(nn.Module):
 class TMag(nn.Module):
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
         super().__init__()
-        width, dropout, temporal = settings.width, settings.dropout, needs.temporal_table or needs.temporal_notes
-        self._settings, self._needs, self._sizes = settings, needs, sizes
+        self._settings = settings
+        self._needs = needs
+        self._sizes = sizes
+        width = settings.width
+        dropout = settings.dropout
+        temporal = needs.temporal_table or needs.temporal_notes
+
         self.notes = GroupAttention(width) if needs.notes else None
         self.static_tower = StaticTower(sizes, width, dropout) if needs.static_table else None
         self.series_tower = SeriesTower(sizes, width, dropout, settings.summaries) if needs.temporal_table else None
         self.note_windows = WindowLSTM(sizes.window_steps, width) if needs.temporal_notes else None
+
         self.static_gate = Gate(width) if needs.static_table and needs.static_notes else None
         self.temporal_gate = Gate(width) if needs.temporal_table and needs.temporal_notes else None
         self.backtracking = Backtracking(width) if temporal and settings.backtracking else None
         self.dropout = SampleDropout(dropout)
         self.lstm = two_layer_lstm(width)
+
         summarised = needs.temporal_table and settings.summaries
         self.summary_tower = SummaryTower(sizes, width, dropout, needs.static_table) if summarised else None
         # Through four LSTM layers alone, too little gradient reaches the LM for it to keep up with the summaries.
         self.stay_notes = GroupAttention(width) if needs.notes and settings.summaries else None
-        self.width = width * (1 + 2 * bool(self.stay_notes)) + (
-            self.summary_tower.width if self.summary_tower is not None else 0
-        )
+
+        self.width = width
+        if self.stay_notes is not None:
+            self.width += 2 * width  # the static notes and the temporal notes
+        if self.summary_tower is not None:
+            self.width += self.summary_tower.width
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
-        slots = None
-        if self.notes is not None and batch.notes is not None:
-            slots = note_slots(self.notes, batch.notes, notes_ND, self._sizes.steps)
-        static, windows = self._static(batch, slots), self._windows(batch, slots)
-        days, last = static[:, None], torch.zeros_like(batch.steps_S)
-        if windows is not None:
-            windows = windows if self.backtracking is None else self.backtracking(windows)
-            days, last = torch.cat([days, windows], dim=1), (batch.steps_S - 1) // self._sizes.window_steps + 1
-        states = self.lstm(self.dropout(days, batch.noise_S))[0]
-        vectors = [at_place(states, last)]
+        vectors = [self._state_at_cutoff(batch, notes_ND)]
         if self.summary_tower is not None:
             vectors.append(self.summary_tower(batch))
         if self.stay_notes is not None and (notes := batch.notes) is not None:
-            kinds = notes.static_SM, ~notes.static_SM
-            vectors += [self.stay_notes(notes_ND, notes.notes_SM.masked_fill(~kind, -1)) for kind in kinds]
+            for of_kind in (notes.static_SM, ~notes.static_SM):
+                vectors.append(self.stay_notes(notes_ND, notes.notes_SM.masked_fill(~of_kind, -1)))
         return torch.cat(vectors, dim=1)
+
+    def _state_at_cutoff(self, batch: Batch, notes_ND: Tensor | None) -> Tensor:
+        """The LSTM reads the static pair as day 0, and then each window."""
+        slots = None
+        if self.notes is not None and batch.notes is not None:
+            slots = note_slots(self.notes, batch.notes, notes_ND, self._sizes.steps)
+        static = self._static(batch, slots)
+        windows = self._windows(batch, slots)
+
+        days = static[:, None]
+        last = torch.zeros_like(batch.steps_S)
+        if windows is not None:
+            if self.backtracking is not None:
+                windows = self.backtracking(windows)
+            days = torch.cat([days, windows], dim=1)
+            last = (batch.steps_S - 1) // self._sizes.window_steps + 1
+        states = self.lstm(self.dropout(days, batch.noise_S))[0]
+        return at_place(states, last)
 
     def _static(self, batch: Batch, slots: Modality | None) -> Tensor:
         pair = {}
@@ -120,7 +139,9 @@ class TMag(nn.Module):
         if self._needs.static_notes and slots is not None:
             pair["notes"] = Modality(slots.vectors[:, 0], slots.present[:, 0])
         fused = _fuse(self.static_gate, pair, self._settings.static_main)
-        return batch.weights_S.new_zeros(len(batch.weights_S), self._settings.width) if fused is None else fused
+        if fused is None:
+            return batch.weights_S.new_zeros(len(batch.weights_S), self._settings.width)
+        return fused
 
     def _windows(self, batch: Batch, slots: Modality | None) -> Tensor | None:
         pair = {}
@@ -138,9 +159,13 @@ class TMag(nn.Module):
 
 def _fuse(gate: Gate | None, pair: dict[str, Modality], main: str) -> Tensor | None:
     if gate is not None:
-        fused: Tensor = gate(pair.pop(main), *pair.values())
+        aux = "table" if main == "notes" else "notes"
+        fused: Tensor = gate(pair[main], pair[aux])
         return fused
-    return next((only.vectors * only.present[..., None] for only in pair.values()), None)
+    if not pair:
+        return None
+    only = next(iter(pair.values()))
+    return only.vectors * only.present[..., None]
 
 
 def _norm(vectors: Tensor) -> Tensor:

@@ -92,25 +92,33 @@ class AdapterWeights:
         parts = lora_parts(on_embedding=name == self.embedding_name)
         if absent := [part for part in parts if part not in layer.parts]:
             raise self.lacks(f"{name}.{absent[0]}")
-        a, b = (layer.parts[part].float() for part in parts)
-        own_rank = self.setting("r", "rank_pattern", layer)
-        if a.dim() != 2 or b.dim() != 2 or not len(a) == b.shape[1] == own_rank:
+        a_key, b_key = parts
+        a = layer.parts[a_key].float()
+        b = layer.parts[b_key].float()
+        layer_rank = self.setting("r", "rank_pattern", layer)
+        if a.dim() != 2 or b.dim() != 2 or not len(a) == b.shape[1] == layer_rank:
             raise InputError(f"The adapter {self.source} is damaged: {name} does not have the rank that it states.")
-        own_scale = self.setting("lora_alpha", "alpha_pattern", layer)
-        own_scale /= math.sqrt(own_rank) if self.config.get("use_rslora") else own_rank
-        if not math.isclose(own_scale, scale):
-            b = b * (own_scale / scale)
-        return functional.pad(a, (0, 0, 0, rank - own_rank)), functional.pad(b, (0, rank - own_rank))
+
+        layer_scale = self.setting("lora_alpha", "alpha_pattern", layer)
+        layer_scale /= math.sqrt(layer_rank) if self.config.get("use_rslora") else layer_rank
+        if not math.isclose(layer_scale, scale):
+            b = b * (layer_scale / scale)
+        return functional.pad(a, (0, 0, 0, rank - layer_rank)), functional.pad(b, (0, rank - layer_rank))
 
     def table_length(self, base_length: int) -> int:
         """How many rows the embedding and the head had in training."""
         sides: tuple[Side, ...] = ("embedding", "head")
         if saved := [len(table) for side in sides if (table := self._saved_table(side)) is not None]:
             return max(saved)
-        for side, part, dimension in (("embedding", "lora_embedding_A", 1), ("head", "lora_B.weight", 0)):
-            if (layer := self.side(side)) and part in layer.parts:  # type: ignore[arg-type]
-                return layer.parts[part].shape[dimension]
-        return max([base_length, *(token + 1 for side in sides for token in self._trained_rows(side)[0])])
+
+        embedding = self.side("embedding")
+        if embedding and "lora_embedding_A" in embedding.parts:
+            return embedding.parts["lora_embedding_A"].shape[1]
+        if self.head and "lora_B.weight" in self.head.parts:
+            return self.head.parts["lora_B.weight"].shape[0]
+
+        trained_tokens = [token for side in sides for token in self._trained_rows(side)[0]]
+        return max(base_length, max(trained_tokens, default=-1) + 1)
 
     def changes_table(self, side: Side, base_length: int) -> bool:
         brings_rows = self._saved_table(side) is not None or bool(self._trained_rows(side)[0])
@@ -121,9 +129,11 @@ class AdapterWeights:
         saved = self._saved_table(side)
         known = base if saved is None else saved
         tokens, rows = self._trained_rows(side)
-        if {known.shape[1], base.shape[1] if rows is None else rows.shape[1]} != {base.shape[1]}:
+        width = base.shape[1]
+        if known.shape[1] != width or (rows is not None and rows.shape[1] != width):
             raise InputError(f"The adapter {self.source} was made for another LM: its {side} has another width.")
-        table = torch.full((self.table_length(len(base)), base.shape[1]), torch.nan, dtype=base.dtype)
+
+        table = torch.full((self.table_length(len(base)), width), torch.nan, dtype=base.dtype)
         table[: len(known)] = known[: len(table)]
         if rows is not None:
             table[tokens] = rows.to(table.dtype)
@@ -143,39 +153,51 @@ class AdapterWeights:
     def _place(self, layer: Layer, config: Any) -> None:
         inside = self.prefix is not None and layer.stored.startswith(self.prefix)
         name = layer.stored.removeprefix(self.prefix or "")
-        number = re.search(r"\.(\d+)\.", f"{name}.")
         if inside and name in self._layers:
             self.body[name] = layer
         elif name.rpartition(".")[2] in HEADS:
             self.head = layer
         elif not inside or name.partition(".")[0] not in self._layers:
             self.others[layer.stored] = layer
-        elif not (number and config.num_hidden_layers <= int(number[1]) < getattr(config, "stored_layers", 0)):
-            self.misplaced.append(layer.stored)  # and not just left out by `text.layers`
+        elif not _is_left_out(name, config):
+            self.misplaced.append(layer.stored)
 
     def _drop_tied_rows(self) -> None:
         """A tied head follows the embedding's trained rows. PEFT may write them for it too, and then not read them."""
-        embedding, head = self.side("embedding"), self.head
+        embedding = self.side("embedding")
+        head = self.head
         if not (self.tied and embedding and head and ADDED_KEY in embedding.parts and ADDED_KEY in head.parts):
             return
         if torch.equal(embedding.parts[ADDED_KEY], head.parts[ADDED_KEY]):
             del head.parts[ADDED_KEY]
 
     def _saved_table(self, side: Side) -> Tensor | None:
-        own, other = self.side(side), self.side("head" if side == "embedding" else "embedding")
-        places = [(own, part) for part in ("weight", *UNDERLYING)]
+        places = [(self.side(side), part) for part in ("weight", *UNDERLYING)]
         if self.tied:
+            other = self.side("head" if side == "embedding" else "embedding")
             places += [(other, part) for part in UNDERLYING]
         return next((layer.parts[part] for layer, part in places if layer and part in layer.parts), None)
 
     def _trained_rows(self, side: Side) -> tuple[list[int], Tensor | None]:
         """The tokens of `trainable_token_indices`, and their rows."""
-        layer, tokens = self.side(side), self.config.get("trainable_token_indices")
+        layer = self.side(side)
+        tokens = self.config.get("trainable_token_indices")
         if layer is None or ADDED_KEY not in layer.parts or not tokens:
-            return self._trained_rows("embedding") if side == "head" and self.tied else ([], None)
+            if side == "head" and self.tied:
+                return self._trained_rows("embedding")
+            return [], None
+
         if isinstance(tokens, dict):
-            named = [own for name, own in tokens.items() if layer.stored.endswith(name)]
+            named = [indices for name, indices in tokens.items() if layer.stored.endswith(name)]
             tokens = (named or list(tokens.values()))[0]  # a tied head follows the embedding
         if len(tokens) != len(layer.parts[ADDED_KEY]):
             raise InputError(f"The adapter {self.source} is damaged: its trainable_token_indices do not fit its rows.")
         return tokens, layer.parts[ADDED_KEY]
+
+
+def _is_left_out(name: str, config: Any) -> bool:
+    """Whether the stored LM has this layer, but past those that `text.layers` keeps."""
+    number = re.search(r"\.(\d+)\.", f"{name}.")
+    if number is None:
+        return False
+    return bool(config.num_hidden_layers <= int(number[1]) < getattr(config, "stored_layers", 0))

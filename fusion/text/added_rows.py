@@ -15,7 +15,8 @@ class AddedRows(nn.Module):
 
     def __init__(self, table: Tensor, added: AddedTokens, shares: Shares | None) -> None:
         super().__init__()
-        self.first, self.count = added.first, len(added.pieces)
+        self.first = added.first
+        self.count = len(added.pieces)
         with shares.gathered([table]) if shares else nullcontext():
             self.rows = nn.Parameter(torch.stack([table.data[ids].float().mean(dim=0).cpu() for ids in added.pieces]))
 

@@ -33,7 +33,7 @@ def in_lm(name: str) -> bool:
 
 
 def runs(layer: str) -> bool:
-    """Longformer's layers for global attention never do."""
+    """Whether a layer runs in the forward pass. Longformer's layers for global attention never do."""
     return not layer.endswith("_global")
 
 
@@ -41,7 +41,8 @@ class Backbone(nn.Module):
     def __init__(self, model: Any, placement: Placement) -> None:
         super().__init__()
         self.model = model.requires_grad_(False)
-        self.dtype, self._shares = placement.dtype, placement.shares
+        self.dtype = placement.dtype
+        self._shares = placement.shares
         self.width: int = getattr(model.config, "word_embed_proj_dim", model.config.hidden_size)
         self.vocabulary: int = model.get_input_embeddings().num_embeddings
         self.layout: Layout = "padded"
@@ -49,8 +50,8 @@ class Backbone(nn.Module):
         self.added: AddedRows | None = None
         self.kept_rows: KeptRows | None = None
         self.embedding_name = name_of(model.get_input_embeddings(), model)
-        self.plain = False
-        self._own_attention = model.config._attn_implementation
+        self.is_unadapted = False
+        self._stock_attention = model.config._attn_implementation
         # RoBERTa and its kin count positions from one past the padding token.
         embeddings = getattr(model, "embeddings", None)
         reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
@@ -61,12 +62,15 @@ class Backbone(nn.Module):
         return getattr(self.model, "embedding_lora", None)
 
     def add_lora(self, lora: LoraSettings, table_length: int | None = None) -> None:
-        if not lora.rank:
-            return
+        if lora.rank:
+            self.add_lora_to(self._targeted_layers(lora), lora, table_length or self.vocabulary)
+
+    def _targeted_layers(self, lora: LoraSettings) -> list[str]:
         kinds = (nn.Linear, transformers.pytorch_utils.Conv1D)
         linear = [name for name, layer in self.model.named_modules() if isinstance(layer, kinds) and runs(name)]
         layers = [*linear, self.embedding_name]
         endings = by_ending(layers) | {"all-linear": linear}
+
         chosen: set[str] = set()
         for target in lora.targets:
             named = endings.get(target) or endings.get(target.removeprefix(f"{self.model.base_model_prefix}."), [])
@@ -74,7 +78,7 @@ class Backbone(nn.Module):
                 names = dict.fromkeys(["all-linear", *(name.rpartition(".")[2] for name in layers)])
                 raise InputError(f"lora.targets: this LM has no linear layer {target}. {nearest(target, names)}")
             chosen.update(named)
-        self.add_lora_to(list(chosen), lora, table_length or self.vocabulary)
+        return list(chosen)
 
     def add_lora_to(self, layers: list[str], lora: LoraSettings, table_length: int) -> None:
         """`table_length` is the embedding's, which an adapter may have resized."""
@@ -119,7 +123,11 @@ class Backbone(nn.Module):
 
     def adapter_parameters(self) -> dict[str, nn.Parameter]:
         """The trained weights, under PEFT's names for a model without a head."""
-        named = {n.replace(".default.", "."): p for n, p in self.model.named_parameters() if ".default." in n}
+        named = {
+            name.replace(".default.", "."): parameter
+            for name, parameter in self.model.named_parameters()
+            if ".default." in name
+        }
         if self.embedding_lora:
             named |= self.embedding_lora.under_peft_names(self.embedding_name)
         if self.added is not None:
@@ -130,15 +138,15 @@ class Backbone(nn.Module):
     def unadapted(self) -> Iterator[None]:
         """The base LM, as it was without LoRA and added tokens."""
         has_lora = any(name != self.embedding_name for name in self.adapted)
-        self.plain = True
+        self.is_unadapted = True
         try:
             with rescale_adapter_scale(self.model, 0) if has_lora else nullcontext():
                 yield
         finally:
-            self.plain = False
+            self.is_unadapted = False
 
     def use(self, layout: Layout) -> None:
-        name = self._own_attention if layout == "padded" else attention.NAME
+        name = self._stock_attention if layout == "padded" else attention.NAME
         self.model.set_attn_implementation(name)
         if self.model.config._attn_implementation != name:
             raise NotImplementedError("its attention cannot be replaced")
@@ -154,7 +162,8 @@ class Backbone(nn.Module):
         self.model.activation_checkpointing_enable({"use_reentrant": False})
 
     def activation_bytes(self) -> ActivationBytes:
-        config, size = self.model.config, self.dtype.itemsize
+        config = self.model.config
+        size = self.dtype.itemsize
         inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
         layer = size * (12 * config.hidden_size + 4 * inner)
         layer_inputs = size * config.num_hidden_layers * config.hidden_size
@@ -167,7 +176,7 @@ class Backbone(nn.Module):
     def attention_kernel(self, device: torch.device) -> str:
         """Which code computes attention, in words."""
         if self.layout == "padded":
-            return f"Transformers' {self._own_attention} attention"
+            return f"Transformers' {self._stock_attention} attention"
         config = self.model.config
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         return attention.kernel_name(device, self.dtype, head_size, getattr(config, "attn_logit_softcapping", None))
@@ -190,7 +199,7 @@ class Backbone(nn.Module):
         return states.flatten(0, 1)
 
     def _embedded(self, tokens_RL: Tensor) -> dict[str, Tensor]:
-        if self.plain or not (self.added or self.kept_rows or self.embedding_lora):
+        if self.is_unadapted or not (self.added or self.kept_rows or self.embedding_lora):
             return {"input_ids": tokens_RL}
         table = self.model.get_input_embeddings()
         scale = getattr(table, "embed_scale", 1)

@@ -30,10 +30,13 @@ class ChunkEncoder(nn.Module):
         if notes.vectors_CD is not None:
             return notes.vectors_CD
         recompute = notes.sliced and torch.is_grad_enabled()
-        pooled = [  # the last pack's backward pass comes first, so its activations can stay
-            checkpoint(self.pool, pack, use_reentrant=False) if recompute and later else self.pool(pack)
-            for later, pack in zip(reversed(range(len(notes.packs))), notes.packs, strict=True)
-        ]
+        pooled = []
+        for number, pack in enumerate(notes.packs, start=1):
+            # The last pack's backward pass comes first, so its activations can stay.
+            if recompute and number < len(notes.packs):
+                pooled.append(checkpoint(self.pool, pack, use_reentrant=False))
+            else:
+                pooled.append(self.pool(pack))
         return torch.cat(pooled)
 
 
@@ -43,7 +46,8 @@ class NoteEncoder(ChunkEncoder):
 
     def __init__(self, lm: Backbone, text: TextSettings, width: int) -> None:
         super().__init__()
-        self.lm, self.width = lm, lm.width
+        self.lm = lm
+        self.width = lm.width
         self._pooling = text.pooling
         self.register_buffer("center", torch.zeros(lm.width))
         self.register_buffer("spread", torch.ones(lm.width))

@@ -80,27 +80,36 @@ class _Linear(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Any, transposed: bool, a: Any, b: Any, scale: float
     ) -> Tensor:
-        rows, low = x.to(weight.dtype), None
+        rows = x.to(weight.dtype)
         y = product(rows, weight.T if transposed else weight, bias)
+        low = None
         if a is not None:
-            a, b = a.to(rows.dtype), b.to(rows.dtype)
+            a = a.to(rows.dtype)
+            b = b.to(rows.dtype)
+            low = product(rows, a)
             # Once compiled, an output that was changed in place may get no gradient.
-            y = (y.addmm if torch.compiler.is_compiling() else y.addmm_)(low := product(rows, a), b.T, alpha=scale)
+            add_product = y.addmm if torch.compiler.is_compiling() else y.addmm_
+            y = add_product(low, b.T, alpha=scale)
+
         ctx.save_for_backward(None if a is None else rows, weight, a, b, low)
-        ctx.transposed, ctx.scale = transposed, scale
+        ctx.transposed = transposed
+        ctx.scale = scale
         return y
 
     @staticmethod
-    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight, a, b, low = ctx.saved_tensors
-        by_rows, by_x, by_a, by_b = by_y.contiguous(), None, None, None
+        grad_rows = grad_y.contiguous()
+        grad_x = grad_a = grad_b = None
         if ctx.needs_input_grad[0]:
-            by_x = product(by_rows, weight if ctx.transposed else weight.T)
+            grad_x = product(grad_rows, weight if ctx.transposed else weight.T)
         if a is not None:
-            by_low = product(by_rows, b.T).mul_(ctx.scale)
-            by_a, by_b = by_low.T @ rows, by_rows.T @ (low * ctx.scale)
-            by_x = None if by_x is None else by_x.addmm_(by_low, a)
-        return by_x, None, None, None, by_a, by_b, None
+            grad_low = product(grad_rows, b.T).mul_(ctx.scale)
+            grad_a = grad_low.T @ rows
+            grad_b = grad_rows.T @ (low * ctx.scale)
+            if grad_x is not None:
+                grad_x = grad_x.addmm_(grad_low, a)
+        return grad_x, None, None, None, grad_a, grad_b, None
 
 
 def _linear(layer: Any, x: Tensor) -> Any:
@@ -130,13 +139,14 @@ class _RMSNorm(torch.autograd.Function):
         return (x * inverse.to(x.dtype)).mul_(weight.to(x.dtype))
 
     @staticmethod
-    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor, None, None]:
         x, weight, inverse = ctx.saved_tensors
-        by_y = by_y.contiguous()
-        by_x, _, _ = torch.ops.aten.native_layer_norm_backward(
-            by_y, x, x.shape[-1:], torch.zeros_like(inverse), inverse, weight, None, [True, False, False]
+        grad_y = grad_y.contiguous()
+        grad_x, _, _ = torch.ops.aten.native_layer_norm_backward(
+            grad_y, x, x.shape[-1:], torch.zeros_like(inverse), inverse, weight, None, [True, False, False]
         )
-        return by_x.add_(((by_y @ weight.to(x.dtype))[..., None] * inverse / x.shape[-1]).to(x.dtype)), None, None
+        mean_term = (grad_y @ weight.to(x.dtype))[..., None] * inverse / x.shape[-1]
+        return grad_x.add_(mean_term.to(x.dtype)), None, None
 
 
 def _rms_norm(layer: Any, x: Tensor) -> Any:
@@ -147,20 +157,29 @@ def _rms_norm(layer: Any, x: Tensor) -> Any:
 
 
 def _rms_offset(layer: nn.Module) -> int | None:
-    """Each architecture has its own RMSNorm class. Tried out, one multiplies by its weight, or by one more."""
-    own = dict(layer.named_parameters())
-    if not type(layer).__name__.endswith("RMSNorm") or list(own) != ["weight"] or _epsilon(layer) is None:
+    """0 for an RMSNorm that scales by `weight`, 1 for one that scales by `1 + weight`, and otherwise None.
+
+    Each architecture has its own RMSNorm class, so the layer is tried on a small input.
+    """
+    parameters = dict(layer.named_parameters())
+    if not type(layer).__name__.endswith("RMSNorm") or list(parameters) != ["weight"] or _epsilon(layer) is None:
         return None
-    shape = getattr(own["weight"], "ds_shape", own["weight"].shape)
-    x, weight = torch.linspace(-1, 3, 2 * shape[0]).view(2, -1), torch.linspace(1, 2, shape[0])
+
+    shape = getattr(parameters["weight"], "ds_shape", parameters["weight"].shape)
+    x = torch.linspace(-1, 3, 2 * shape[0]).view(2, -1)
+    weight = torch.linspace(1, 2, shape[0])
     stand_in = copy.copy(layer)  # without the hooks and the weight, which ZeRO-3 may have partitioned
     vars(stand_in)["weight"] = weight
     try:
-        theirs = stand_in.forward(x)
+        expected = stand_in.forward(x)
     except TypeError, RuntimeError:
         return None
-    ours = {offset: functional.rms_norm(x, shape, weight + offset, _epsilon(layer)) for offset in (0, 1)}
-    return next((offset for offset, one in ours.items() if torch.allclose(one, theirs, atol=1e-6)), None)
+
+    for offset in (0, 1):
+        candidate = functional.rms_norm(x, shape, weight + offset, _epsilon(layer))
+        if torch.allclose(candidate, expected, atol=1e-6):
+            return offset
+    return None
 
 
 def _epsilon(layer: nn.Module) -> Any:

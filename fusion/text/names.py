@@ -27,22 +27,22 @@ def endings(name: str) -> list[str]:
 
 
 def by_ending(names: Iterable[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
+    named = defaultdict(list)
     for name in names:
         for ending in endings(name):
-            found[ending].append(name)
-    return found
+            named[ending].append(name)
+    return named
 
 
 def in_tower(name: str) -> bool:
     return bool(_TOWER.search(name))
 
 
-def text_prefix(stored: Iterable[str], own: Collection[str]) -> str | None:
-    """What most of a file's names have before the text body's `own` names, or None if it has none of them."""
+def text_prefix(stored: Iterable[str], body_names: Collection[str]) -> str | None:
+    """What most of a file's names have before the text body's names, or None if it has none of them."""
     prefixes: Counter[str] = Counter()
     for name in stored:
-        ending = next((ending for ending in endings(name) if ending in own), None)
+        ending = next((ending for ending in endings(name) if ending in body_names), None)
         if ending and not in_tower(prefix := name.removesuffix(ending)):  # a tower has `layers.0.q_proj` too
             prefixes[prefix] += 1
     return prefixes.most_common(1)[0][0] if prefixes else None
@@ -50,6 +50,6 @@ def text_prefix(stored: Iterable[str], own: Collection[str]) -> str | None:
 
 def tower_layer(stored: str, layers: Iterable[str]) -> str | None:
     """The one of `layers` that shares the longest ending with a tower's layer as a file names it."""
-    found = by_ending(layers)
-    named = next((found[ending] for ending in endings(stored) if ending in found), [])
+    layers_by_ending = by_ending(layers)
+    named = next((layers_by_ending[ending] for ending in endings(stored) if ending in layers_by_ending), [])
     return named[0] if len(named) == 1 else None

@@ -29,7 +29,7 @@ class Carried:
     settings: dict[str, Any] = field(default_factory=dict)
     """Of PEFT's `LoraConfig`."""
     cautions: list[str] = field(default_factory=list)
-    """On what cannot be handed on."""
+    """Warnings about weights that the new adapter will lack."""
 
 
 class NextTokenModel(nn.Module):
@@ -37,7 +37,8 @@ class NextTokenModel(nn.Module):
 
     def __init__(self, whole: Any, placement: Placement) -> None:
         super().__init__()
-        body, linear = text_body(whole), whole.get_output_embeddings()
+        body = text_body(whole)
+        linear = whole.get_output_embeddings()
         if set(whole.children()) != {whole.base_model, linear} or not isinstance(linear, nn.Linear):
             raise InputError("text.model: `adapt` needs a causal LM whose head is one linear layer, and this is not.")
         self.names = WholeNames(whole)
@@ -92,11 +93,11 @@ class NextTokenModel(nn.Module):
         for part in batch.parts:
             states = checkpoint(self.lm, part.pack, use_reentrant=False) if recompute else self.lm(part.pack)
             states_PD = states.index_select(0, part.places_P)
-            losses.append(self.head(states_PD, part, self._change(states_PD), self.lm.plain))
+            losses.append(self.head(states_PD, part, self._change(states_PD), self.lm.is_unadapted))
         return torch.stack(losses).sum()
 
     def _change(self, states_PD: Tensor) -> Change | None:
-        if self.lm.plain:
+        if self.lm.is_unadapted:
             return None
         if self.head_lora:
             a, b = self.head_lora()
@@ -107,9 +108,10 @@ class NextTokenModel(nn.Module):
     @torch.no_grad()
     def _check_head(self, whole: Any) -> None:
         tokens = torch.arange(8, 16, device=self.head.weight.device)[None]
-        theirs = whole(tokens).logits[0].float()
-        ours = self.head.logits(self.lm.model(tokens).last_hidden_state[0], self.head.weight, self.head.bias).float()
-        if (ours - theirs).norm() > 0.02 * theirs.norm():
+        expected = whole(tokens).logits[0].float()
+        states = self.lm.model(tokens).last_hidden_state[0]
+        logits = self.head.logits(states, self.head.weight, self.head.bias).float()
+        if (logits - expected).norm() > 0.02 * expected.norm():
             raise InputError(
                 "text.model: this LM changes its logits in a way that `adapt` does not know. Choose another."
             )

@@ -24,7 +24,9 @@ class RelativeLayer(nn.Module):
         super().__init__()
         self._heads = head_count(width)
         self.norm = nn.LayerNorm(width)
-        self.query, self.relative, self.output = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.query = nn.Linear(width, width, bias=False)
+        self.relative = nn.Linear(width, width, bias=False)
+        self.output = nn.Linear(width, width, bias=False)
         self.key_value = nn.Linear(width, 2 * width, bias=False)
         self.u_and_v = nn.Parameter(torch.zeros(2 * width))
         self.feed_forward = feed_forward(width)
@@ -35,12 +37,19 @@ class RelativeLayer(nn.Module):
         seen = states_RGLD
         if segments > 1:
             seen = torch.cat([states_RGLD.detach().roll(1, dims=1), states_RGLD], dim=2)
-        seen, places = self.norm(seen), torch.arange(seen.shape[2], device=seen.device)
+        seen = self.norm(seen)
+        places = torch.arange(seen.shape[2], device=seen.device)
         behind = places[-length:, None] - places
-        by_content, by_place = (self._split(self.query(seen[:, :, -length:]) + bias) for bias in self.u_and_v.chunk(2))
-        key, value = map(self._split, self.key_value(seen).chunk(2, dim=-1))
+
+        u, v = self.u_and_v.chunk(2)
+        by_content = self._split(self.query(seen[:, :, -length:]) + u)
+        by_place = self._split(self.query(seen[:, :, -length:]) + v)
+        key, value = self.key_value(seen).chunk(2, dim=-1)
+        key = self._split(key)
+        value = self._split(value)
         by_distance = by_place @ self._split(self.relative(_sinusoids(places, width))).mT
         scores = by_content @ key.mT + by_distance.gather(-1, behind.clamp_min(0).expand(by_distance.shape))
+
         tokens_before = torch.arange(segments * length, device=seen.device).view(segments, 1, length, 1)
         scores = scores.masked_fill((behind < 0) | (behind > tokens_before), -torch.inf)
         attended = (scores / math.sqrt(key.shape[-1])).softmax(dim=-1) @ value
@@ -62,16 +71,16 @@ class TransformerXL(nn.Module):
         """It is causal, so no token sees the padding after it."""
         rows, length = tokens_RL.shape
         size = min(self._segment, length)
-        states: Tensor = self.layers(
-            self.embedding(functional.pad(tokens_RL, (0, -length % size)).view(rows, -1, size))
-        )
+        tokens_RGL = functional.pad(tokens_RL, (0, -length % size)).view(rows, -1, size)
+        states: Tensor = self.layers(self.embedding(tokens_RGL))
         return states.flatten(1, 2)[:, :length]
 
 
 class PaperEncoder(ChunkEncoder):
     def __init__(self, vocabulary: int, text: TextSettings, width: int) -> None:
         super().__init__()
-        self.width, self._layers = width, text.layers or LAYERS
+        self.width = width
+        self._layers = text.layers or LAYERS
         self._segment = text.chunk_tokens
         self.transformer = TransformerXL(vocabulary, width, self._layers, text.chunk_tokens)
         self.documents = nn.Linear(DOCUMENT_WIDTH, width)

@@ -31,14 +31,17 @@ def choose_layout(
     chunks = _probe_chunks(lm.vocabulary, longest)
     short = chunks.take(np.arange(1, len(chunks)))
     lm.use("padded")
-    alone = (padded(chunks.take(np.array([row]))) for row in range(len(chunks)))
-    expected = [lm(map_tensors(lambda tensor: tensor.to(device), pack)).float() for pack in alone]
+    expected = []
+    for row in range(len(chunks)):
+        alone = padded(chunks.take(np.array([row])))
+        expected.append(lm(map_tensors(lambda tensor: tensor.to(device), alone)).float())
+
     lm.speed_up()
     for layout in LAYOUTS:
         try:
             lm.use(layout)
-            found = token_states(lm, chunks, device) + token_states(lm, short, device)
-            fits = max(map(_error, found, expected + expected[1:], strict=True)) < TOLERANCE[lm.dtype]
+            states = token_states(lm, chunks, device) + token_states(lm, short, device)
+            fits = max(map(_error, states, expected + expected[1:], strict=True)) < TOLERANCE[lm.dtype]
         except NotImplementedError, TypeError, ValueError:  # the ways in which a model says that it cannot
             fits = False
         except RuntimeError as error:
@@ -57,23 +60,23 @@ def try_compiling(lm: Backbone, longest: int, device: torch.device) -> bool:
     They are tried in training mode, which has graphs of its own, so that the first step meets nothing new.
     """
     lm.train()
-    (pack, *_), _ = pack_chunks(_probe_chunks(lm.vocabulary, longest), lm.layout, slices=1)
-    pack = map_tensors(lambda tensor: tensor.to(device), pack)
+    packs, _ = pack_chunks(_probe_chunks(lm.vocabulary, longest), lm.layout, slices=1)
+    pack = map_tensors(lambda tensor: tensor.to(device), packs[0])
 
-    def results() -> tuple[Tensor, Tensor]:
+    def states_and_gradients() -> tuple[Tensor, Tensor]:
         states = lm(pack).float()
         direction = torch.arange(states.numel(), device=device).view(states.shape).sin()
-        slopes = torch.autograd.grad((states * direction).sum(), [p for p in lm.model.parameters() if p.requires_grad])
-        return states.detach(), torch.cat([slope.flatten() for slope in slopes])
+        trained = [parameter for parameter in lm.model.parameters() if parameter.requires_grad]
+        gradients = torch.autograd.grad((states * direction).sum(), trained)
+        return states.detach(), torch.cat([gradient.flatten() for gradient in gradients])
 
-    states, slopes = results()
+    states, gradients = states_and_gradients()
     lm.compile_layers(True)
     try:
-        new_states, new_slopes = results()
-        fits = (
-            max(_error(new_states, states), float((new_slopes - slopes).norm() / slopes.norm())) < TOLERANCE[lm.dtype]
-        )
-    except CompilerError:  # a missing C compiler is one
+        new_states, new_gradients = states_and_gradients()
+        gradient_error = float((new_gradients - gradients).norm() / gradients.norm())
+        fits = max(_error(new_states, states), gradient_error) < TOLERANCE[lm.dtype]
+    except CompilerError:  # as when there is no C compiler
         fits = False
     lm.compile_layers(fits)
     return fits
@@ -89,9 +92,11 @@ def token_states(lm: Backbone, chunks: Ragged, device: torch.device) -> list[Ten
 
 
 def _probe_chunks(vocabulary: int, longest: int) -> Ragged:
-    """The longest chunk there can be, which passes any window that matters, then branches and short neighbours."""
-    chance = np.random.default_rng(0)
-    trunk, other = (chance.integers(8, min(vocabulary, 2000), length) for length in (longest, 12))
+    """The longest chunk there can be, to exceed any sliding window, then chunks that share its prefix, and others."""
+    rng = np.random.default_rng(0)
+    highest = min(vocabulary, 2000)
+    trunk = rng.integers(8, highest, longest)
+    other = rng.integers(8, highest, 12)
     return Ragged.from_rows([trunk, np.append(trunk[:7], other[:5]), trunk[:4], other, other[::-1][:9]])
 
 

@@ -23,6 +23,7 @@ def start_backbone(
     if not added and (has_new_rows or weights.changes_table("embedding", lm.vocabulary)):
         lm.kept_rows = _differing_rows(weights, lm.whole(lm.model.get_input_embeddings().weight), new_tokens)
     lm.vocabulary = min(lm.vocabulary, length)
+
     adapted = {name: layer for name, layer in weights.body.items() if layer.has_lora and runs(name)}
     if adapted:
         lm.add_lora_to(list(adapted), lora, length)
@@ -37,9 +38,11 @@ def start_backbone(
 def start_next_token_model(
     model: NextTokenModel, weights: AdapterWeights, lora: LoraSettings, added: AddedTokens | None, new_tokens: list[int]
 ) -> None:
-    head, base_length = weights.head, model.lm.vocabulary
-    if not any(layer.has_lora for layer in (*weights.body.values(), *filter(None, [head]))):
+    head = weights.head
+    if not any(layer and layer.has_lora for layer in (*weights.body.values(), head)):
         raise no_lora(weights)
+
+    base_length = model.lm.vocabulary
     start_backbone(model.lm, weights, lora, added, new_tokens)
     model.add_head_rows(added)
     if model.head_rows is not None:
@@ -86,16 +89,20 @@ def _replace_head(model: NextTokenModel, weights: AdapterWeights, new_tokens: li
     base = model.lm.whole(model.head.weight)
     table = weights.table("head", base)
     weights.fill_gaps(table, "head", new_tokens)
-    parts = weights.head.parts if weights.head else {}
-    bias = base_bias = None if model.head.bias is None else model.lm.whole(model.head.bias)
-    if base_bias is not None:
+    is_changed = not torch.equal(table, base)
+
+    bias = None
+    if model.head.bias is not None:
+        base_bias = model.lm.whole(model.head.bias)
+        parts = weights.head.parts if weights.head else {}
         bias = parts.get("bias", parts.get("base_layer.bias", base_bias)).to(base_bias.dtype)
         if len(bias) != len(table):
             raise InputError(f"The adapter {weights.source} has a resized vocabulary, but no bias of the head for it.")
-    if not torch.equal(table, base) or (
-        bias is not None and base_bias is not None and not torch.equal(bias, base_bias)
-    ):
-        model.head.own_weight, model.head.own_bias = table, bias
+        is_changed = is_changed or not torch.equal(bias, base_bias)
+
+    if is_changed:
+        model.head.own_weight = table
+        model.head.own_bias = bias
 
 
 def _copy_lora(
@@ -120,35 +127,46 @@ def _copy(weights: AdapterWeights, value: Tensor, name: str, parameter: nn.Param
 
 
 def _carried(model: NextTokenModel, weights: AdapterWeights, lora: LoraSettings, with_tables: bool) -> Carried:
-    carried, config = Carried(), weights.config
-    sides = {model.names.body_prefix + weights.embedding_name: weights.side("embedding"), model.head_name: weights.head}
-    tables = {name: layer for name, layer in sides.items() if layer and with_tables}
-    for name, layer in tables.items():
-        own = {part: tensor for part, tensor in layer.parts.items() if not part.startswith("lora_")}
-        carried.tensors |= {f"{PREFIX}{name}.{part}": tensor for part, tensor in own.items()}
-    # PEFT does not list a head that `ensure_weight_tying` made a copy of.
-    saved = tuple(config.get("modules_to_save") or ())
-    if (
-        config.get("ensure_weight_tying")
-        and weights.tied
-        and any(one.stored.endswith(saved) for one in tables.values())
-    ):
-        saved += tuple(layer.stored for layer in tables.values())
-    if copies := [name for name, layer in tables.items() if layer.stored.endswith(saved)]:
-        carried.settings["modules_to_save"] = copies
-    if tables and (tokens := config.get("trainable_token_indices")):
-        by_table = isinstance(tokens, dict)
-        carried.settings["trainable_token_indices"] = (
-            {name.rpartition(".")[2]: own for name, own in tokens.items()} if by_table else tokens
-        )
+    carried = Carried()
+    if with_tables:
+        _carry_tables(carried, model, weights)
+    _carry_towers(carried, model, weights, lora)
+    return carried
 
+
+def _carry_tables(carried: Carried, model: NextTokenModel, weights: AdapterWeights) -> None:
+    sides = {model.names.body_prefix + weights.embedding_name: weights.side("embedding"), model.head_name: weights.head}
+    tables = {name: layer for name, layer in sides.items() if layer}
+    for name, layer in tables.items():
+        for part, tensor in layer.parts.items():
+            if not part.startswith("lora_"):
+                carried.tensors[f"{PREFIX}{name}.{part}"] = tensor
+
+    if copies := _modules_to_save(weights, tables):
+        carried.settings["modules_to_save"] = copies
+    if tables and (tokens := weights.config.get("trainable_token_indices")):
+        if isinstance(tokens, dict):
+            tokens = {name.rpartition(".")[2]: indices for name, indices in tokens.items()}
+        carried.settings["trainable_token_indices"] = tokens
+
+
+def _modules_to_save(weights: AdapterWeights, tables: dict[str, Layer]) -> list[str]:
+    listed = tuple(weights.config.get("modules_to_save") or ())
+    copies = [name for name, layer in tables.items() if layer.stored.endswith(listed)]
+    # PEFT does not list a head that `ensure_weight_tying` made a copy of.
+    if copies and weights.tied and weights.config.get("ensure_weight_tying"):
+        return list(tables)
+    return copies
+
+
+def _carry_towers(carried: Carried, model: NextTokenModel, weights: AdapterWeights, lora: LoraSettings) -> None:
     left_out = []
     for stored, layer in weights.others.items():
         if (place := model.names.other(stored)) and layer.parts.keys() == set(LINEAR_LORA):
-            values = weights.low_rank(layer, place, lora.rank, lora.alpha / lora.rank)
-            carried.tensors |= {f"{PREFIX}{place}.{part}": one for part, one in zip(LINEAR_LORA, values, strict=True)}
+            matrices = weights.low_rank(layer, place, lora.rank, lora.alpha / lora.rank)
+            for part, matrix in zip(LINEAR_LORA, matrices, strict=True):
+                carried.tensors[f"{PREFIX}{place}.{part}"] = matrix
         else:
             left_out.append(stored)
     if left_out:
         carried.cautions.append(f"{weights.source} also holds weights for {left_out[0]}, which the new adapter lacks.")
-    return carried
