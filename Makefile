@@ -38,7 +38,7 @@ PYTHON_3_13 ?= python3.13
 doc2vec:
 	$(PYTHON_3_13) -m venv .venv-doc2vec
 	.venv-doc2vec/bin/python -m pip install --quiet --only-binary :all: --constraint constraints.txt gensim pytest safetensors
-	PYTHONPATH=$(CURDIR)/src .venv-doc2vec/bin/python -m pytest --noconftest tests/data/test_doc2vec.py
+	PYTHONPATH=$(CURDIR)/src .venv-doc2vec/bin/python -m pytest --noconftest tests/data/text/test_doc2vec.py
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 14) and 'chartfuse needs Python 3.14 or later. Name one: make PYTHON=python3.15')"

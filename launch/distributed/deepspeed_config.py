@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ class DeepSpeedRequest:
         if file != "none":
             self._asked |= _read(Path(file))
         self._asked = {key: value for key, value in self._asked.items() if value not in ("auto", "none", None)}
+        for key in (*BATCH, "zero_optimization.stage", "gradient_clipping"):
+            if not re.fullmatch(r"\d+(\.\d*)?(e-?\d+)?", str(self._asked.get(key, 0))):
+                self._refuse(key, "it must be a number, or auto")
 
     @property
     def bf16(self) -> bool:

@@ -264,4 +264,5 @@ def _load_zero(config: dict[str, Any], on_cpu: bool) -> Zero:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
     from chartfuse.launch.distributed.zero import Zero  # importing DeepSpeed takes seconds
 
-    return Zero(config, on_cpu)
+    with patch_environment(**ALREADY_READ):
+        return Zero(config, on_cpu)

@@ -27,7 +27,7 @@ SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")
 
 # A bound counts as its value. A leading zero makes a code, and a comma before exactly three digits groups thousands.
 _NUMBER = r"^\s*(?:[<>]=?|[≤≥])?\s*([-+]?(?:(?:0|[1-9]\d*)(?:\.\d*|,\d{1,2})?|\.\d+)(?:[eE][-+]?\d+)?)\s*$"
-_THOUSANDS = r"^\s*((?:[<>]=?)?\s*[1-9]\d{0,2}),(\d{3}(?:\.\d+)?)\s*$"
+_THOUSANDS = r"^\s*((?:[<>]=?|[≤≥])?\s*[-+]?[1-9]\d{0,2}),(\d{3}(?:\.\d+)?)\s*$"
 
 
 class Shards:

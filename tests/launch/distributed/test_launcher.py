@@ -15,6 +15,7 @@ from chartfuse.launch.settings import TrainSettings
     [
         ({"zero_optimization": {"stage": 3}}, "train.zero_stage=2"),
         ({"gradient_clipping": 5}, "train.clip=1"),
+        ({"gradient_clipping": "high"}, "must be a number"),
         ({"train_batch_size": 128}, "train.batch_size=32"),
         ({"train_micro_batch_size_per_gpu": 4}, "train.batch_size=32"),
         ({"gradient_accumulation_steps": 4}, "train.batch_size=32"),

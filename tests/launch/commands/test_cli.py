@@ -1,6 +1,8 @@
 import json
+import os
 import shlex
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -114,7 +116,8 @@ def test_a_bar_within_another_is_a_plain_line_in_a_log(capsys):
 
 @pytest.mark.slow
 def test_the_demo_learns_with_a_pretrained_lm(tmp_path):
-    done = command("chartfuse", "demo", "--out", tmp_path)
+    out = Path(os.environ.get("CHARTFUSE_TEST_DEMO", tmp_path))  # CI has trained it already, on the newest Python
+    done = command("chartfuse", "demo", "--out", out)
     assert done.returncode == 0, done.stderr
-    assert str(tmp_path / "run") in done.stdout
-    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["auroc"] > 0.8
+    assert str(out / "run") in done.stdout
+    assert json.loads((out / "run" / "metrics.json").read_text())["test"]["auroc"] > 0.8

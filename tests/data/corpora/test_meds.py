@@ -64,10 +64,18 @@ def test_version_0_3_is_read_with_its_splits(tmp_path):
 
 
 def test_a_number_is_read_from_text_and_a_missing_one_is_not_one(tmp_path):
-    texts = ["1.4", " <0.5", "2,6", "1,200", "038.9", "POS", None, " "]
+    texts = ["1.4", " <0.5", "2,6", "1,200", "≥1,300", "-1,400", "038.9", "POS", None, " "]
     store = prepared(write(tmp_path / "raw", [(1, after(n), "LAB", None, text) for n, text in enumerate(texts)]))
     others = [("LAB=038.9", 1), ("LAB=POS", 1), ("LAB=no value", 1), ("LAB=no value", 1)]
-    assert events(store) == [("LAB", 1.4), ("LAB", 0.5), ("LAB", 2.6), ("LAB", 1200), *others]
+    assert events(store) == [
+        ("LAB", 1.4),
+        ("LAB", 0.5),
+        ("LAB", 2.6),
+        ("LAB", 1200),
+        ("LAB", 1300),
+        ("LAB", -1400),
+        *others,
+    ]
 
 
 def test_numbers_under_another_header_are_read_or_asked_about(tmp_path):
