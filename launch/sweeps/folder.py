@@ -114,6 +114,7 @@ class SweepFolder:
         write_json(trial.folder / ENDING, {"state": state, "reason": reason})
 
     def metric(self, trial_results: list[TrialResult]) -> str | None:
+        scores: dict[str, Any] | None
         scores = next((result.metrics["validation"] for result in trial_results if result.metrics), None)
         if scores and self.plan.metric and self.plan.metric not in scores:
             raise InputError(f"metric: validation has no score {self.plan.metric}. {nearest(self.plan.metric, scores)}")

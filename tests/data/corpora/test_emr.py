@@ -113,7 +113,7 @@ def test_units_are_converted_or_asked_for(tmp_path):
 
 def test_what_has_only_a_date_is_known_from_the_next_midnight(tmp_path):
     notes = {"stay_id": [1, 2], "time": ["2024年3月1日", "2024年3月1日 9时30分"], "text": ["甲", "乙"]}
-    assert items(export_store(tmp_path, stays=stays(), notes=notes), "notes")["time"].to_list() == [
+    assert items(export_store(tmp_path, stays=stays(), notes=notes), "notes")["known"].to_list() == [
         after(16),
         after(1.5),
     ]

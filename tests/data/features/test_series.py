@@ -20,7 +20,8 @@ def measured(tmp_path_factory):
     events = pl.DataFrame(
         {"stay_id": chance.integers(1, 60, 3000), "name": chance.choice(["a", "b"], 3000), "minute": minutes}
     ).with_columns(time=after(0) + pl.duration(minutes="minute"), value=chance.integers(0, 9, 3000))
-    store = export_store(tmp_path_factory.mktemp("series"), stays=stays(), events=events)
+    hourly_chart = {"events": {"midnight": "time"}}
+    store = export_store(tmp_path_factory.mktemp("series"), hourly_chart, stays=stays(), events=events)
     return events, Features(chartfuse.featurize("emr-mortality", store=store.path))
 
 
