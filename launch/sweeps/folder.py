@@ -114,7 +114,6 @@ class SweepFolder:
         write_json(trial.folder / ENDING, {"state": state, "reason": reason})
 
     def metric(self, trial_results: list[TrialResult]) -> str | None:
-        scores: dict[str, Any] | None
         scores = next((result.metrics["validation"] for result in trial_results if result.metrics), None)
         if scores and self.plan.metric and self.plan.metric not in scores:
             raise InputError(f"metric: validation has no score {self.plan.metric}. {nearest(self.plan.metric, scores)}")
@@ -124,7 +123,7 @@ class SweepFolder:
             return self.plan.metric
         if "bits_per_byte" in scores:  # unlike perplexity, it can be compared between tokenizers
             return "bits_per_byte"
-        return next(name for name in scores if name != "n")  # the headline comes first
+        return next(str(name) for name in scores if name != "n")  # the headline comes first
 
     def values(self, trial_results: list[TrialResult]) -> dict[int, float]:
         """The mean validation score of each candidate whose trials have all finished. More is better."""
