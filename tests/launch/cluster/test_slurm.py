@@ -75,7 +75,6 @@ def test_a_submitted_check_rehearses_on_the_nodes_and_leaves_only_its_logs(clust
         ("{partition: short, time: 30, nodes: 2}", "asks for 2 nodes, and the partition short allows 1 to 1"),
         ("feature_partition: short", "Set the site file's feature_time"),
         ("{partition: short, feature_partition: all, sbatch: {time-min: 90}}", "Set time-min to that or less"),
-        ("{partition: short, sbatch: {qos: normal}}", "SLURM says PartitionTimeLimit"),
         ("sbatch: {constraint: h100}", "sbatch refused"),
     ],
 )
@@ -85,6 +84,17 @@ def test_a_job_that_could_never_start_is_refused_and_nothing_is_queued(cluster, 
     flags = "--site", tmp_path / "site.yaml", "--gpus-per-node", 0
     status, _, err = cluster.attempt("chartfuse", "submit", *flags, "train", "neiss-hybrid", *settings)
     assert (status, message in err) == (1, True), err
+    assert set(cluster.queue().values()) <= {"COMPLETING"}
+
+
+@pytest.mark.slow
+def test_under_a_qos_slurm_itself_says_that_a_job_could_never_start(cluster, small, tmp_path):
+    chartfuse.featurize("neiss-hybrid", small)
+    (tmp_path / "site.yaml").write_text("{partition: short, feature_partition: all, sbatch: {qos: normal}}")
+    flags = "--site", tmp_path / "site.yaml", "--gpus-per-node", 0
+    settings = as_words(small | {"out": tmp_path / "run"})
+    status, _, err = cluster.attempt("chartfuse", "submit", *flags, "train", "neiss-hybrid", *settings)
+    assert (status, "SLURM says PartitionTimeLimit" in err) == (1, True), err
     assert set(cluster.queue().values()) <= {"COMPLETING"}
 
 
