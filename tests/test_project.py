@@ -29,13 +29,13 @@ def test_the_manuals_links_lead_somewhere():
         ("neiss", "our speed-up"),
         ("predict", "our speed-up"),
         ("notes", "our speed-up"),
-        ("adapt", "TRL, defaults"),
+        pytest.param("adapt", "TRL, defaults", marks=pytest.mark.long_benchmark),
         ("long-stays", "peak GB"),
         ("frozen", "later"),
-        ("ranks", "seconds a step"),
-        ("zero3", "ZeRO-3, rank 1"),
+        pytest.param("ranks", "seconds a step", marks=pytest.mark.long_benchmark),
+        pytest.param("zero3", "ZeRO-3, rank 1", marks=pytest.mark.long_benchmark),
         ("prepare", "rows/s"),
-        ("commands", "evaluate"),
+        pytest.param("commands", "evaluate", marks=pytest.mark.long_benchmark),
     ],
 )
 def test_each_benchmark_runs(work, printed):

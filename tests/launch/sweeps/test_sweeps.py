@@ -61,10 +61,10 @@ def test_a_failed_trial_is_recorded_with_its_reason_and_the_others_go_on(small, 
 
 def test_a_trial_behind_the_median_is_pruned(small, tmp_path):
     file = plan(tmp_path, grid={"train.lr": [0.02, 0.01, 1e-7]}, prune=True)
-    quick = {"model.fusion": "tables", "train": {"max_steps": 60, "validate_steps": 20, "adam_epsilon": 1e-8}}
+    quick = {"model.fusion": "tables", "train": {"max_steps": 60, "validate_steps": 40, "adam_epsilon": 1e-8}}
     results = chartfuse.sweep(file, less(small, "train.lr"), quick, out=tmp_path / "sweep")
     assert results.trials["state"].to_list() == ["finished", "finished", "pruned"]
-    assert len(log(tmp_path / "sweep" / "trial-002")) == 20
+    assert len(log(tmp_path / "sweep" / "trial-002")) == 40
 
 
 def test_a_search_draws_within_its_ranges_and_may_be_given_more_candidates(small, tmp_path):

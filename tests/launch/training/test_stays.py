@@ -17,6 +17,7 @@ from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
 from chartfuse.data.store import Store
 from chartfuse.fusion.networks.modalities import without
+from chartfuse.launch.scoring.outcomes import scoring_of
 from support.exports import as_meds, write_meds
 from support.runs import log, probabilities, resume_from, weight_gap, weights
 
@@ -109,7 +110,7 @@ def test_a_dropped_modality_reads_as_one_that_was_never_recorded(stays_run, stay
     batch = Batcher(features.arrays, model._model.layout).collate(MicroBatch(np.arange(8), 1))
     with torch.no_grad():
         dropped = model._model.eval()(without(batch, torch.tensor([[False, True, False, True]] * 8)))
-    dropped = model._saved.info.calibration.values(dropped.numpy(), features.spec.target)
+    dropped = scoring_of(features.spec.target).values(dropped.numpy(), model._saved.info.calibration)
     unrecorded = model.predict([path for path in stays_raw.glob("*.gz") if "NOTE" not in path.name])
     assert np.abs(probabilities(features.samples[:8].join(unrecorded, "id")) - dropped).max() < 1e-6
 

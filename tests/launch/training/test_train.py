@@ -120,6 +120,7 @@ def test_the_log_has_the_gradients_norm_and_the_learning_rates(small, tmp_path):
 
 @pytest.mark.slow
 def test_compiled_layers_give_the_same_weights_without_a_graph_for_each_length(tmp_path, small, neiss_run, capsys):
+    torch.compiler.reset()  # other tests' graphs would count against the limit
     with torch._dynamo.config.patch(recompile_limit=6, fail_on_recompile_limit_hit=True):
         train(small, tmp_path, train={"compile": True})
     assert "layers are compiled" in capsys.readouterr().err
