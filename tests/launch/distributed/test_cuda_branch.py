@@ -17,7 +17,7 @@ from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.fusion.devices import ActivationBytes
-from chartfuse.fusion.settings import LoraSettings, Network, Own, TextSettings
+from chartfuse.fusion.settings import LoraSettings, Network, OurFusion, TextSettings
 from chartfuse.fusion.text import attention, probe
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.loading import Placement, load_lm
@@ -179,7 +179,7 @@ def on_meta(model, batch):
     return [weight.grad for weight in model.parameters() if weight.grad is not None]
 
 
-CASES = {name: {"model.fusion": name} for name in (*get_args(Own), *get_args(Network))}
+CASES = {name: {"model.fusion": name} for name in (*get_args(OurFusion), *get_args(Network))}
 CASES |= {name: {"series.fill": name} for name in ("msda", "gain")}
 CASES["fp32"] = {"train.precision": "fp32", "model.modality_dropout": 0.2, "text.pooling": "last"}
 CASES["paper"] = {"text.encoder": "paper", "text.layers": 1, "model.modalities": ["temporal_notes", "static_table"]}
