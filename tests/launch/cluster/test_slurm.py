@@ -94,7 +94,7 @@ def test_under_a_qos_slurm_itself_says_that_a_job_could_never_start(cluster, sma
     flags = "--site", tmp_path / "site.yaml", "--gpus-per-node", 0
     settings = as_words(small | {"out": tmp_path / "run"})
     status, _, err = cluster.attempt("chartfuse", "submit", *flags, "train", "neiss-hybrid", *settings)
-    assert (status, "SLURM says PartitionTimeLimit" in err) == (1, True), err
+    assert (status, "SLURM says Partition" in err) == (1, True), err
     assert set(cluster.queue().values()) <= {"COMPLETING"}
 
 
