@@ -18,15 +18,21 @@ from chartfuse.data.corpora.meds.reader import read_meds
 from chartfuse.data.corpora.mimic3.reader import read_mimic3
 from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
+from chartfuse.data.corpora.table.layout import ColumnOptions
+from chartfuse.data.corpora.table.reader import read_table
 from chartfuse.data.corpora.text import read_text_collection
 from chartfuse.data.record import Ledger
 from chartfuse.data.store import SHARDS, Manifest, Store, write_store
 from chartfuse.data.synth.emr import synth_emr
 from chartfuse.data.synth.mimic3 import synth_mimic3
 from chartfuse.data.synth.neiss import synth_neiss
+from chartfuse.data.tables.frames import Frame
+from chartfuse.data.traits import traits_of
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
+Tables = Any
+"""`Locations` or, for the corpus `table`, anything that `Frame.of` takes."""
 Reader = Callable[..., Iterator[pl.DataFrame]]
 
 READERS: dict[str, Reader] = {
@@ -35,6 +41,7 @@ READERS: dict[str, Reader] = {
     "emr": read_emr,
     "meds": read_meds,
     "text": read_text_collection,
+    "table": read_table,
 }
 GENERATORS: dict[str, Callable[..., None]] = {"neiss": synth_neiss, "mimic3": synth_mimic3, "emr": synth_emr}
 SHIPPED_DRAFTS = {"mimic3": SHIPPED_VARIABLES}
@@ -44,7 +51,7 @@ GENERATED = "GENERATED.md"
 
 def prepare(
     corpus: str,
-    paths: Locations,
+    paths: Tables,
     out: Location,
     *,
     overwrite: bool = False,
@@ -53,17 +60,19 @@ def prepare(
     untimed: str | None = None,
     column: str | None = None,
     patient_column: str | None = None,
+    **column_options: Any,
 ) -> Manifest:
     """Read a corpus's raw files into the store `out`.
 
     `columns` gives the files' own headers for columns of NEISS, MIMIC-III or MEDS: `{"narrative": "what_happened"}`.
     `variables` is an edited table of MIMIC-III's variables. `untimed` is for MEDS: whether a timed code's rows that
-    lack a time are to `drop`, or `static`. `column` and `patient_column` are for `text`.
+    lack a time are to `drop`, or `static`. `column` and `patient_column` are for `text`. `table` takes `label` and the
+    other column options of `fit`, and a data frame in place of `paths`.
     """
     options = {"variables": variables, "untimed": untimed, "column": column, "patient_column": patient_column}
-    read = _choose(READERS, corpus, columns=columns or None, **options)
+    read = _choose(READERS, corpus, columns=columns or None, **options, **column_options)
     output = Output(Path(out).expanduser(), overwrite, Manifest.FILE)
-    return _read_into(output, corpus, read, as_paths(paths), reading={})
+    return _read_into(output, corpus, read, as_sources(corpus, paths), reading={})
 
 
 def synth(
@@ -101,7 +110,7 @@ def draft(corpus: str, folder: Location | None = None) -> str:
 
 def open_stays(
     corpus: str,
-    paths: Sequence[Path],
+    paths: Sequence[Path | Frame],
     scratch: Path,
     *,
     columns: Mapping[str, str] | None = None,
@@ -111,7 +120,7 @@ def open_stays(
 
     Raw files are read as a model's own store was: `reading` is from its manifest, and None if it had format 1.
     """
-    if len(paths) == 1 and _is_store(paths[0]):
+    if len(paths) == 1 and isinstance(paths[0], Path) and _is_store(paths[0]):
         if columns:
             raise InputError(f"--map is for raw files, and {paths[0]} is a store.")
         return Store(paths[0])
@@ -120,7 +129,7 @@ def open_stays(
     if reading is None and "format_1" in inspect.signature(read).parameters:
         read = partial(read, format_1=True)
     output = Output(scratch, overwrite=False, marker=Manifest.FILE)
-    _read_into(output, corpus, read, as_paths(paths), reading or {})
+    _read_into(output, corpus, read, paths, reading or {})
     return Store(scratch)
 
 
@@ -133,11 +142,21 @@ def _is_generated(path: Path) -> bool:
     return (path / GENERATED).exists() or path.with_name(GENERATED).exists()
 
 
-def _read_into(output: Output, corpus: str, read: Reader, sources: list[Path], reading: Mapping[str, Any]) -> Manifest:
-    generated = any(_is_generated(path.resolve()) for path in sources)
+def _read_into(
+    output: Output, corpus: str, read: Reader, sources: Sequence[Path | Frame], reading: Mapping[str, Any]
+) -> Manifest:
+    generated = any(_is_generated(path.resolve()) for path in sources if isinstance(path, Path))
     with output.folder() as folder, scratch_folder(folder) as scratch:
         ledger = Ledger(scratch, generated=generated, reading=dict(reading))
         return write_store(folder, corpus, read(sources, ledger), ledger)
+
+
+def as_sources(corpus: str, tables: Tables) -> Sequence[Path | Frame]:
+    if not (frame := Frame.of(tables)):
+        return as_paths(tables)
+    if not traits_of(corpus).labelled_rows:
+        raise InputError(f"The corpus {corpus} is read from files, and not from a table in memory. Give their paths.")
+    return [frame]
 
 
 def as_paths(paths: Locations) -> list[Path]:
@@ -157,7 +176,10 @@ def _choose[T](table: dict[str, Callable[..., T]], corpus: str, **options: Any) 
     if corpus not in table:
         raise InputError(f"Unknown corpus {corpus}. {nearest(corpus, table)}")
     given = {name: value for name, value in options.items() if value is not None}
-    if stray := sorted(given.keys() - inspect.signature(table[corpus]).parameters):
+    accepted = set(inspect.signature(table[corpus]).parameters)
+    if traits_of(corpus).labelled_rows:
+        accepted |= ColumnOptions.model_fields.keys()
+    if stray := sorted(given.keys() - accepted):
         option = "map" if stray[0] == "columns" else stray[0].replace("_", "-")
         raise InputError(f"--{option} does not apply to {corpus}.")
     return partial(table[corpus], **given)

@@ -38,6 +38,8 @@ STAY: dict[str, Any] = {
     "unscorable": pl.String,  # why the stay may be predicted, but neither trained on nor scored
     **INPUTS,
 }
+LABEL = "label"
+"""A further column, of text, that only the rows of a table have."""
 
 Wording = dict[str, dict[str, str]]
 """For each coded static field, the words for its codes."""
@@ -119,6 +121,8 @@ def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
         if name in TIMED:
             column = _timeline(column)
         columns.append(column)
+    if LABEL in frame.columns:
+        columns.append(frame[LABEL].cast(pl.String))
     return pl.DataFrame(columns)
 
 
@@ -126,7 +130,7 @@ def _check_columns(frame: pl.DataFrame) -> None:
     """Refuse unknown columns, since a misspelt one would be dropped silently. A duplicate of `id` is harmless."""
     has_ids = {"id", "patient_id"} <= set(frame.columns)
     for name in frame.columns:
-        if name in STAY or (has_ids and frame[name].equals(frame["id"])):
+        if name in STAY or name == LABEL or (has_ids and frame[name].equals(frame["id"])):
             continue
         raise InputError(
             f"The reader yields a column {name}, which is not one of a stay's. {nearest(name, STAY)} "

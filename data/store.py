@@ -50,6 +50,11 @@ class Manifest(Versioned):
     reading: dict[str, Any] | None = None
     traits: Traits = Field(default_factory=lambda fields: traits_of(fields.get("corpus", "")))
 
+    @property
+    def label(self) -> dict[str, Any] | None:
+        """The `name` and `kind` of a table's label column, and how its values were read."""
+        return self.reading["label"] if self.reading and self.traits.labelled_rows else None
+
 
 class Store:
     """Reads only, and takes no locks. The shards are mapped into memory on first use."""
@@ -159,9 +164,10 @@ def _manifest(corpus: str, shards: _Shards, ledger: Ledger) -> Manifest:
         "units": dict(sorted(ledger.units.items())),
         "descriptions": dict(sorted(ledger.descriptions.items())),
     }
+    label_kind = [ledger.reading["label"]["kind"]] if traits_of(corpus).labelled_rows else []
     return Manifest(
         corpus=corpus,
-        fingerprint=fingerprint(shards.digest.hexdigest(), ledger.wording, meanings),
+        fingerprint=fingerprint(shards.digest.hexdigest(), ledger.wording, meanings, *label_kind),
         sources=ledger.sources,
         kept=shards.kept,
         unscorable=dict(sorted(shards.unscorable.items())),

@@ -25,6 +25,8 @@ class Traits(Settings):
     """A mapping describes the files, and can convert their units."""
     ids_only: bool = False
     """Its ids are all that can tell who a patient is."""
+    labelled_rows: bool = False
+    """A stay is one row of a table, with its label. It has no course in time, and is split by its site or time."""
 
 
 TRAITS = {
@@ -33,6 +35,7 @@ TRAITS = {
     "emr": Traits(mapped=True),
     "meds": Traits(histories=True, meds_predictions=True),
     "text": Traits(ids_only=True),
+    "table": Traits(title="this table", records="rows", population="the table's rows", labelled_rows=True),
 }
 
 

@@ -15,6 +15,7 @@ from chartfuse.launch.commands import (
     evaluate,
     explain,
     featurize,
+    fit,
     glossary,
     inspect,
     merge,
@@ -30,6 +31,7 @@ from chartfuse.launch.commands.last_words import print_once
 
 COMMANDS = (
     demo,
+    fit,
     synth,
     draft,
     prepare,

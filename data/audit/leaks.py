@@ -8,6 +8,7 @@ import polars as pl
 from scipy import sparse, stats
 
 from chartfuse.data.audit.survey import Survey
+from chartfuse.data.base.association import balanced_accuracy, quantile_bins, variance_explained
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.columns import Columns
@@ -17,7 +18,6 @@ from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 
-BINS = 32
 AUDITED_SAMPLES = 20_000
 DECIDING = 0.93
 REPEATED_SHARE = 0.02
@@ -80,8 +80,8 @@ def _deciding_feature(training: pl.DataFrame, columns: Columns, names: list[str]
     outcome = OUTCOMES[target.kind]
     audited = outcome.audited(training["label"], target)
     in_first_half = (training["patient_id"].rank("dense") % 2 == 0).to_numpy()
-    binned = [*map(_bins, columns.numbers[rows].T), *columns.categories[rows].T]
-    metric = _variance_explained if outcome.is_amount else _balanced_accuracy
+    binned = [*map(quantile_bins, columns.numbers[rows].T), *columns.categories[rows].T]
+    metric = variance_explained if outcome.is_amount else balanced_accuracy
     scores = [max(metric(bins, truth, in_first_half) for truth in audited) for bins in binned]
 
     measure = "R²" if outcome.is_amount else "balanced accuracy"
@@ -96,48 +96,6 @@ def _column_names(spec: FeatureSpec) -> list[str]:
     if not spec.needs.static_fields:
         return summaries
     return [*spec.static.numbers, *summaries, *spec.static.categories]
-
-
-def _bins(values: Array) -> Array:
-    """Being missing is a bin of its own."""
-    present = ~np.isnan(values)
-    edges = values[:0]
-    if present.any():
-        edges = np.quantile(values[present], np.linspace(0, 1, BINS), method="nearest")
-    return np.where(present, 1 + np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right"), 0)
-
-
-def _balanced_accuracy(bins: Array, classes: Array, in_first_half: Array) -> float:
-    """Each bin's class is learned from half of the patients, and tried on the others."""
-    bin_count = bins.max() + 1
-    class_count = classes.max() + 1
-    cells = bins * class_count + classes
-
-    def contingency_table(half: Array) -> Array:
-        return np.bincount(cells[half], minlength=bin_count * class_count).reshape(bin_count, class_count)
-
-    train = contingency_table(in_first_half)
-    test = contingency_table(~in_first_half)
-    predicted = (train / np.maximum(train.sum(axis=0), 1)).argmax(axis=1)
-    hits = np.bincount(predicted, test[np.arange(bin_count), predicted], class_count)
-
-    support = test.sum(axis=0)
-    is_common = support >= 5
-    if is_common.sum() <= 1:
-        return 0.0
-    return float((hits[is_common] / support[is_common]).mean())
-
-
-def _variance_explained(bins: Array, amounts: Array, in_first_half: Array) -> float:
-    """Each bin's mean is learned from half of the patients, and tried on the others."""
-    centred = amounts - amounts[in_first_half].mean()
-    bin_count = bins.max() + 1
-    totals = np.bincount(bins[in_first_half], centred[in_first_half], bin_count)
-    counts = np.bincount(bins[in_first_half], minlength=bin_count)
-    means = totals / np.maximum(counts, 1)
-
-    residuals = (centred - means[bins])[~in_first_half]
-    return float(1 - (residuals**2).mean() / max(centred[~in_first_half].var(), 1e-30))
 
 
 def _stated_labels(training: pl.DataFrame, words: Any, target: Target, task: Task) -> Finding:

@@ -29,5 +29,6 @@ YAML_BYTES = Limit(1_000_000, "bytes of YAML", "Check that it is the right file"
 YAML_DEPTH = Limit(20, "levels of nesting", "Check its brackets")
 YAML_VALUES = Limit(100_000, "values, with its aliases written out", "Use fewer aliases")
 WORKBOOK_BYTES = Limit(2_000_000_000, "bytes when unpacked", "Save it as CSV")
+ARCHIVE_BYTES = Limit(8_000_000_000, "bytes when unpacked", "Unpack it")
 SHEET_CELLS = Limit(100_000_000, "cells in a sheet's range", "Delete the unused rows and columns, or save it as CSV")
 JSON_BYTES = Limit(1_000_000_000, "bytes of JSON Lines", "Save it as CSV or Parquet")

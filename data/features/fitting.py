@@ -43,8 +43,12 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     if needs.notes and settings.text.static_kinds:
         _check_kinds(store, training, settings.text.static_kinds)
 
+    static_kinds = settings.text.static_kinds
+    if needs.notes and static_kinds is None and store.manifest.traits.labelled_rows:
+        static_kinds = sorted(set().union(*_kinds(store, training)))
+
     # The two files' paths would tell of the trainer's machine, and their contents travel with the features.
-    text = settings.text.model_copy(update={"dictionary": None, "glossary": None})
+    text = settings.text.model_copy(update={"dictionary": None, "glossary": None, "static_kinds": static_kinds})
     return FeatureSpec(
         target=target, needs=needs, grid=grid, text=text, static=static, series=series, stated_format=settings.format
     )
@@ -101,10 +105,16 @@ def _fit_series(store: Store, training: pl.DataFrame, grid: Grid, settings: Feat
     return series.refined(np.concatenate(summaries))
 
 
+def _kinds(store: Store, training: pl.DataFrame) -> Iterator[pl.Series]:
+    """The kinds of note in each part."""
+    for part in parts(store, training):
+        yield known(store, part, "notes")["kind"].drop_nulls().str.to_lowercase().unique()
+
+
 def _check_kinds(store: Store, training: pl.DataFrame, wanted: list[str]) -> None:
     kinds: set[str] = set()
-    for part in parts(store, training):
-        kinds.update(known(store, part, "notes")["kind"].drop_nulls().str.to_lowercase().unique())
+    for part_kinds in _kinds(store, training):
+        kinds.update(part_kinds)
         if not (absent := [kind for kind in wanted if kind.lower() not in kinds]):
             return
     hint = nearest(absent[0].lower(), sorted(kinds))

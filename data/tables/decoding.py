@@ -1,6 +1,7 @@
 """Text files as UTF-8."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -19,14 +20,18 @@ _END_OF_EVERYDAY = b"\xd8"
 _INSIDE_A_WORD = re.compile(r"(?<=[a-z]).(?![^\x00-\x7f])")
 
 
-def open_text(path: Path, encodings: Sequence[str]) -> Any:
+def open_text(path: Path | zipfile.Path, encodings: Sequence[str]) -> Any:
     """A stream of UTF-8. Telling several `encodings` apart takes the whole file, so a large one has to be UTF-8."""
     encoding = encodings[0] if len(encodings) == 1 else "utf-8"
     if len(encodings) > 1:
-        content = pa.input_stream(path).read(WHOLE_BYTES)
+        content = _open(path).read(WHOLE_BYTES)
         if len(content) < WHOLE_BYTES:
             encoding = _fitting_encoding(content, encodings)
-    return pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+    return pa.transcoding_input_stream(_open(path), encoding, "utf-8")
+
+
+def _open(path: Path | zipfile.Path) -> Any:
+    return pa.input_stream(path.open("rb") if isinstance(path, zipfile.Path) else path)
 
 
 def read_text(path: Path, encodings: Sequence[str]) -> str:
@@ -44,13 +49,14 @@ def not_text(source: object, encodings: Sequence[str]) -> str:
 
 
 def _fitting_encoding(content: bytes, encodings: Sequence[str]) -> str:
-    # With a sample of one byte the library asks only which encodings fit, and not how likely a table's text looks.
-    reading = charset_normalizer.from_bytes(
-        content, cp_isolation=[*encodings], steps=1, chunk_size=1, threshold=10, preemptive_behaviour=False
-    ).best()
-    if reading is None or (reading.encoding == "gb18030" and _is_garbled(str(reading))):
-        raise UnicodeError
-    return reading.encoding
+    # With a sample of one byte the library asks only whether an encoding fits, and not how likely a table's text looks.
+    for encoding in encodings:
+        reading = charset_normalizer.from_bytes(
+            content, cp_isolation=[encoding], steps=1, chunk_size=1, threshold=10, preemptive_behaviour=False
+        ).best()
+        if reading and not (reading.encoding == "gb18030" and _is_garbled(str(reading))):
+            return reading.encoding
+    raise UnicodeError
 
 
 def _is_garbled(text: str) -> bool:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -23,7 +24,9 @@ QUOTE = ord('"')
 class DelimitedFile:
     """The header and the delimiter are the pair that `rate` scores highest. Titles above the header are skipped."""
 
-    def __init__(self, path: Path, encodings: Sequence[str], rate: Callable[[Sequence[str]], int]) -> None:
+    def __init__(
+        self, path: Path | zipfile.Path, encodings: Sequence[str], rate: Callable[[Sequence[str]], int]
+    ) -> None:
         self.path = path
         csv.field_size_limit(max(csv.field_size_limit(), 2 * BLOCK_BYTES + HEAD_BYTES))  # or a long note is an error
         self._stream = open_text(path, encodings)

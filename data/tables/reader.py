@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,11 +21,13 @@ from chartfuse.data.base.threads import ahead
 from chartfuse.data.tables.cells import ROW, Cells, Conventions
 from chartfuse.data.tables.decoding import not_text
 from chartfuse.data.tables.delimited import HEAD_ROWS, DelimitedFile
+from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tables.quoting import header_names, is_header
 from chartfuse.data.tables.workbook import open_workbook, read_sheet
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".jsonl", ".ndjson", *WORKBOOKS)
+DELIMITED = (".csv", ".tsv", ".txt", ".tab")
+SUFFIXES = (*DELIMITED, ".parquet", ".jsonl", ".ndjson", *WORKBOOKS)
 COMPRESSED = (".gz", ".bz2", ".zst")
 ANY_ENCODING = ("ascii", "utf_8", "utf_16", "gb18030")
 
@@ -35,11 +38,15 @@ Columns = Mapping[str, Sequence[str]]
 @dataclass(frozen=True)
 class Source:
     path: Path
+    """Unused if there is a `frame`."""
     sheet: str | None = None
     encodings: Sequence[str] = ("utf-8",)
     conventions: Conventions = field(default_factory=Conventions)
+    frame: Frame | None = None
 
     def __str__(self) -> str:
+        if self.frame:
+            return str(self.frame)
         return f"{self.path} (sheet {self.sheet})" if self.sheet else str(self.path)
 
 
@@ -50,7 +57,7 @@ class Table:
         self.source = source
         self._columns = columns
         self._sheets: dict[str, _Grid] = {}
-        if not source.path.is_file():
+        if not (source.frame or source.path.is_file()):
             problem = "is a folder, where a file is needed" if source.path.is_dir() else "does not exist"
             raise InputError(f"{source.path} {problem}.")
         with _explained(source):
@@ -58,6 +65,10 @@ class Table:
         limits.COLUMNS.check(len(self._file.header), source)
         self.header = [name.strip() for name in self._file.header]
         self.found = self._match(self.header)
+
+    def __str__(self) -> str:
+        """With the name of the file that was read, if the source is an archive."""
+        return str(self._file.path) if isinstance(self._file, DelimitedFile) else str(self.source)
 
     def require(self, names: Sequence[str], remedy: str = "") -> None:
         """Refuse a table that lacks one of these columns, and a workbook in which several sheets have them."""
@@ -97,7 +108,8 @@ class Table:
                 frame = block.select(pl.col(str(place)).alias(name) for name, place in places.items())
                 frame = frame.with_row_index(ROW, row)
                 row += block.height
-                frame = _without_blank_rows(frame)
+                if not self.source.frame:
+                    frame = _without_blank_rows(frame)
                 yield Cells(frame, str(self.source), headers, self.source.conventions, self._semicolons)
 
     def read(self, others: Mapping[str, int] | None = None) -> Cells:
@@ -109,8 +121,12 @@ class Table:
         return isinstance(self._file, DelimitedFile) and self._file.delimiter == ";"
 
     def _open(self) -> _File:
+        if frame := self.source.frame:
+            return _Grid(frame.header, pl.DataFrame(column.alias(str(n)) for n, column in enumerate(frame.columns)), 1)
         path = self.source.path
         kind = format_of(path)
+        if kind == ".zip":
+            return self._open_archive(path)
         if kind == ".parquet":
             return _ParquetFile(path)
         if kind in (".jsonl", ".ndjson"):
@@ -118,6 +134,25 @@ class Table:
         if kind in WORKBOOKS:
             return self._read_workbook(path)
         return DelimitedFile(path, self.source.encodings, self._rate)
+
+    def _open_archive(self, path: Path) -> DelimitedFile:
+        """The one file in it whose header matches best."""
+        archive = zipfile.ZipFile(path)
+        limits.ARCHIVE_BYTES.check(sum(member.file_size for member in archive.infolist()), path)
+        members = [zipfile.Path(archive, name) for name in archive.namelist()]
+        files = [
+            DelimitedFile(member, self.source.encodings, self._rate)
+            for member in members
+            if member.suffix.lower() in DELIMITED and not member.name.startswith(".")
+        ]
+        if not files:
+            raise InputError(f"{path} holds no CSV file. Unpack it, and name the table.")
+        most = max(len(self._match(file.header)) for file in files)
+        best = [file for file in files if len(self._match(file.header)) == most]
+        if most and len(best) > 1:
+            names = ", ".join(file.path.name for file in best)
+            raise InputError(f"{path} has the table's columns in {names}. Unpack it, and name the files to read.")
+        return best[0]
 
     def _read_workbook(self, path: Path) -> _Grid:
         """Find each sheet's header row, and return the sheet whose header matches best."""
@@ -233,6 +268,8 @@ def _as_text(column: pl.Series) -> pl.Series:
         return column.cast(pl.List(pl.String)).list.join(";")
     if isinstance(column.dtype, pl.Struct):
         return column.struct.json_encode()
+    if isinstance(column.dtype, pl.Duration):
+        return column.dt.total_seconds().cast(pl.String)
     return column.cast(pl.String)
 
 
@@ -243,7 +280,14 @@ def _explained(source: Source) -> Iterator[None]:
     except UnicodeError:
         remedy = source.conventions.remedy("its `encoding`, such as cp1252,", "save it in the encoding UTF-8")
         raise InputError(f"{not_text(source, source.encodings)}. {remedy}.") from None
-    except (OSError, zlib.error, pa.ArrowException, fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
+    except (
+        OSError,
+        zlib.error,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+        fastexcel.FastExcelError,
+        pl.exceptions.PolarsError,
+    ) as error:
         raise InputError(
             f"{source} cannot be read: {first_line(error)}. Is it cut short, or not a {format_of(source.path)} file?"
         ) from error

@@ -24,6 +24,8 @@ class Task:
     """Whether its run leaves a model, predictions and a report."""
     has_label_table: ClassVar[bool] = False
     labels_are_diagnoses: ClassVar[bool] = False
+    labels_are_in_store: ClassVar[bool] = False
+    """Whether its labels, and their kind, are those of a table's label column."""
     hidden_share: ClassVar[float] = 0
     """Of the measurements, which are hidden so that filling can be scored on them."""
     why_no_label: ClassVar[str] = "no label"
@@ -100,6 +102,14 @@ class LabelTable(Task):
         return f"the label table's {' and '.join(self.settings.columns or ['label'])}"
 
 
+class LabelColumn(Task):
+    subject = "the label column"
+    labels_are_in_store = True
+
+    def labels(self, stays: pl.DataFrame) -> pl.Series:
+        return stays["label"]
+
+
 class Imputation(Task):
     kind = "regression"
     predicts = False
@@ -122,6 +132,7 @@ TASKS: dict[str, type[Task]] = {
     "long-stay": LongStay,
     "diagnosis": Diagnosis,
     "labels": LabelTable,
+    "column": LabelColumn,
     "imputation": Imputation,
     "next-token": NextToken,
 }

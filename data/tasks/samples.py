@@ -137,11 +137,22 @@ def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) 
     if task.labels:
         _join_labels(cohort, read_labels(task.labels, task, manifest, format), task, manifest, format)
         return
+    cohort.kind = _kind(task, manifest)
     labels = task.definition.labels(cohort.samples)
     if manifest.traits.histories:
         raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
-    cohort.kind = task.definition.kind
     cohort.samples = cohort.samples.with_columns(label=labels).cast({"label": cohort.outcome.dtype})
+
+
+def _kind(task: TaskSettings, manifest: Manifest) -> Kind:
+    if not task.definition.labels_are_in_store:
+        return task.definition.kind
+    if manifest.label is None:
+        raise InputError("task.name=column, as in the recipe `table`, needs a store made by `chartfuse prepare table`.")
+    kind: Kind = manifest.label["kind"]
+    if task.kind not in (None, kind):
+        raise InputError(f"task.kind={task.kind}, but the store's label is {kind}. Prepare it again with --kind.")
+    return kind
 
 
 def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: Manifest, format: int) -> None:
@@ -150,7 +161,7 @@ def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: M
         raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
     if manifest.traits.histories and not timed and format > 1:
         raise InputError(f"{task.labels} has no column {PREDICTION_TIME}, which MEDS data needs for each label.")
-    stays = cohort.samples.with_columns(key=same_id(pl.col("id")))
+    stays = cohort.samples.drop("label", strict=False).with_columns(key=same_id(pl.col("id")))
     if unknown := labels.rows.join(stays, "key", "anti").height:
         cohort.excluded["labels of stays that are not among these"] = unknown
     rows = labels.rows.sort("cutoff") if timed else labels.rows

@@ -23,9 +23,10 @@ def _moment(moment: str) -> str:
 
 
 class TaskSettings(Settings):
-    name: Literal["mortality", "long-stay", "diagnosis", "labels", "imputation", "next-token"] = "mortality"
-    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels`,
-    measurements that are hidden from `series.fill` or, for `adapt`, the notes' next token."""
+    name: Literal["mortality", "long-stay", "diagnosis", "labels", "column", "imputation", "next-token"] = "mortality"
+    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels`, the
+    label column of `prepare table`, measurements that are hidden from `series.fill` or, for `adapt`, the notes' next
+    token."""
     at: Several[Annotated[str, AfterValidator(_moment)]] = Field(default=["48h"], min_length=1)
     """The prediction time after the anchor. A list gives several; the first gets the headline scores."""
     anchor: Literal["admission", "icu"] = "admission"
@@ -81,7 +82,8 @@ class TaskSettings(Settings):
 
 class SplitSettings(Settings):
     by: Literal["random", "date", "hospital", "file"] | None = None
-    """How patients are split. By default as `split.file` or the corpus says, and otherwise at random."""
+    """How patients are split. By default as `split.file` or the corpus says, or by a table's `--site` or else its
+    `--time`, and otherwise at random."""
     seed: int = 0
     """Decides the split, apart from `seed`."""
     validation: float = Field(default=0.1, gt=0, lt=1)
@@ -90,8 +92,13 @@ class SplitSettings(Settings):
     """The share of patients that is scored once, at the end."""
     test_from: date | None = None
     """By date: the test period's first day, on the store's clock. By default, the last `test` share of patients."""
+    validation_from: date | None = None
+    """By date: the validation period's first day. By default, the last `validation` share before the test period."""
     test_hospitals: Several[str] | None = None
-    """By hospital: the hospitals that make the test split."""
+    """By hospital: the hospitals that make the test split. By default, some that hold about the `test` share."""
+    validation_hospitals: Several[str] | None = None
+    """By hospital: those that make the validation split. By default, some that hold about the `validation` share; but
+    beside `test_hospitals`, in a corpus other than a table, that share of the other hospitals' patients."""
     file: Place | None = None
     """A table with `patient_id` and `split`."""
 
@@ -99,24 +106,26 @@ class SplitSettings(Settings):
     def _is_complete(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave no patients to train on")
-        given = {"date": self.test_from, "hospital": self.test_hospitals, "file": self.file}
-        for way, value in given.items():
-            if value and way != self.way:
+        for way in self._stated_ways:
+            if way != self.way:
                 raise ValueError(f"it is asked to split both by {self.way} and by {way}")
-        if self.way == "hospital" and not self.test_hospitals:
-            raise ValueError("by=hospital needs split.test_hospitals")
+        if self.validation_from and self.test_from and self.validation_from >= self.test_from:
+            raise ValueError("validation_from must be before test_from")
+        if both := set(self.test_hospitals or ()) & set(self.validation_hospitals or ()):
+            raise ValueError(f"the hospital {min(both)} is both in test_hospitals and in validation_hospitals")
         if self.way == "file" and not self.file:
             raise ValueError("by=file needs split.file")
         return self
 
     @property
     def way(self) -> str | None:
-        if self.by:
-            return self.by
-        if self.file:
-            return "file"
-        if self.test_hospitals:
-            return "hospital"
-        if self.test_from:
-            return "date"
-        return None
+        return self.by or next(iter(self._stated_ways), None)
+
+    @property
+    def _stated_ways(self) -> list[str]:
+        given = {
+            "file": self.file,
+            "hospital": self.test_hospitals or self.validation_hospitals,
+            "date": self.test_from or self.validation_from,
+        }
+        return [way for way, value in given.items() if value]

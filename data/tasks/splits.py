@@ -1,7 +1,7 @@
 """Splits are by patient, and the same whatever the task."""
 
 import hashlib
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +30,11 @@ def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
         return _with_validation(given, settings.validation)
     if settings.way is None and stays["split"].count():
         return _with_validation(stays, settings.validation)
-    if settings.way == "date":
+    way = settings.way or _usual_way(store)
+    if way == "date":
         return stays.with_columns(split=_by_date(store, settings))
-    if settings.test_hospitals:
-        return stays.with_columns(split=_by_hospital(store, settings.test_hospitals, settings.validation))
+    if way == "hospital":
+        return stays.with_columns(split=_by_hospital(store, settings))
     place = pl.col("draw")
     if store.manifest.traits.stratified:
         stratum = pl.col("diagnoses").list.first(), pl.col("unscorable")
@@ -54,6 +55,20 @@ def read_splits(path: Path, others: bool = False) -> pl.DataFrame:
     return splits.unique()
 
 
+def _usual_way(store: Store) -> str | None:
+    """A table has sites or times only if its user named them, to split by."""
+    if not store.manifest.traits.labelled_rows:
+        return None
+    if store.stays["site"].count():
+        return "hospital"
+    return "date" if store.stays["admitted"].count() else None
+
+
+def _counted(store: Store) -> pl.DataFrame:
+    """The stays that a split's share is of. A table has one task, so its rows without a label do not count."""
+    return store.stays.filter(pl.col("unscorable").is_null()) if store.manifest.traits.labelled_rows else store.stays
+
+
 def _with_validation(stays: pl.DataFrame, share: float) -> pl.DataFrame:
     """Given splits that have no validation patients take them from the training ones."""
     if "validation" in stays["split"]:
@@ -67,20 +82,22 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     traits = store.manifest.traits
     if traits.shifted_dates:
         raise InputError(f"split.by=date means nothing on {traits.title}, whose years are shifted for each patient.")
-    firsts = store.stays.group_by("patient_id").agg(pl.col("admitted").min())["admitted"].drop_nulls().sort()
+    firsts = _counted(store).group_by("patient_id").agg(pl.col("admitted").min())["admitted"].drop_nulls().sort()
     if firsts.n_unique() < 3:
-        raise InputError(f"split.by=date needs admission dates that differ; those in {store.path} do not.")
+        raise InputError(
+            f"split.by=date needs admission dates that differ; those in {store.path} do not. Set split.by=random."
+        )
 
     starts = [*firsts, datetime.max]
     if settings.test_from:
-        test_from = datetime.combine(settings.test_from, time())
-        if store.manifest.zoned:
-            _check_day_is_clear(store, test_from)
+        test_from = _midnight(store, "test_from", settings.test_from)
     else:
         test_from = starts[round(len(firsts) * (1 - settings.test))]
     patients_before_test = int((firsts < test_from).sum())
     validation_patients = round(len(firsts) * settings.validation)
     validation_from = starts[max(patients_before_test - validation_patients, 0)]
+    if settings.validation_from:
+        validation_from = _midnight(store, "validation_from", settings.validation_from)
 
     def period(day: pl.Expr) -> pl.Expr:
         return _named(day >= test_from, day >= validation_from)
@@ -91,22 +108,61 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     return pl.when(stay_period == patient_period, admitted.is_not_null()).then(stay_period)
 
 
-def _check_day_is_clear(store: Store, midnight: datetime) -> None:
-    """The store's clock is UTC, and the user's midnight may be that of any zone."""
-    if store.stays["admitted"].is_between(midnight - timedelta(hours=14), midnight + timedelta(hours=12)).any():
+def _midnight(store: Store, key: str, day: date) -> datetime:
+    """Where the store's clock is UTC, the user's midnight may be that of any zone."""
+    midnight = datetime.combine(day, time())
+    is_near = store.stays["admitted"].is_between(midnight - timedelta(hours=14), midnight + timedelta(hours=12))
+    if store.manifest.zoned and is_near.any():
         raise InputError(
-            f"split.test_from={midnight.date()} names a day, but the times in {store.path} came with offsets and no "
+            f"split.{key}={day} names a day, but the times in {store.path} came with offsets and no "
             "named zone, so it is unclear when that day begins. Set `timezone` in the mapping and prepare it again."
         )
+    return midnight
 
 
-def _by_hospital(store: Store, hospitals: list[str], validation: float) -> pl.Expr:
-    """A patient of a test hospital is a test patient, whose stays elsewhere are left out."""
+def _by_hospital(store: Store, settings: SplitSettings) -> pl.Expr:
+    """A patient of a held-out hospital is held out, and that patient's stays in an earlier split are left out."""
     known = store.stays["site"].drop_nulls().unique().sort()
-    if absent := next((name for name in hospitals if name not in known), None):
-        raise InputError(f"split.test_hospitals: {store.path} has no hospital {absent}. {nearest(absent, known)}")
-    tested = pl.col("site").is_in(hospitals).fill_null(False)
-    return pl.when(tested == tested.any().over("patient_id")).then(_named(tested, pl.col("draw") < validation))
+    tested = settings.test_hospitals or []
+    validating = settings.validation_hospitals or []
+    for key, names in (("test_hospitals", tested), ("validation_hospitals", validating)):
+        if absent := next((name for name in names if name not in known), None):
+            raise InputError(f"split.{key}: {store.path} has no hospital {absent}. {nearest(absent, known)}")
+
+    sizes = _counted(store).drop_nulls("site").group_by("site").agg(size=pl.col("patient_id").n_unique())
+    everyone = int(sizes["size"].sum())
+    sizes = sizes.sort(_draws(sizes["site"], settings.seed))
+    free = {site: size for site, size in sizes.iter_rows() if site not in (*tested, *validating)}
+    if not tested and settings.test:
+        if len(free) < (2 if validating else 3):
+            raise InputError(
+                f"{store.path} has {len(known)} hospitals, too few to leave out some for validation and others for "
+                "the test. Name the one to test on with split.test_hospitals=NAME, or set split.by=random."
+            )
+        tested = _take_hospitals(free, settings.test * everyone, spare=1 if validating else 2)
+    validates_at_home = settings.test_hospitals and not store.manifest.traits.labelled_rows
+    if not validating and len(free) > 1 and not validates_at_home:
+        validating = _take_hospitals(free, settings.validation * everyone, spare=1)
+
+    site = pl.col("site")
+    is_test = site.is_in(tested).fill_null(False)
+    is_validation = site.is_in(validating).fill_null(False) if validating else pl.col("draw") < settings.validation
+    lateness = pl.when(is_test).then(2).when(is_validation).then(1).otherwise(0)
+    return pl.when(lateness == lateness.max().over("patient_id")).then(_named(is_test, is_validation))
+
+
+def _take_hospitals(free: dict[str, int], patients: float, spare: int) -> list[str]:
+    """Remove and return, in their order, hospitals that bring the count nearer to `patients`. `spare` are left."""
+    taken: list[str] = []
+    count = 0
+    for site, size in free.items():
+        if count + size / 2 < patients and len(taken) < len(free) - spare:
+            taken.append(site)
+            count += size
+    taken = taken or [min(free, key=free.__getitem__)]
+    for site in taken:
+        del free[site]
+    return taken
 
 
 def _named(test: pl.Expr, validation: pl.Expr) -> pl.Expr:

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import chartfuse
+from chartfuse.launch.commands import columns
 from chartfuse.launch.commands.display import show, show_counts
 from chartfuse.launch.commands.options import Corpus, Mapped, Overwrite, mapped_columns
 
@@ -19,6 +20,18 @@ def command(
     untimed: Annotated[str | None, Option(help="meds: drop a timed code's rows without a time, or static.")] = None,
     column: Annotated[str | None, Option(help="text: the tables' column of text. [default: text]")] = None,
     patient_column: Annotated[str | None, Option(help="text: their column of patient ids.")] = None,
+    label: columns.Label = None,
+    id: columns.Id = None,
+    patient: columns.Patient = None,
+    site: columns.Site = None,
+    time: columns.Time = None,
+    text: columns.Text = None,
+    amount: columns.Amount = None,
+    category: columns.Category = None,
+    ignore: columns.Ignore = None,
+    kind: columns.Kind = None,
+    positive: columns.Positive = None,
+    encoding: columns.Encoding = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Read raw files into a store."""
@@ -32,6 +45,18 @@ def command(
         column=column,
         patient_column=patient_column,
         overwrite=overwrite,
+        label=label,
+        id=id,
+        patient=patient,
+        site=site,
+        time=time,
+        text=text,
+        amount=amount,
+        category=category,
+        ignore=ignore,
+        kind=kind,
+        positive=positive,
+        encoding=encoding,
     )
     show_counts(
         kept=manifest.kept, dropped=manifest.dropped, noted=manifest.noted, **{"for predict only": manifest.unscorable}

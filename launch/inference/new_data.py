@@ -1,7 +1,7 @@
 """New files for a saved model: which of their samples it scores, their features, and how they differ from its own."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.prepare import open_stays
 from chartfuse.data.store import Store
+from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
 from chartfuse.data.tasks.settings import TaskSettings
@@ -34,7 +35,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class NewData:
-    paths: list[Path]
+    paths: Sequence[Path | Frame]
     corpus: str
     task: TaskSettings
     run_split: Path

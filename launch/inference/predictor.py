@@ -19,7 +19,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.prepare import Location, Locations, as_paths
+from chartfuse.data.prepare import Location, Locations, as_sources
 from chartfuse.data.tables.writer import write_table
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
@@ -208,7 +208,8 @@ class Predictor:
     ) -> NewData:
         given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
         task = load_recipe(self._recipe, [given]).task
-        return NewData(as_paths(paths), corpus or self._saved.info.corpus, task, self._run.split, columns)
+        corpus = corpus or self._saved.info.corpus
+        return NewData(as_sources(corpus, paths), corpus, task, self._run.split, columns)
 
     @contextmanager
     def _encoded(self, new_data: NewData, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:

@@ -91,6 +91,8 @@ def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
         needs = Needs(temporal_table=True, hidden=hidden_share)
     if not store.manifest.kept["notes"] and not needs.words:
         needs = replace(needs, static_notes=False, temporal_notes=False)
+    if store.manifest.traits.labelled_rows:
+        needs = replace(needs, temporal_table=False, temporal_notes=False)
 
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
     sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}

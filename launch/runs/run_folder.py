@@ -47,6 +47,9 @@ class RunFolder:
         self.baseline = path / "baseline"
         self.report = path / "report.html"
         self.slurm = path / "slurm"
+        self.store = path / "table-store"
+        self.store_cache = path / "table-store.cache"
+        """`fit` keeps its store and features in the run."""
         self.steps = path / "log.jsonl"
         self.scoring = path / "scoring"
         """The final scoring's work so far. It goes when the run ends, or takes another step."""
@@ -69,13 +72,9 @@ class RunFolder:
 
     def finished_metrics(self, recipe: Recipe, inputs: dict[str, str]) -> dict[str, Any] | None:
         """Check that the folder is free for this run, and return its scores if it is already done."""
-        if not self.config.is_file():
-            if self.path.is_file() or set(self.path.glob("[!.]*")) - {self.inputs, self.slurm}:
-                raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
+        self.check_is_a_run_or_empty()
+        if not self.has_results:
             return None
-        results = (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
-        if not any(path.exists() for path in results):
-            return None  # an attempt that failed before it saved anything
 
         earlier = load_recipe(self.config)
         self._check_same_run(earlier, recipe, inputs)
@@ -83,6 +82,17 @@ class RunFolder:
             return None
         reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
+
+    def check_is_a_run_or_empty(self) -> None:
+        before_config = {self.inputs, self.slurm, self.store, self.store_cache}
+        if not self.config.is_file() and (self.path.is_file() or set(self.path.glob("[!.]*")) - before_config):
+            raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
+
+    @property
+    def has_results(self) -> bool:
+        """An attempt that failed before it saved anything has none."""
+        results = (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
+        return self.config.is_file() and any(path.exists() for path in results)
 
     def _check_same_run(self, earlier: Recipe, recipe: Recipe, inputs: dict[str, str]) -> None:
         changes = changed_settings(earlier, recipe)

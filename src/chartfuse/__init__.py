@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chartfuse.launch.preparation.inputs import featurize
     from chartfuse.launch.preparation.inspection import inspect
     from chartfuse.launch.inference.predictor import evaluate, explain, load, predict
+    from chartfuse.launch.fitting import fit
     from chartfuse.launch.recipe import recipes
     from chartfuse.launch.training.train import train
 
@@ -35,6 +36,7 @@ __all__ = [
     "evaluate",
     "explain",
     "featurize",
+    "fit",
     "inspect",
     "load",
     "predict",
@@ -56,6 +58,7 @@ _HOMES = {
     "launch.preparation.inputs": ("featurize",),
     "launch.preparation.inspection": ("inspect",),
     "launch.inference.predictor": ("evaluate", "explain", "load", "predict"),
+    "launch.fitting": ("fit",),
     "launch.recipe": ("recipes",),
     "launch.training.train": ("adapt", "train"),
 }

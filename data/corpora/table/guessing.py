@@ -1,0 +1,169 @@
+"""Tells what a column holds from its header and its values, without the label."""
+
+import re
+
+import polars as pl
+
+from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.corpora.table.layout import Column
+from chartfuse.data.tables.amounts import normalize_amounts, parse_amounts
+from chartfuse.data.tables.cells import BLANKS, as_flags
+
+MOST = 0.8
+"""A column is what this share of its cells are."""
+NEARLY_ALL = 0.98
+MANY_VALUES = 30
+SEVERAL_AMOUNTS = 8
+SENTENCE_WORDS = 8
+SHORT = 40
+"""No date, amount or id has more characters."""
+UNIT = r"^[-+−<>≤≥=\s]*[\d.,]*\d\s*(%|°?\p{L}[\p{L}/²]{0,9})$"
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = (
+    r"(?i)^(?:\p{L}{2,9},? )?(?:\d{1,4} ?[-/.年] ?\d{1,2} ?[-/.月] ?\d{1,4}(?:$|[ T日,:.])"
+    rf"|\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*\d|{_MONTH}[-/. ]+\d+\b"
+    r"|(?:19|20)\d\d(?:[-/]?(?:0\d|1[0-2])[0-3]\d(?:\d{4}|\d{6}|\.0)?|[-/](?:0\d|1[0-2]))$"
+    r"|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?$)"
+)
+_DATE_HEADER = re.compile(r"\b(date|datetime|dt|dttm|dob|dod|timestamp|datum)\b|date$|日期|时间")
+_ID_HEADER = re.compile(r"\b(id|uuid|guid|mrn|csn|ssn|identifier|accession)\b|号$|^(unnamed \d+|index|row|no|nr)$")
+_PERSONAL_HEADER = re.compile(r"\b(name|surname|phone|telephone|email|address|key|number|no|nr)$|姓名|电话|地址")
+_PATIENT_HEADER = re.compile(
+    r"((unique|anon) ?)?(patient|pat|pt|subject|subj|person|participant|member) ?(id|no|nr|num|number|key|code|mrn)?"
+    r"|mrn|pid|uniquepid|medical record number|(患者|病人)(编号|id)|病案号"
+)
+
+
+def guess_column(name: str, words: pl.Series) -> Column:
+    filled = without_blanks(words)
+    if len(filled) < MIN_PATIENTS:
+        return Column(name=name, role="left out", why=f"under {MIN_PATIENTS} rows have a value")
+    if words.str.to_lowercase().n_unique() == 1:
+        return Column(name=name, role="left out", why="all rows have the same value")
+    if as_flags(filled).count() == len(filled):
+        return Column(name=name, role="yes or no", why="", change="--ignore")
+
+    header = _header_words(name)
+    short = filled.filter(filled.str.len_chars() <= SHORT)
+    unit = usual_unit(short)
+    numbers = loose_numbers(without_unit(short, unit)).drop_nulls()
+    is_serial_date = bool(_DATE_HEADER.search(header)) and (numbers > 10_000).sum() >= MOST * len(filled)
+    if short.str.contains(DATE).sum() >= MOST * len(filled) or is_serial_date:
+        return Column(name=name, role="left out", why="dates or times", change="--time, to split by it")
+    if _identifies(header, filled, numbers):
+        return Column(name=name, role="left out", why="an identifier", change=_identifier_options(filled, numbers))
+    if _holds_amounts(filled, numbers):
+        return _amount_or_code(name, header, filled, numbers, unit)
+    return _category_or_text(name, filled)
+
+
+def is_identifier(column: Column) -> bool:
+    return column.why == "an identifier"
+
+
+def names_patients(name: str) -> bool:
+    return bool(_PATIENT_HEADER.fullmatch(_header_words(name)))
+
+
+def without_blanks(words: pl.Series) -> pl.Series:
+    words = words.drop_nulls()
+    return words.filter(~words.str.to_lowercase().is_in(BLANKS))
+
+
+def loose_numbers(words: pl.Series) -> pl.Series:
+    """Numbers under either decimal mark. They tell what a column holds; its amounts are read strictly."""
+    numbers = words.cast(pl.Float64, strict=False)
+    if numbers.count() < words.count():
+        text = normalize_amounts(words)
+        numbers = parse_amounts(text, ".").fill_null(parse_amounts(text, ","))
+    return numbers.set(~numbers.is_finite(), None)
+
+
+def usual_unit(words: pl.Series) -> str:
+    """What follows the number in most cells, if anything does."""
+    units = words.str.extract(UNIT).drop_nulls()
+    if units.is_empty():
+        return ""
+    unit, count = units.value_counts(sort=True).row(0)
+    return str(unit) if count >= MOST * len(words) else ""
+
+
+def without_unit(words: pl.Series, unit: str) -> pl.Series:
+    return words.str.strip_suffix(unit).str.strip_chars() if unit else words
+
+
+def _header_words(name: str) -> str:
+    """`patientID` and `PATIENT_ID` are both `patient id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name.replace("#", " id"))
+    return " ".join(spaced.lower().split())
+
+
+def _identifies(header: str, filled: pl.Series, numbers: pl.Series) -> bool:
+    distinct = filled.n_unique()
+    if _median_words(filled) >= SENTENCE_WORDS:
+        return False
+    if _ID_HEADER.search(header) or _PATIENT_HEADER.fullmatch(header):
+        return distinct > min(MANY_VALUES, len(filled) / 2)
+    if _PERSONAL_HEADER.search(header) and distinct > len(filled) / 2:
+        return True
+    if distinct < NEARLY_ALL * len(filled):
+        return False
+    if len(numbers) < MOST * len(filled):
+        is_a_name = filled.str.contains(r"^\p{Lu}[\p{Ll}'’.-]+,?( \p{Lu}[\p{L}'’.-]*){1,2}$")
+        return bool((is_a_name | (_word_counts(filled) < 2) | ~filled.str.contains(r"\s|\p{Han}")).mean() >= MOST)  # type: ignore[operator]
+    if (numbers != numbers.round()).any():
+        return False
+    values = numbers.to_numpy()
+    is_dense = values.max() - values.min() < 3 * len(values)
+    is_a_long_code = filled.str.len_chars().n_unique() == 1 and len(filled[0]) >= 5
+    return bool(is_dense or is_a_long_code or numbers.is_sorted())
+
+
+def _identifier_options(filled: pl.Series, numbers: pl.Series) -> str:
+    return f"--id, --patient, {'--amount' if len(numbers) >= MOST * len(filled) else '--text'}"
+
+
+def _holds_amounts(filled: pl.Series, numbers: pl.Series) -> bool:
+    """Words among amounts stand for none, as `??` does. Among a few numbers they are grades, as `4a` is."""
+    if len(numbers) == len(filled):
+        return True
+    if numbers.n_unique() < SEVERAL_AMOUNTS:
+        return len(numbers) >= NEARLY_ALL * len(filled)
+    other_words = filled.n_unique() - numbers.n_unique()
+    return len(numbers) >= MOST * len(filled) or other_words <= 5
+
+
+def _amount_or_code(name: str, header: str, filled: pl.Series, numbers: pl.Series, unit: str) -> Column:
+    if filled.str.contains(r"^0\d+(\.\d+)?$").any():
+        return Column(name=name, role="category", why="numbers with a zero in front", change="--amount")
+    if _ID_HEADER.search(header) or re.search(r"\b(code|icd\d*|zip)\b", header):
+        return Column(name=name, role="category", why="its header says that they are codes", change="--amount")
+    why = f"in {unit}" if unit else ""
+    if numbers.n_unique() <= MANY_VALUES and (numbers == numbers.round()).all():
+        why = f"{numbers.n_unique()} whole numbers, which may be codes"
+    return Column(name=name, role="amount", why=why, change="--category", unit=unit)
+
+
+def _category_or_text(name: str, filled: pl.Series) -> Column:
+    """A model learns no category that few patients share, so a column with many such is better read as words."""
+    counts = filled.str.to_lowercase().unique_counts()
+    rare_share = counts.filter(counts < MIN_PATIENTS).sum() / len(filled)
+    is_varied = len(counts) > MANY_VALUES and rare_share > 0.1
+    has_phrases = (_word_counts(filled.unique()) >= 2).sum() >= 0.4 * len(counts)
+    if _median_words(filled) >= SENTENCE_WORDS or (is_varied and has_phrases):
+        return Column(name=name, role="text", why=f"typically {_median_words(filled)} words", change="--category")
+    if rare_share > MOST:
+        why = f"{len(counts):,} codes, most of which under {MIN_PATIENTS} rows share"
+        return Column(name=name, role="left out", why=why, change="--text, --category, --patient")
+    return Column(name=name, role="category", why=f"{len(counts):,} values", change="--text")
+
+
+def _word_counts(texts: pl.Series) -> pl.Series:
+    """Words of letters alone. Two Chinese or Japanese characters count as one."""
+    return texts.str.count_matches(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\b\p{L}{2,}\b")
+
+
+def _median_words(texts: pl.Series) -> int:
+    counts = _word_counts(texts.gather_every(len(texts) // 2000 + 1)).sort()
+    return int(counts[len(counts) // 2])

@@ -1,0 +1,92 @@
+"""What a user says of a table's columns, and what is decided of them."""
+
+import codecs
+from typing import Literal, Self
+
+from pydantic import field_validator
+
+from chartfuse.data.base.documents import Settings, Several
+from chartfuse.data.tables.days import DateOrder
+from chartfuse.data.tasks.settings import Kind
+
+Role = Literal["id", "patient", "site", "time", "amount", "category", "yes or no", "text", "left out"]
+KEYS: tuple[Role, ...] = ("id", "patient", "site", "time")
+INPUTS: tuple[Role, ...] = ("amount", "category", "yes or no", "text")
+
+
+class ColumnOptions(Settings):
+    label: str
+    id: str | None = None
+    patient: str | None = None
+    site: str | None = None
+    time: str | None = None
+    text: Several[str] = []  # noqa: RUF012
+    amount: Several[str] = []  # noqa: RUF012
+    category: Several[str] = []  # noqa: RUF012
+    ignore: Several[str] = []  # noqa: RUF012
+    kind: Kind | None = None
+    positive: str | None = None
+    encoding: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError("there is no such encoding. Name one such as utf-8 or cp1251") from None
+
+    def roles(self) -> list[tuple[str, str, Role]]:
+        """Each header that an option names, with the option and the role that it gives."""
+        stated: list[tuple[str, str, Role]] = [(name, key, key) for key in KEYS if (name := getattr(self, key))]
+        stated += [(name, "text", "text") for name in self.text]
+        stated += [(name, "amount", "amount") for name in self.amount]
+        stated += [(name, "category", "category") for name in self.category]
+        stated += [(name, "ignore", "left out") for name in self.ignore]
+        return stated
+
+
+class Column(Settings):
+    name: str
+    role: Role
+    why: str
+    """For the user. It quotes no cell, since a model keeps it."""
+    change: str = ""
+    """The options that decide otherwise."""
+    caution: str | None = None
+    unit: str = ""
+    """What follows each amount in its cell, as in `70 kg`."""
+
+    def changed(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Label(Settings):
+    name: str
+    kind: Kind
+    why: str
+    change: str
+    positive: str | None = None
+    """The value that counts as yes, where the values are not yes and no."""
+    negative: str | None = None
+    """The one value that counts as no. Without it, all but `positive` do."""
+    empty_is_no: bool = False
+
+
+class Layout(Settings):
+    """A store's manifest and its models keep it, so that new data is read in the same way."""
+
+    label: Label
+    columns: list[Column]
+    date_order: DateOrder | None = None
+    encoding: str | None = None
+
+    def having(self, *roles: Role) -> list[Column]:
+        return [column for column in self.columns if column.role in roles]
+
+    def name_of(self, role: Role) -> str | None:
+        return next((column.name for column in self.having(role)), None)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [column.caution for column in self.columns if column.caution]

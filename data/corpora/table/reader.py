@@ -1,0 +1,114 @@
+"""Reads tables into stays. In training it decides their layout, and new data is read by the model's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from chartfuse.data.base.cautions import listed
+from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.corpora.table.deciding import decide_layout
+from chartfuse.data.corpora.table.files import all_cells, encodings_for, key, open_tables, require
+from chartfuse.data.corpora.table.keys import read_keys
+from chartfuse.data.corpora.table.label import read_label
+from chartfuse.data.corpora.table.layout import INPUTS, ColumnOptions, Layout
+from chartfuse.data.corpora.table.rows import Rows
+from chartfuse.data.corpora.table.summary import say_layout
+from chartfuse.data.corpora.table.values import notes, static_values
+from chartfuse.data.record import Ledger
+from chartfuse.data.tables.cells import Cells, Conventions
+from chartfuse.data.tables.frames import Frame
+from chartfuse.data.tables.reader import fold
+
+ROWS_AT_ONCE = 50_000
+NO_LABEL = "no label"
+
+
+def read_table(
+    sources: Sequence[Path | Frame], ledger: Ledger, columns: Mapping[str, str] | None = None, **options: Any
+) -> Iterator[pl.DataFrame]:
+    """`options` are `ColumnOptions`. `columns` gives new data's header for a column of the model's."""
+    if ledger.reading:
+        rows = read_new_rows(sources, Layout.model_validate(ledger.reading), ledger, columns or {})
+    elif columns:
+        raise InputError("--map is for new data. To train, name the table's own headers.")
+    elif "label" not in options:
+        raise InputError("Name the column to predict with --label.")
+    else:
+        rows = _read_training_rows(sources, ColumnOptions.parse(options, "The column options"), ledger)
+    return rows.as_stays(ROWS_AT_ONCE)
+
+
+def read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledger, columns: Mapping[str, str]) -> Rows:
+    """Every row is kept, in its order."""
+    wanted = {name: name for name in (layout.label.name, *(column.name for column in layout.columns))}
+    for given, header in columns.items():
+        if not (name := next((name for name in wanted if fold(name) == fold(given)), None)):
+            raise InputError(f"--map: the model knows no column {given}. {nearest(given, wanted)}")
+        wanted[name] = header
+
+    conventions = Conventions(usual_date_order=layout.date_order)
+    inputs = [column.name for column in layout.having(*INPUTS)]
+    tables = []
+    for table in open_tables(sources, wanted, encodings_for(layout.encoding, new_data=True), conventions):
+        absent = [name for name in inputs if key(name) not in table.found]
+        frame = table.source.frame
+        if frame and frame.is_sparse and 0 < len(absent) < len(inputs):
+            ledger.noted[f"inputs that are not given, and read as missing: {listed(absent)}"] += len(absent)
+        else:
+            require(table, inputs, "The model reads it. Add it, empty if it is unknown, or use --map NAME=HEADER.")
+        ledger.sources.append(str(table))
+        tables.append(table.read() if frame else all_cells(table))
+    return _rows(tables, layout, ledger, training=False)
+
+
+def _read_training_rows(sources: Sequence[Path | Frame], options: ColumnOptions, ledger: Ledger) -> Rows:
+    named = [options.label, *(name for name, _, _ in options.roles())]
+    conventions = Conventions()
+    encodings = encodings_for(options.encoding, new_data=False)
+    opened = open_tables(sources, {name: name for name in named}, encodings, conventions)
+    for table in opened:
+        require(table, [name for name in named if name not in options.ignore or len(opened) == 1])
+        ledger.sources.append(str(table))
+    if stray := [name for name in options.ignore if not any(key(name) in table.found for table in opened)]:
+        require(opened[0], stray)
+
+    tables = [all_cells(table) for table in opened]
+    if not any(cells.frame.height for cells in tables):
+        raise InputError(f"{opened[0]} has no rows.")
+    layout = decide_layout(tables, options)
+    for cells in tables:
+        if absent := [column.name for column in layout.having(*INPUTS) if key(column.name) not in cells.headers]:
+            ledger.noted[f"rows of {cells.source}, which lacks {listed(absent)}"] += cells.frame.height
+
+    rows = _rows(tables, layout, ledger, training=True)
+    orders = set(conventions.shown_orders.values())
+    if len(orders) == 1 and len(order := orders.pop()) == 1:
+        layout = layout.model_copy(update={"date_order": order[0]})
+    ledger.reading = layout.model_dump(mode="json")
+    say_layout(layout, ledger.sources, rows.stays.height, rows.stays["label"].null_count())
+    return rows
+
+
+def _rows(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training: bool) -> Rows:
+    static = []
+    texts = []
+    labels = []
+    start = 0
+    for cells in tables:
+        static.append(_from_row(start, static_values(cells, layout, ledger)))
+        texts.append(_from_row(start, notes(cells, layout)))
+        labels.append(read_label(cells, layout.label, strict=training))
+        start += cells.frame.height
+
+    stays = read_keys(tables, layout, ledger, training).hstack([pl.concat(labels).alias("label")])
+    if training:
+        no_patient = pl.col("patient_id").is_null()
+        why = pl.when(pl.col("label").is_null()).then(pl.lit(NO_LABEL)).when(no_patient).then(pl.lit("no patient"))
+        stays = stays.with_columns(pl.col("patient_id").fill_null("row " + pl.col("id")), unscorable=why)
+    return Rows(stays, pl.concat(static), pl.concat(texts))
+
+
+def _from_row(start: int, items: pl.DataFrame) -> pl.DataFrame:
+    return items.with_columns(pl.col("row") + start) if start else items
