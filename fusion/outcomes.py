@@ -5,14 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor
 from torch.nn import functional
 
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.tasks.settings import Kind
 
-MOST_CLASSES_FOR_TREES = 10
+MOST_CLASSES_FOR_TREES = 50
 
 
 class Learner(ABC):
@@ -28,12 +27,23 @@ class Learner(ABC):
     def mean_loss(self, outputs: Array, labels: Array) -> float:
         return float(self.losses(torch.tensor(outputs, dtype=torch.float32), torch.tensor(labels)).mean())
 
+    def deviance(self, outputs: Array, labels: Array) -> float:
+        """Twice the negative log-likelihood of the labels, up to a constant."""
+        return 2 * labels.size * self.mean_loss(outputs, labels)
+
+    def indicators(self, labels: Array) -> Array:
+        """The labels with a column for each of the outputs."""
+        return labels
+
     def columns(self, labels: Array) -> list[Array]:
         """The labels of each linear model or set of trees that it takes."""
         return list(labels.T)
 
-    def linear_model(self, penalty: float) -> Any:
-        return LogisticRegression(alpha=penalty, solver="lbfgs", max_iter=300)
+    def linear_model(self) -> Any:
+        """scikit-learn's, whose penalty is `alpha`."""
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(solver="newton-cg", tol=2e-4, warm_start=True)
 
     def linear_outputs(self, weights: Array) -> Array:
         """Its linear models' weights, with a column for each of the outputs."""
@@ -62,6 +72,9 @@ class Multiclass(Learner):
     def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
         return _focal(functional.cross_entropy(outputs_SK, labels, reduction="none"), gamma)
 
+    def indicators(self, labels: Array) -> Array:
+        return np.asarray(labels[:, None] == np.unique(labels))
+
     def columns(self, labels: Array) -> list[Array]:
         return [labels]
 
@@ -82,8 +95,13 @@ class Regression(Learner):
     def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
         return (outputs_SK - labels).square()[:, 0]
 
-    def linear_model(self, penalty: float) -> Any:
-        return Ridge(alpha=penalty)
+    def deviance(self, outputs: Array, labels: Array) -> float:
+        return len(labels) * float(np.log(self.mean_loss(outputs, labels) + 1e-12))
+
+    def linear_model(self) -> Any:
+        from sklearn.linear_model import Ridge
+
+        return Ridge()
 
 
 LEARNERS: dict[Kind, Learner] = {

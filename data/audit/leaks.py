@@ -23,6 +23,7 @@ DECIDING = 0.93
 REPEATED_SHARE = 0.02
 NAMING_SHARE = 0.3
 TELLING_MEASUREMENTS = 20
+TELLING_SAMPLES = 3
 TELLING_RATIO = 30
 """A word tells a label if it is this many times as common with the label as without."""
 SIGNIFICANCE = 0.001
@@ -178,6 +179,7 @@ def _told_by_words(training: pl.DataFrame, words: Any, per_label: bool) -> float
     """
     training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
     present = sparse.csr_matrix(words[training["sample"].to_numpy()] > 0, dtype=np.float32)
+    present = present[:, present.getnnz(axis=0) >= TELLING_SAMPLES]
     in_first_half = np.random.default_rng(0).random(training.height + 1)[training["patient_id"].rank("dense")] < 0.5
     train = present[in_first_half]
     test = present[~in_first_half]
@@ -207,7 +209,7 @@ def _telling_words(present: Any, frequencies: Array, has_label: Array) -> Array:
     with_label = present[has_label].getnnz(axis=0)
     without_label = frequencies - with_label
 
-    is_common = with_label >= max(3, positives / 10)
+    is_common = with_label >= max(TELLING_SAMPLES, positives / 10)
     telling: Array = is_common & (with_label * negatives >= TELLING_RATIO * without_label * positives)
     # Of many such words, a few would be common enough by chance, and flag the other labels' samples.
     telling &= with_label >= with_label[telling].max(initial=0) / 2

@@ -1,17 +1,14 @@
 """One pass over what is known of each sample at its cut-off: who it is, and which words it has."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
 
 from chartfuse.data.audit.stated_labels import label_patterns, named_labels, stated_amounts
+from chartfuse.data.audit.words import count_words, count_words_as_format_1
 from chartfuse.data.base.console import progress
 from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.notes import choose_notes
@@ -20,14 +17,11 @@ from chartfuse.data.store import Store
 from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.identity import AGE_NAMES, SEX_NAMES
 from chartfuse.data.tasks.outcomes import OUTCOMES
-from chartfuse.data.text.segmenter import CHINESE, Segmenter
+from chartfuse.data.text.segmenter import Segmenter
 
-WORD_COLUMNS = 1 << 18
-PAIRED_WORDS = 400
 TELLING_BYTES = 100
 """Two patients may well have the same note by chance if it is shorter."""
 DEMOGRAPHICS = {"sex": SEX_NAMES, "race": ("race", "ethnicity", "民族", "种族")}
-_WORD = re.compile(r"[^\W_]{2,}")
 
 
 @dataclass(frozen=True)
@@ -39,14 +33,15 @@ class Survey:
     notes: pl.DataFrame
     """The `digest` of each `sample`'s longer notes."""
     words: Any
-    """Counts of hashed words, and in short texts of pairs of words. None if the model reads no notes."""
+    """Counts of hashed words and pairs of words. None if the model reads no notes."""
 
 
-def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, dictionary: str) -> Survey:
-    """`dictionary` is jieba's, as the model has it."""
+def survey(
+    store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, dictionary: str, format_1: bool = False
+) -> Survey:
+    """`dictionary` is jieba's, as the model has it. `format_1` counts words for the baseline of such a run."""
     patterns = label_patterns(store.manifest, spec.target, task)
     segmenter = Segmenter(dictionary)
-    hasher = FeatureHasher(WORD_COLUMNS, input_type="string", dtype=np.float32, alternate_sign=False)
     people = []
     mentions = []
     digests = []
@@ -70,7 +65,7 @@ def survey(store: Store, samples: pl.DataFrame, spec: FeatureSpec, task: Task, d
             telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
             digests.append(telling.select(pl.col("sample") + samples_before, digest=pl.col("text").hash()))
             if spec.needs.notes:
-                words.append(hasher.transform(list(_terms(text, segmenter)) for text in texts))
+                words.append(count_words_as_format_1(texts) if format_1 else count_words(texts, segmenter))
             samples_before += part.height
             bar.update(part.height)
     bags = sparse.vstack(words, format="csr") if words else None
@@ -97,10 +92,3 @@ def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFr
 def _texts(notes: pl.DataFrame, count: int) -> pl.Series:
     joined = notes.group_by("sample").agg(pl.col("text").str.to_lowercase().str.join("\n"))
     return pl.repeat("", count, eager=True).scatter(joined["sample"], joined["text"])
-
-
-def _terms(text: str, segmenter: Segmenter) -> Iterator[str]:
-    words = segmenter.terms(text) if CHINESE.search(text) else _WORD.findall(text)
-    yield from words
-    if len(words) <= PAIRED_WORDS:
-        yield from map(" ".join, pairwise(words))

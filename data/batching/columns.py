@@ -9,6 +9,7 @@ from scipy import sparse
 
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.batching.word_counts import count_with_pairs
 from chartfuse.data.features.arrays import Arrays
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Columns:
     """Each field's value by its id among all fields' values, or 0."""
     category_count: int
     word_counts: Any
-    """A sparse matrix, or None if no notes are read."""
+    """A sparse matrix of words and their pairs, or None if no notes are read."""
 
     @classmethod
     def from_arrays(
@@ -71,12 +72,13 @@ class Columns:
 def _token_counts(notes: Notes, vocabulary: int) -> Any:
     assert notes.words is not None
     notes_SM = notes.notes_SM.cpu().numpy()
-    note_count = len(notes.chunks_NM)
-    samples, members = np.nonzero(notes_SM >= 0)
-    notes_of_samples = _counted(samples, notes_SM[samples, members], (len(notes_SM), note_count))
     token_notes, token_ids = notes.words.cpu().numpy()
-    return notes_of_samples @ _counted(token_notes, token_ids, (note_count, vocabulary))
+    counts = count_with_pairs(token_notes, token_ids, len(notes.chunks_NM), vocabulary)
 
-
-def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_matrix:
-    return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), shape)
+    is_member = notes_SM >= 0
+    of_members = counts[notes_SM[is_member]]
+    first_members = np.append(0, is_member.sum(axis=1).cumsum())
+    joined = of_members.data, of_members.indices, of_members.indptr[first_members]
+    of_samples = sparse.csr_matrix(joined, (len(notes_SM), counts.shape[1]))
+    of_samples.sum_duplicates()
+    return of_samples

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from chartfuse.data.batching.batch import Batch
 from chartfuse.data.batching.columns import Columns
 from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.classical.baseline import Baseline, Family, Labelled
+from chartfuse.fusion.classical.trees import Trees
 from chartfuse.fusion.outcomes import Learner
 
 SAVED_AS = "plain"
@@ -53,21 +55,22 @@ class ClassicalModel(nn.Module):
         samples = Labelled(columns, labels)
         training, validation = np.split(np.arange(len(labels)), [len(patients)])
         fitted = Baseline.fit(samples[training], samples[validation], learner, self._family)
-        state = vars(fitted) | {"trees": np.frombuffer(json.dumps(fitted.trees).encode(), np.uint8)}
+        state = vars(fitted) | {"trees": np.frombuffer(json.dumps(asdict(fitted.trees)).encode(), np.uint8)}
         for name, dtype in BUFFERS.items():
             setattr(self, name, torch.tensor(state[name], dtype=dtype).contiguous())
 
     @cached_property
     def _fitted(self) -> Baseline:
         state = {name: self.get_buffer(name).cpu().numpy() for name in BUFFERS}
-        return Baseline(state["words"], state["rarity"], state["weights"], json.loads(state["trees"].tobytes()))
+        trees = Trees.of(json.loads(state["trees"].tobytes()))
+        return Baseline(state["words"], state["rarity"], state["weights"], trees)
 
     def _columns(self, batch: Batch) -> Columns:
         return Columns.from_batch(batch, self._sizes, self._reads_static, self._counts_tokens)
 
 
 def _forget_rare_words(word_counts: Any, patients: Array) -> None:
-    """The saved model must hold no word that only a few training patients have."""
+    """The saved model must hold no word or pair that only a few training patients have."""
     training = np.arange(len(patients))
     samples_of_patients = sparse.csr_matrix((np.ones(len(patients)), (patients, training)))
     is_common = (samples_of_patients @ word_counts[training]).getnnz(axis=0) >= MIN_PATIENTS

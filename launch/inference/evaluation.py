@@ -37,9 +37,8 @@ def external_evidence(
     samples = encoded.samples.with_columns(split=pl.lit("external"))
     rows = np.arange(encoded.samples.height)
 
-    # The baseline of a format 1 run was fitted without the dictionary.
-    dictionary = dictionary_of(saved.featurizer) if saved.info.format > 1 else ""
-    surveyed = survey(store, samples, spec, recipe.task.definition, dictionary)
+    dictionary = dictionary_of(saved.featurizer)
+    surveyed = survey(store, samples, spec, recipe.task.definition, dictionary, format_1=saved.info.format == 1)
     scored_baseline = None
     if baseline.is_dir():
         fitted = Baseline.load(baseline)

@@ -45,6 +45,8 @@ class Evidence:
     findings: list[Finding] = field(default_factory=list)
     log: list[dict[str, Any]] = field(default_factory=list)
     shifts: list[Block] = field(default_factory=list)
+    network: Array | None = None
+    """The outputs of the network alone, where it is blended."""
 
     @property
     def target(self) -> Target:
@@ -73,13 +75,15 @@ class Evidence:
 
     @cached_property
     def uncalibrated(self) -> pl.DataFrame:
-        return self._first_time(self.predicted(self.people.filter(split=self.split), self.outputs, Calibration()))
+        return self._uncalibrated(self.outputs)
 
     @cached_property
     def baseline_scored(self) -> pl.DataFrame | None:
-        if self.baseline is None:
-            return None
-        return self._first_time(self.predicted(self.people.filter(split=self.split), self.baseline[1], Calibration()))
+        return None if self.baseline is None else self._uncalibrated(self.baseline[1])
+
+    @cached_property
+    def network_scored(self) -> pl.DataFrame | None:
+        return None if self.network is None else self._uncalibrated(self.network)
 
     def predicted(self, people: pl.DataFrame, outputs: Array, calibration: Calibration) -> pl.DataFrame:
         table = prediction_table(people.with_columns(id="row"), outputs, self.target, calibration)
@@ -90,6 +94,9 @@ class Evidence:
             return label
         words = self.manifest.wording.get("diagnosis", {}).get(label)
         return f"{label} {words}" if words else label
+
+    def _uncalibrated(self, outputs: Array) -> pl.DataFrame:
+        return self._first_time(self.predicted(self.people.filter(split=self.split), outputs, Calibration()))
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
         return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions

@@ -10,6 +10,7 @@ from sklearn import metrics
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import curves, figures
+from chartfuse.launch.report.estimates import against_baseline
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import (
     SUPPRESSED,
@@ -33,7 +34,7 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
     if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
 
-    blocks: list[Block] = []
+    blocks: list[Block] = [*against_baseline(evidence, estimates)]
     if evidence.outcome.is_amount:
         blocks.append(curves.agreement(evidence))
     elif evidence.outcome.is_event and outcome_is_hidden(scored):
@@ -78,11 +79,7 @@ def _survey_weighted_table(weighted: dict[str, Any], split: str) -> Table:
 
 
 def _scores_table(name: str, caption: str, evidence: Evidence, rows: list[list[Any]]) -> Table:
-    return Table(name, caption, ["", "samples", *(f"{TITLES[key]} (95%)" for key in _shown(evidence))], rows)
-
-
-def _shown(evidence: Evidence) -> list[str]:
-    return list(evidence.metrics[evidence.split])[1:3]
+    return Table(name, caption, ["", "samples", *(f"{TITLES[key]} (95%)" for key in evidence.scoring.compared)], rows)
 
 
 def _subgroups(evidence: Evidence, division: Division) -> list[list[Any]]:
@@ -95,7 +92,7 @@ def _scores(evidence: Evidence, group: str, scored: pl.DataFrame, mask: str | No
         return [group, SUPPRESSED, None, None]
     scores = score(scored, evidence.target)
     resampled = bootstrap(scored, evidence.target)
-    cells = [with_interval(scores[name], interval(resampled[name])) for name in _shown(evidence)]
+    cells = [with_interval(scores[name], interval(resampled[name])) for name in evidence.scoring.compared]
     return [group, mask or scored.height, *cells]
 
 

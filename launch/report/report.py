@@ -12,12 +12,13 @@ from chartfuse.data.base.errors import first_line
 from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.cohort import cohort
+from chartfuse.launch.report.estimates import estimates
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import is_small
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, write_page
 from chartfuse.launch.report.performance import performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance
-from chartfuse.launch.report.summary import estimates, summary
+from chartfuse.launch.report.summary import summary
 from chartfuse.launch.scoring.metrics import TITLES
 from chartfuse.launch.scoring.predictions import score
 

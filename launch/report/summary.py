@@ -8,38 +8,14 @@ import polars as pl
 from chartfuse.data.base.cautions import few
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.tasks.settings import DISCHARGE
+from chartfuse.launch.report.estimates import signed
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
-from chartfuse.launch.scoring.intervals import bootstrap, interval
 from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, TITLES
-from chartfuse.launch.scoring.predictions import score
 
 FOR_A_CLAIM = 20
 FOR_PRECISION = 100
-
-
-def estimates(evidence: Evidence) -> dict[str, Any]:
-    """What `metrics.json` gains: the intervals, and the comparison with the baseline."""
-    split = evidence.split
-    headline = evidence.headline
-    target = evidence.target
-    if evidence.metrics[split][headline] is None:
-        return {"intervals": {split: {}}}
-
-    resampled = bootstrap(evidence.scored, target)
-    intervals = {name: interval(values) for name, values in resampled.items()}
-    added_metrics: dict[str, Any] = {"intervals": {split: intervals}}
-    if evidence.baseline and (baseline_scored := evidence.baseline_scored) is not None:
-        baseline_score = score(baseline_scored, target)[headline]
-        added_metrics["baseline"] = {
-            "model": evidence.baseline[0],
-            "score": headline,
-            split: baseline_score,
-            "difference": evidence.metrics[split][headline] - baseline_score,
-            "interval": interval(resampled[headline] - bootstrap(baseline_scored, target)[headline]),
-        }
-    return added_metrics
 
 
 def summary(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
@@ -162,8 +138,12 @@ def _verdict(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> 
         verb = "beats"
     else:
         verb = "is worse than"
-    return (
+    verdict = (
         f"The model {verb} the baseline ({baseline['model']} on the same inputs and split, with "
         f"{TITLES[evidence.headline]} {cell(baseline[evidence.split])}). "
         f"The difference is {baseline['difference']:+.3f}, with a paired 95% interval of {low:+.3f} to {high:+.3f}."
     )
+    if "network" in added_metrics:
+        network = added_metrics["network"]["differences"][evidence.headline]
+        verdict += f" For the network alone, without the blend, it is {signed(network)}."
+    return verdict

@@ -38,6 +38,11 @@ class ScoredOutcome(ABC):
     def headline(self) -> str:
         return self.metrics[0]
 
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The metrics by which models and subgroups are compared."""
+        return self.metrics[:2]
+
     @abstractmethod
     def fit_calibration(self, outputs: Array, labels: Array) -> Calibration: ...
 

@@ -34,7 +34,7 @@ class Study:
 
 
 def cached_study(store: Store, features: Features, task: Task) -> Study:
-    code = digest([Path(baseline.__file__), Path(outcomes.__file__)])
+    code = digest([*Path(baseline.__file__).parent.glob("*.py"), Path(outcomes.__file__)])
     folder = features.folder.with_name(f"{features.folder.name}-study-{code[:8]}")
     if not is_cached(folder):
         say("Auditing the cohort and fitting a baseline.")

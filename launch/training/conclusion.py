@@ -137,4 +137,5 @@ class _Conclusion:
             labels=features.arrays["labels"][importance.rows],
             findings=study.findings,
             log=self._run.logged(),
+            network=self._network.outputs.get(split) if self._blend.share else None,
         )

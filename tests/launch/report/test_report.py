@@ -61,6 +61,17 @@ def in_browser(page, folder):
     ).stdout
 
 
+def test_the_model_and_its_network_are_each_compared_with_the_baseline(stays, stays_run, tmp_path):
+    scores = chartfuse.train("mimic3-mortality", stays, "report.enabled=true", "model.blend=0.5", out=tmp_path)
+    for name in ("auroc", "auprc"):
+        alone = metrics(stays_run)["test"][name]
+        assert scores["network"]["scores"][name] == pytest.approx(alone)
+        for part, score in (("baseline", scores["test"][name]), ("network", alone)):
+            compared = scores[part]["differences"][name]
+            assert compared["difference"] == pytest.approx(score - scores["baseline"]["scores"][name])
+            assert compared["interval"][0] <= compared["difference"] <= compared["interval"][1]
+
+
 def test_the_report_has_its_parts_and_loads_nothing(run):
     page, scores = (run / "report.html").read_text(), metrics(run)
     assert "predicts death in hospital, from what was known 48h after admission" in page
@@ -72,6 +83,7 @@ def test_the_report_has_its_parts_and_loads_nothing(run):
     assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', page))
     figures = "flow", "roc", "precision-recall", "calibration", "decision-curve", "training-loss", "variables"
     tables = "characteristics", "missingness", "confusion", "classes", "by-time", "subgroups", "modalities", "audit"
+    tables += ("baseline",)
     assert {*(f"{n}.svg" for n in figures), *(f"{n}.csv" for n in tables)} < {
         path.name for path in (run / "report").iterdir()
     }

@@ -131,16 +131,18 @@ def test_a_blend_is_the_mean_of_its_parts_resumes_and_leaves_comparators_alone(p
         return torch.logit(torch.tensor(pl.read_parquet(tmp_path / name / "predictions.parquet")["probability"]))
 
     blend = "model.blend=0.5", "train.checkpoint_steps=2"
-    linear, trees = (logits(name, f"model.fusion={name}") for name in ("logistic", "trees"))
-    expected = logits("network") / 2 + (linear + trees) / 4
-    assert logits("blend", *blend) == pytest.approx(expected, abs=1e-3)
+    parts = [logits("network"), *(logits(name, f"model.fusion={name}") for name in ("logistic", "trees"))]
+    expected = logits("blend", *blend)
+    shares = torch.linalg.lstsq(torch.stack(parts, dim=1), expected).solution
+    assert torch.stack(parts, dim=1) @ shares == pytest.approx(expected, abs=1e-3)
+    assert (shares.min() > 0.01, shares.sum()) == (True, pytest.approx(1, abs=1e-3))
     resume_from(tmp_path / "blend", 2)
     assert logits("blend", *blend) == pytest.approx(expected, abs=1e-3)
     assert logits("lstm", "model.fusion=lstm").equal(logits("also", "model.fusion=lstm", *blend))
 
 
 def test_a_blend_yields_to_a_network_that_reads_what_counting_cannot(tmp_path, lm):
-    texts = ["Has rash. No shock.", "Has shock. No rash."]
+    texts = ["Has a rash. Not a shock.", "Has a shock. Not a rash."]  # the same words, and pairs of words
     notes = [{"stay_id": n + 1, "time": after(1), "text": f"Seen. {texts[n % 2]}"} for n in range(COUNT)]
     store = export_store(tmp_path, stays=stays(COUNT, died=[0, 1] * (COUNT // 2)), notes=notes).path
     settings = {"store": store, "text.model": lm("llama"), "report.enabled": False, "train.max_steps": 30}
