@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -50,6 +50,24 @@ class Manifest(Versioned):
     reading: dict[str, Any] | None = None
     traits: Traits = Field(default_factory=lambda fields: traits_of(fields.get("corpus", "")))
 
+    @classmethod
+    def of(
+        cls, corpus: str, ledger: Ledger, fingerprint: str, kept: dict[str, int], unscorable: dict[str, int]
+    ) -> Self:
+        return cls(
+            corpus=corpus,
+            fingerprint=fingerprint,
+            sources=ledger.sources,
+            kept=kept,
+            unscorable=unscorable,
+            dropped=ledger.dropped,
+            noted=ledger.noted,
+            wording=ledger.wording,
+            generated=ledger.generated,
+            reading=ledger.reading,
+            **_meanings(ledger),
+        )
+
     @property
     def label(self) -> dict[str, Any] | None:
         """The `name` and `kind` of a table's label column, and how its values were read."""
@@ -92,6 +110,11 @@ class Store:
         if stay.is_empty():
             raise InputError(f"There is no record {record} among these {self.stays.height:,} stays.")
         return stay
+
+    def items(self, column: str, rows: pl.Series) -> pl.DataFrame:
+        """A row for each static value, event or note of these stays. Its `sample` is its stay's place among `rows`."""
+        lists = self.inputs(column, rows).to_frame("item").with_row_index("sample")
+        return lists.explode("item").drop_nulls("item").unnest("item")
 
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows, which should lie close together."""
@@ -144,7 +167,7 @@ class _Shards:
 
     def _append(self, writer: Any, stays: pl.DataFrame) -> None:
         _check_notes(stays)
-        table = _with_shard_names(stays).to_arrow(compat_level=pl.CompatLevel.oldest())
+        table = as_shard(stays)
         writer.write_table(table)
 
         self._bytes_written += table.nbytes
@@ -158,26 +181,19 @@ class _Shards:
 
 
 def _manifest(corpus: str, shards: _Shards, ledger: Ledger) -> Manifest:
-    meanings: dict[str, Any] = {
+    label_kind = [ledger.reading["label"]["kind"]] if traits_of(corpus).labelled_rows else []
+    contents = fingerprint(shards.digest.hexdigest(), ledger.wording, _meanings(ledger), *label_kind)
+    unscorable = dict(sorted(shards.unscorable.items()))
+    return Manifest.of(corpus, ledger, contents, shards.kept, unscorable)
+
+
+def _meanings(ledger: Ledger) -> dict[str, Any]:
+    return {
         "timezone": "UTC" if ledger.zoned else ledger.timezone,
         "zoned": ledger.zoned,
         "units": dict(sorted(ledger.units.items())),
         "descriptions": dict(sorted(ledger.descriptions.items())),
     }
-    label_kind = [ledger.reading["label"]["kind"]] if traits_of(corpus).labelled_rows else []
-    return Manifest(
-        corpus=corpus,
-        fingerprint=fingerprint(shards.digest.hexdigest(), ledger.wording, meanings, *label_kind),
-        sources=ledger.sources,
-        kept=shards.kept,
-        unscorable=dict(sorted(shards.unscorable.items())),
-        dropped=ledger.dropped,
-        noted=ledger.noted,
-        wording=ledger.wording,
-        generated=ledger.generated,
-        reading=ledger.reading,
-        **meanings,
-    )
 
 
 def _write_datasets_metadata(folder: Path, shards: _Shards, store_fingerprint: str) -> None:
@@ -197,11 +213,12 @@ def _write_datasets_metadata(folder: Path, shards: _Shards, store_fingerprint: s
     (folder / "state.json").write_text(json.dumps(state, indent=1))
 
 
-def _with_shard_names(stays: pl.DataFrame) -> pl.DataFrame:
+def as_shard(stays: pl.DataFrame) -> Any:
+    """An Arrow table, with the shards' names for the times."""
     for column, form in TIMED.items():
         names = [SHARD_NAMES.get(name, name) for name in form.to_schema()]
         stays = stays.with_columns(pl.col(column).list.eval(pl.element().struct.rename_fields(names)))
-    return stays
+    return stays.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def _check_notes(stays: pl.DataFrame) -> None:

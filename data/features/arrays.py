@@ -34,6 +34,14 @@ class Arrays:
         (folder / INDEX).write_text(json.dumps(index))
         return cls(folder)
 
+    @classmethod
+    def held(cls, parts: Iterable[dict[str, Array]]) -> Arrays:
+        """Like `write`, but in memory alone."""
+        listed = list(parts)
+        arrays = cls.__new__(cls)
+        arrays._arrays = {name: np.concatenate([part[name] for part in listed]) for name in listed[0]}
+        return arrays
+
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
 

@@ -17,26 +17,25 @@ def known(store: Store, samples: pl.DataFrame, column: str, grid: Grid | None = 
 
     `sample` is the sample's place in `samples`. With a model's `grid`, events and notes are as that model reads them.
     """
-    numbered = samples.select("patient_id", "cutoff", "born").with_row_index("sample")
-    items = numbered.with_columns(item=store.inputs(column, samples["row"])).explode("item").drop_nulls("item")
-    items = items.unnest("item")
+    items = store.items(column, samples["row"])
+    items = items.insert_column(1, samples["patient_id"].gather(items["sample"]))
+    cutoffs = samples["cutoff"].gather(items["sample"])
     if column == "static":
-        items = items.filter(_by_cutoff_or_untimed("time"))
+        items = _by_cutoff_or_untimed(items, "time", cutoffs)
         if samples["born"].count():
-            ages = numbered.with_columns(name=pl.lit("age"), number=age_at_cutoff()).filter(pl.col("number") >= 0)
-            items = pl.concat([items, ages], how="diagonal")
-    elif grid and grid.placed_by == "known":
-        items = _with_one_time(items.filter(_by_cutoff_or_untimed("known")))
-    else:
-        # An item without a time may be from any time, so only a sample without a cut-off reads it.
-        known_at = pl.col("known")
-        cutoff = pl.col("cutoff")
-        items = items.filter((known_at <= cutoff) | (known_at.is_null() & cutoff.is_null()))
-    return items.drop("cutoff", "born")
+            ages = samples.select("patient_id", name=pl.lit("age"), number=age_at_cutoff()).with_row_index("sample")
+            items = pl.concat([items, ages.filter(pl.col("number") >= 0)], how="diagonal")
+        return items
+    if grid and grid.placed_by == "known":
+        return _with_one_time(_by_cutoff_or_untimed(items, "known", cutoffs))
+    # An item without a time may be from any time, so only a sample without a cut-off reads it.
+    known_at = items["known"]
+    return items.filter((known_at <= cutoffs) | (known_at.is_null() & cutoffs.is_null()))
 
 
-def _by_cutoff_or_untimed(time: str) -> pl.Expr:
-    return (pl.col(time) <= pl.col("cutoff")) | pl.col(time).is_null()
+def _by_cutoff_or_untimed(items: pl.DataFrame, time: str, cutoffs: pl.Series) -> pl.DataFrame:
+    times = items[time]
+    return items.filter((times <= cutoffs) | times.is_null()) if times.count() else items
 
 
 def _with_one_time(items: pl.DataFrame) -> pl.DataFrame:

@@ -18,9 +18,12 @@ from chartfuse.data.base.outputs import Output, scratch_folder, write_json
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
+from chartfuse.data.corpora.table.layout import Layout
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.prepare import Location, Locations, as_sources
+from chartfuse.data.prepare import Location, Tables, as_sources
+from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tables.writer import write_table
+from chartfuse.data.traits import traits_of
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.distributed.engine import Engine
@@ -58,7 +61,7 @@ class Predictor:
 
     def predict(
         self,
-        paths: Locations,
+        paths: Tables,
         out: Location | None = None,
         *,
         corpus: str | None = None,
@@ -69,6 +72,9 @@ class Predictor:
         overwrite: bool = False,
     ) -> pl.DataFrame:
         """Score every case in raw files or a store. `out` is a .csv or .parquet file.
+
+        A model of one table also takes a data frame, a `Dataset`, a dict or a list of dicts. It gives a row for each of
+        theirs, in order, and writes no file but `out`.
 
         `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
         `columns` gives the raw files' header for any of our columns. `meds` gives MEDS's columns. `embeddings` adds
@@ -81,22 +87,20 @@ class Predictor:
         if embeddings and self._recipe.model.classical_share(self._saved.featurizer.spec.needs) == 1:
             raise InputError("This model is no network, and has no vectors. Leave out --embeddings.")
 
-        with self._encoded(self._new_data(paths, corpus, labels, columns), output) as (encoded, arrays):
+        with self._encoded(self._new_data(paths, corpus, labels, columns), output, may_hold=True) as (encoded, arrays):
             outputs = self._scorer(arrays).outputs(np.arange(encoded.samples.height), embed=embeddings)
         predictions = self._table(encoded, outputs[:, :width])
         if meds:
             predictions = as_meds_predictions(predictions)
         vectors = outputs[:, width:]
-        predictions = predictions.with_columns(
-            pl.Series(f"embedding_{n}", column) for n, column in enumerate(vectors.T)
-        )
+        predictions = predictions.hstack([pl.Series(f"embedding_{n}", column) for n, column in enumerate(vectors.T)])
         self._write(output, partial(write_table, predictions))
         tell(encoded.cautions)
         return predictions
 
     def evaluate(
         self,
-        paths: Locations,
+        paths: Tables,
         out: Location | None = None,
         *,
         corpus: str | None = None,
@@ -162,7 +166,7 @@ class Predictor:
         out: Location | None = None,
         *,
         at: str | None = None,
-        paths: Locations | None = None,
+        paths: Tables | None = None,
         corpus: str | None = None,
         labels: Location | None = None,
         columns: Mapping[str, str] | None = None,
@@ -173,7 +177,7 @@ class Predictor:
 
         output = self._output(out, overwrite)
         saved = self._saved
-        if not paths:
+        if paths is None or (isinstance(paths, list | tuple) and not paths):
             if not self._run.config.is_file():
                 raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
             trained = load_recipe(self._run.config)
@@ -204,15 +208,25 @@ class Predictor:
             self._engine.ranks.from_first(partial(publish, output))
 
     def _new_data(
-        self, paths: Locations, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
+        self, paths: Tables, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
     ) -> NewData:
-        given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind} if labels else {}
-        task = load_recipe(self._recipe, [given]).task
+        task = self._recipe.task
+        if labels:
+            given = {"task.labels": labels, "task.kind": self._saved.featurizer.spec.target.kind}
+            task = load_recipe(self._recipe, [given]).task
         corpus = corpus or self._saved.info.corpus
-        return NewData(as_sources(corpus, paths), corpus, task, self._run.split, columns)
+        return NewData(as_sources(corpus, paths), corpus, task, lambda: self._run_split, columns)
 
     @contextmanager
-    def _encoded(self, new_data: NewData, output: Output | None) -> Iterator[tuple[Encoded, Arrays]]:
+    def _encoded(
+        self, new_data: NewData, output: Output | None, may_hold: bool = False
+    ) -> Iterator[tuple[Encoded, Arrays]]:
+        """With `may_hold`, the features of a table in memory stay in memory."""
+        frame = new_data.paths[0]
+        if may_hold and isinstance(frame, Frame) and self._layout:
+            yield new_data.encode_in_memory(self._saved, frame, self._layout)
+            return
+
         engine = self._engine
         # Other ranks read the features too, so they lie beside the output rather than on this node's own disk.
         elsewhere = Path(gettempdir()) if engine.ranks.count == 1 else Path.cwd()
@@ -231,6 +245,15 @@ class Predictor:
     def _base_lm(self, moved: Location | None) -> Path | None:
         base = self._saved.info.base
         return base.find(moved, self._recipe.text.trust_remote_code) if base else None
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        info = self._saved.info
+        return Layout.model_validate(info.reading) if traits_of(info.corpus).labelled_rows else None
+
+    @cached_property
+    def _run_split(self) -> pl.DataFrame | None:
+        return pl.read_parquet(self._run.split.read_bytes()) if self._run.split.is_file() else None
 
     @cached_property
     def _model(self) -> FusedModel:
@@ -253,11 +276,11 @@ def load(run: Location, *, lm: Location | None = None, trust_remote_code: bool =
     return Predictor(run, lm, trust_remote_code)
 
 
-def predict(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> pl.DataFrame:
+def predict(run: Location, paths: Tables, out: Location | None = None, **options: Any) -> pl.DataFrame:
     return load(run).predict(paths, out, **options)
 
 
-def evaluate(run: Location, paths: Locations, out: Location | None = None, **options: Any) -> dict[str, Any]:
+def evaluate(run: Location, paths: Tables, out: Location | None = None, **options: Any) -> dict[str, Any]:
     return load(run).evaluate(paths, out, **options)
 
 

@@ -1,10 +1,12 @@
 """Who and what each row of a table is: its id, its patient, its site and its time."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from hashlib import blake2b
 
 import polars as pl
 
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.table.files import key
 from chartfuse.data.corpora.table.guessing import DATE
 from chartfuse.data.corpora.table.layout import Layout, Role
@@ -31,10 +33,13 @@ def read_keys(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training:
         keys["patient_id"] = same_id(keys["id"])
     else:
         keys["patient_id"] = _content_ids(tables, layout, ledger if training else None)
+    if height == 1:  # there is nothing to split, and a row should be scored at once
+        return pl.DataFrame(keys)
     if (sites := _ids(tables, layout, "site")) is not None:
         keys["site"] = sites.str.to_uppercase() if _differ_in_case(sites) else sites
     if time := layout.name_of("time"):
-        keys["admitted"] = pl.concat([_times(cells, key(time)) for cells in tables])
+        with nullcontext() if training else suppress(InputError):  # no prediction depends on it
+            keys["admitted"] = pl.concat([_times(cells, key(time)) for cells in tables])
     return pl.DataFrame(keys)
 
 

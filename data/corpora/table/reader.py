@@ -13,7 +13,7 @@ from chartfuse.data.corpora.table.files import all_cells, encodings_for, key, op
 from chartfuse.data.corpora.table.keys import read_keys
 from chartfuse.data.corpora.table.label import read_label
 from chartfuse.data.corpora.table.layout import INPUTS, ColumnOptions, Layout
-from chartfuse.data.corpora.table.rows import Rows
+from chartfuse.data.corpora.table.rows import Rows, RowStore
 from chartfuse.data.corpora.table.summary import say_layout
 from chartfuse.data.corpora.table.values import notes, static_values
 from chartfuse.data.record import Ledger
@@ -30,7 +30,7 @@ def read_table(
 ) -> Iterator[pl.DataFrame]:
     """`options` are `ColumnOptions`. `columns` gives new data's header for a column of the model's."""
     if ledger.reading:
-        rows = read_new_rows(sources, Layout.model_validate(ledger.reading), ledger, columns or {})
+        rows = _read_new_rows(sources, Layout.model_validate(ledger.reading), ledger, columns or {})
     elif columns:
         raise InputError("--map is for new data. To train, name the table's own headers.")
     elif "label" not in options:
@@ -40,7 +40,13 @@ def read_table(
     return rows.as_stays(ROWS_AT_ONCE)
 
 
-def read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledger, columns: Mapping[str, str]) -> Rows:
+def held_rows(frame: Frame, layout: Layout, columns: Mapping[str, str] | None) -> RowStore:
+    """New data for a loaded model, read without the disk."""
+    ledger = Ledger(Path(), reading={"label": layout.label.model_dump()})
+    return RowStore(_read_new_rows([frame], layout, ledger, columns or {}), ledger)
+
+
+def _read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledger, columns: Mapping[str, str]) -> Rows:
     """Every row is kept, in its order."""
     wanted = {name: name for name in (layout.label.name, *(column.name for column in layout.columns))}
     for given, header in columns.items():
@@ -60,6 +66,7 @@ def read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledge
             require(table, inputs, "The model reads it. Add it, empty if it is unknown, or use --map NAME=HEADER.")
         ledger.sources.append(str(table))
         tables.append(table.read() if frame else all_cells(table))
+    _check_has_rows(tables)
     return _rows(tables, layout, ledger, training=False)
 
 
@@ -75,8 +82,7 @@ def _read_training_rows(sources: Sequence[Path | Frame], options: ColumnOptions,
         require(opened[0], stray)
 
     tables = [all_cells(table) for table in opened]
-    if not any(cells.frame.height for cells in tables):
-        raise InputError(f"{opened[0]} has no rows.")
+    _check_has_rows(tables)
     layout = decide_layout(tables, options)
     for cells in tables:
         if absent := [column.name for column in layout.having(*INPUTS) if key(column.name) not in cells.headers]:
@@ -89,6 +95,11 @@ def _read_training_rows(sources: Sequence[Path | Frame], options: ColumnOptions,
     ledger.reading = layout.model_dump(mode="json")
     say_layout(layout, ledger.sources, rows.stays.height, rows.stays["label"].null_count())
     return rows
+
+
+def _check_has_rows(tables: Sequence[Cells]) -> None:
+    if not any(cells.frame.height for cells in tables):
+        raise InputError(f"{tables[0].source} has no rows.")
 
 
 def _rows(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training: bool) -> Rows:
