@@ -1,23 +1,30 @@
 """Names, categories and classes are the same in any letter case."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
+from chartfuse.data.base.lookups import distinct, looked_up
 
-def matched(words: pl.Series, known: Iterable[str]) -> pl.Series:
-    """Each word as it is spelled among `known`, or null. An exact match comes before one in another case."""
+
+def speller(known: Iterable[str]) -> Callable[[str], str | None]:
+    """Gives a word as it is spelled among `known`, or None. An exact match comes before one in another case."""
     exact = {word: word for word in known}
     any_case = {word.casefold(): word for word in reversed(exact)}
-    spellings = {word: exact.get(word, any_case.get(word.casefold())) for word in words.drop_nulls().unique()}
-    return words.replace_strict(spellings, default=None, return_dtype=pl.String).cast(pl.String)
+    return lambda word: exact.get(word, any_case.get(word.casefold()))
+
+
+def matched(words: pl.Series, known: Iterable[str]) -> pl.Series:
+    """Each word as it is spelled among `known`, or null."""
+    spell = speller(known)
+    return looked_up(words, {word: spell(word) for word in distinct(words)}, None, pl.String)
 
 
 def respelled(words: pl.Series, known: Iterable[str]) -> pl.Series:
     """Like `matched`, but a word that is not known stays as it is."""
-    distinct = words.drop_nulls().unique()
-    spelled = matched(distinct, known).fill_null(distinct)
-    return words if spelled.equals(distinct) else words.replace(distinct, spelled)
+    spell = speller(known)
+    changes = {word: spelled for word in distinct(words) if (spelled := spell(word)) not in (None, word)}
+    return words.replace(changes) if changes else words
 
 
 def usual_spellings(words: pl.Series) -> list[str]:

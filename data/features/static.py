@@ -1,6 +1,7 @@
 """Static fields as scaled numbers and category ids, and as the words that hybrid fusion puts before the text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -10,14 +11,16 @@ from chartfuse.data.base import limits
 from chartfuse.data.base.documents import Settings
 from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.lookups import distinct, looked_up
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.base.spellings import in_usual_spellings, respelled
+from chartfuse.data.base.spellings import in_usual_spellings, respelled, speller
 from chartfuse.data.features.scales import Scale, standardise
 from chartfuse.data.record import Wording
 from chartfuse.data.tables.cells import BLANKS
 from chartfuse.data.tasks.identity import AGE_NAMES
 
 AGE_BANDS = {1: "infant", 12: "child", 19: "teenager", 45: "young adult", 65: "middle-aged", float("inf"): "elderly"}
+PAIRED = "\x1f"
 BLANK = pl.col("category").is_in([spelling for word in BLANKS for spelling in (word, word.title(), word.upper())])
 
 
@@ -37,7 +40,7 @@ class StaticSpec(Settings):
         """`values` has a row per static value of the training samples."""
         if any_case:
             values = values.with_columns(in_usual_spellings(values["name"]))
-            values = _per_field(values, lambda _, categories: in_usual_spellings(categories))
+            values = _per_field(values, in_usual_spellings)
 
         fields = _common_fields(values)
         numeric = fields.filter("numeric").sort("name")
@@ -64,22 +67,22 @@ class StaticSpec(Settings):
     def encode(self, values: pl.DataFrame, count: int) -> dict[str, Array]:
         """A missing number is NaN. A category that is missing, rare or new is 0."""
         values = self._binned(self.spelled(values))
-        by_name = {name: rows for (name,), rows in values.partition_by("name", as_dict=True).items()}
+        samples = values["sample"].to_numpy()
 
         numbers = np.full((count, len(self.numbers)), np.nan, np.float32)
-        for column, (name, scale) in enumerate(self.numbers.items()):
-            rows = by_name.get(name, values.clear())
-            scaled = standardise(rows["number"].to_numpy(), scale.center, scale.spread)
-            numbers[rows["sample"].to_numpy(), column] = scaled
+        places = _places(values["name"], self.numbers)
+        rows = np.flatnonzero(places >= 0)
+        columns = places[rows]
+        centers = np.array([scale.center for scale in self.numbers.values()])
+        spreads = np.array([scale.spread for scale in self.numbers.values()])
+        amounts = values["number"].to_numpy()[rows]
+        numbers[samples[rows], columns] = standardise(amounts, centers[columns], spreads[columns])
 
         categories = np.zeros((count, len(self.categories)), np.int32)
-        first_id = 1
-        for column, (name, known) in enumerate(self.categories.items()):
-            rows = by_name.get(name, values.clear())
-            id_of = {value: number for number, value in enumerate(known, first_id)}
-            ids = rows["category"].replace_strict(id_of, default=0, return_dtype=pl.Int32)
-            categories[rows["sample"].to_numpy(), column] = ids.to_numpy()
-            first_id += len(known)
+        places = _places(values["name"], self.categories)
+        rows = np.flatnonzero(places >= 0)
+        known = (name + PAIRED + value for name, known in self.categories.items() for value in known)
+        categories[samples[rows], places[rows]] = _places(_pairs(values), known)[rows] + 1
         return {"numbers": numbers, "categories": categories}
 
     def verbalise(self, values: pl.DataFrame, count: int, fields: list[str] | None) -> list[str]:
@@ -100,14 +103,23 @@ class StaticSpec(Settings):
         if self.any_case:
             values = values.with_columns(respelled(values["name"], self.fields))
 
-        def spell(field: str, categories: pl.Series) -> pl.Series:
-            known = [*self.categories.get(field, ()), *self.wording.get(field, ())]
-            if self.any_case:
-                return respelled(categories, known)
-            lowered = categories.str.to_lowercase()  # as format 1's readers stored them
-            return lowered.zip_with((lowered.is_in(known) & ~categories.is_in(known)), categories)
+        pairs = _pairs(values)
+        spellers = cache(self._speller)
+        changes = {}
+        for pair in distinct(pairs):
+            field, _, category = pair.partition(PAIRED)
+            if (spelled := spellers(field)(category)) not in (None, category):
+                changes[pair] = spelled
+        if not changes:
+            return values
+        return values.with_columns(category=looked_up(pairs, changes, None, pl.String).fill_null(values["category"]))
 
-        return _per_field(values, spell)
+    def _speller(self, field: str) -> Callable[[str], str | None]:
+        known = dict.fromkeys([*self.categories.get(field, ()), *self.wording.get(field, ())])
+        if self.any_case:
+            return speller(known)
+        # Format 1's readers stored them in lower case.
+        return lambda category: next((word for word in (category, category.lower()) if word in known), None)
 
     def _phrase(self) -> pl.Expr:
         coded = {f"{name}={code}": words for name, codes in self.wording.items() for code, words in codes.items()}
@@ -138,6 +150,16 @@ class StaticSpec(Settings):
             place = pl.when(number > max(ends)).then(pl.lit("high")).when(low).then(pl.lit("low"))
             bins.append(pl.when((name == field) & number.is_not_null()).then(place.otherwise(pl.lit("normal"))))
         return values.with_columns(category=pl.coalesce(bins))
+
+
+def _pairs(values: pl.DataFrame) -> pl.Series:
+    """Each value's field and category as one text."""
+    return values["name"] + PAIRED + values["category"]
+
+
+def _places(words: pl.Series, known: Iterable[str]) -> Array:
+    """Each word's place among `known`, or -1."""
+    return looked_up(words, {word: place for place, word in enumerate(known)}, -1, pl.Int32).to_numpy()
 
 
 def _common_fields(values: pl.DataFrame) -> pl.DataFrame:
@@ -176,15 +198,15 @@ def _holds_amounts() -> pl.Expr:
     return is_number.any() & ((is_number.sum() >= filled) | (in_digits.sum() > filled / 2))
 
 
-def _per_field(values: pl.DataFrame, spell: Callable[[str, pl.Series], pl.Series]) -> pl.DataFrame:
+def _per_field(values: pl.DataFrame, spell: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
     """Respell each field's categories. Those without letters, such as numbers and NEISS's codes, have no case."""
-    distinct = values["category"].unique().drop_nulls()
-    lettered = distinct.filter(distinct.str.to_lowercase() != distinct.str.to_uppercase())
+    words = values["category"].unique().drop_nulls()
+    lettered = words.filter(words.str.to_lowercase() != words.str.to_uppercase())
     rows = values.select("name", "category").with_row_index("row").filter(pl.col("category").is_in(lettered.implode()))
 
     changes = []
-    for (field,), field_rows in rows.partition_by("name", as_dict=True).items():
-        spelled = spell(field, field_rows["category"])
+    for field_rows in rows.partition_by("name"):
+        spelled = spell(field_rows["category"])
         changes.append(field_rows.with_columns(category=spelled).filter(spelled != field_rows["category"]))
     changed = pl.concat([rows.clear(), *changes])
     if changed.is_empty():

@@ -1,5 +1,6 @@
 """Turns a table's text into ids, numbers and times, or says which cell it cannot read."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import NoReturn
 
 import polars as pl
 
+from chartfuse.data.base import lookups
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.tables import amounts
 from chartfuse.data.tables.clock import TimeColumn
@@ -24,17 +26,19 @@ BLANKS = ("none", "-", "--", "---", "–", "—", "/")
 
 TOO_LARGE = "it is too large for a measurement. Mend or empty that cell"
 
+_TIDY = re.compile(r"[A-Za-z0-9]([ -~]*[!-~])?")
+"""A cell that no tidying would change."""
 _YES = ("1", "true", "yes", "y", "是", "有")
 _NO = ("0", "false", "no", "n", "否", "无")
+_FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_ONE_OR_ZERO = re.compile(r"^([01])(?:[.,]0+)?(?:e\+0+)?$")
+"""1.00 and 1E+00 are 1."""
 
 
 def as_flags(words: pl.Series) -> pl.Series:
     """True or false; null for any other word."""
-    spellings = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
-    distinct = words.drop_nulls().unique()
-    tidy = distinct.str.to_lowercase().str.replace(r"^([01])(?:[.,]0+)?(?:e\+0+)?$", "$1")  # 1.00 and 1E+00 are 1
-    flags = tidy.replace_strict(spellings, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
-    return _spread(words, distinct, flags)
+    flags = {word: _FLAGS.get(_ONE_OR_ZERO.sub(r"\1", word.lower())) for word in lookups.distinct(words)}
+    return lookups.looked_up(words, flags, None, pl.Boolean)
 
 
 def composed(text: pl.Series) -> pl.Series:
@@ -58,7 +62,7 @@ class Cells:
     def raw(self, name: str) -> pl.Series:
         if name in self.frame.columns:
             return self.frame[name]
-        return pl.repeat(None, self.frame.height, dtype=pl.String, eager=True).alias(name)
+        return pl.Series(name, [None], pl.String).new_from_index(0, self.frame.height)
 
     def names(self, name: str) -> pl.Series:
         """Trimmed, with full-width forms normalized. Only an empty cell is missing: `Na` is sodium."""
@@ -145,12 +149,16 @@ class Cells:
 
     def _tidied(self, name: str, missing: list[str]) -> pl.Series:
         raw = self.raw(name)
+        absent = {word.lower() for word in missing}
+        if len(raw) <= lookups.FEW and all(_is_tidy(word, absent) for word in lookups.distinct(raw)):
+            return raw
+
         distinct = raw.unique().drop_nulls()
         tidy = distinct.str.normalize("NFKC") if distinct.str.contains(r"[^\x00-\x7f]").any() else distinct
         tidy = tidy.str.strip_chars("\x00\u200b\ufeff").str.strip_chars()
         if tidy.str.contains(r"^['=]").any():  # how '038.9 and ="038.9" are kept from becoming numbers
             tidy = tidy.str.replace(r"""^'([^']*)$|^="(.*)"$""", "$1$2")
-        tidy = tidy.set(tidy.str.to_lowercase().is_in([word.lower() for word in missing]), None)
+        tidy = tidy.set(tidy.str.to_lowercase().is_in(list(absent)), None)
         return raw if tidy.equals(distinct) else raw.replace(distinct, tidy)
 
     def _formatted_numbers(self, name: str, words: pl.Series) -> pl.Series:
@@ -185,6 +193,10 @@ class Cells:
     def _stop(self, name: str, index: int, problem: str) -> NoReturn:
         place = f"{self.source}, row {self.frame[ROW][index]}, column {self.headers.get(name, name)}"
         raise InputError(f"{place} holds {self.quote(self.raw(name)[index] or '')}: {problem}.")
+
+
+def _is_tidy(word: str, missing: set[str]) -> bool:
+    return bool(_TIDY.fullmatch(word)) and word.lower() not in missing
 
 
 def _spread(words: pl.Series, distinct: pl.Series, meanings: pl.Series) -> pl.Series:

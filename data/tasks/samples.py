@@ -45,6 +45,8 @@ class Cohort:
 
     def keep(self, wanted: pl.Expr | pl.Series, reason: str | pl.Expr) -> None:
         wanted = wanted.fill_null(False)
+        if self.samples.select(wanted).to_series().all():
+            return
         reasons = self.samples.filter(~wanted).with_columns(why=pl.lit(reason) if isinstance(reason, str) else reason)
         self.excluded.update(dict(reasons["why"].value_counts().sort("why").iter_rows()))
         self.samples = self.samples.filter(wanted)

@@ -13,6 +13,7 @@ from chartfuse.data.base.cautions import few, listed
 from chartfuse.data.base.durations import seconds
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.lookups import looked_up
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.base.spellings import matched
 from chartfuse.data.corpora.emr.spelling import unit_key
@@ -112,18 +113,18 @@ class Differences:
         static = self.spec.static
         columns = {name: place for place, name in enumerate(static.categories) if name not in static.numbers}
         unseen = [pl.DataFrame(schema=dict.fromkeys(("name", "category", "patient_id"), pl.String))]
-        if not (columns and self._reads_fields):
+        if not (columns and self._reads_fields) or self.arrays["categories"][:, list(columns.values())].all():
             return unseen[0]
 
         first_row = 0
         for part in parts(self.store, self.samples):
             values = static.spelled(known(self.store, part, "static"))
-            values = values.filter(pl.col("name").is_in(list(columns))).drop_nulls("category")
-            places = values["name"].replace_strict(columns, return_dtype=pl.Int64).to_numpy()
+            places = looked_up(values["name"], columns, -1, pl.Int64).to_numpy()
             ids = self.arrays["categories"][first_row + values["sample"].to_numpy(), places]
-            unseen.append(values.filter(ids == 0).select("name", "category", "patient_id"))
+            if (is_unseen := (places >= 0) & (ids == 0) & values["category"].is_not_null().to_numpy()).any():
+                unseen.append(values.filter(is_unseen).select("name", "category", "patient_id"))
             first_row += part.height
-        return pl.concat(unseen).unique()
+        return pl.concat(unseen).unique() if len(unseen) > 1 else unseen[0]
 
     @property
     def _rows(self) -> Array:
@@ -159,16 +160,17 @@ class Differences:
             yield f"These are recorded much less often than in training: {listed(scarce)}."
 
     def _unknown_categories(self) -> Iterator[str]:
+        if self._unseen.is_empty():
+            return
         everyone = self.samples["patient_id"].n_unique()
         for (name,), unseen in self._unseen.sort("name").group_by("name", maintain_order=True):
             counts = unseen["category"].value_counts(name="patients").sort("category")
             nameable = counts.filter(NAMEABLE)
             examples = f" ({listed(nameable['category'].to_list())})" if nameable.height else ""
-            affected = few(unseen["patient_id"].n_unique())
-            yield (
-                f"{affected.capitalize()} of {everyone:,} patients have a category of {name} "
-                f"that the model does not know{examples}, and reads as missing."
-            )
+            affected = f"{few(unseen['patient_id'].n_unique()).capitalize()} of {everyone:,} patients have"
+            if everyone < MIN_PATIENTS:
+                affected = "A patient has"
+            yield f"{affected} a category of {name} that the model does not know{examples}, and reads as missing."
 
     def _other_values(self) -> Iterator[str]:
         """Where no unit is stated, another one shows only in the values."""

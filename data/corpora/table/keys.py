@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from hashlib import blake2b
 
+import numpy as np
 import polars as pl
 
 from chartfuse.data.base.errors import InputError
@@ -20,8 +21,12 @@ TELLING_BYTES = 100
 def read_keys(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training: bool) -> pl.DataFrame:
     """Without a column for it, a row's id is its number from 1, and its patient is told by its id or its content."""
     height = sum(cells.frame.height for cells in tables)
-    numbers = pl.int_range(1, height + 1, eager=True).cast(pl.String)
+    numbers = pl.Series(np.arange(1, height + 1)).cast(pl.String)
     ids = _ids(tables, layout, "id")
+    if height == 1 and not training:  # it has nothing to be split or matched by, and should be scored at once
+        name = numbers if ids is None or ids.has_nulls() else ids
+        return pl.DataFrame([name.alias("id"), name.alias("patient_id")])
+
     patients = _ids(tables, layout, "patient")
     if training and ids is not None:
         _check_ids(tables, layout, ids)
@@ -29,12 +34,10 @@ def read_keys(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training:
     keys = {"id": numbers if ids is None else ids.fill_null("row " + numbers)}
     if patients is not None:
         keys["patient_id"] = same_id(patients) if training else same_id(patients).fill_null("row " + numbers)
-    elif ids is not None or height == 1:
+    elif ids is not None:
         keys["patient_id"] = same_id(keys["id"])
     else:
         keys["patient_id"] = _content_ids(tables, layout, ledger if training else None)
-    if height == 1:  # there is nothing to split, and a row should be scored at once
-        return pl.DataFrame(keys)
     if (sites := _ids(tables, layout, "site")) is not None:
         keys["site"] = sites.str.to_uppercase() if _differ_in_case(sites) else sites
     if time := layout.name_of("time"):

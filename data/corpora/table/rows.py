@@ -14,8 +14,10 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.record import INPUTS, ITEMS, STAY, Ledger, as_stays
 from chartfuse.data.store import ITEM_BYTES, Manifest, Store, as_shard
 
-_NO_STAYS = pl.DataFrame(schema={name: dtype for name, dtype in STAY.items() if name not in INPUTS})
-_NO_ITEMS = {name: pl.DataFrame(schema={"row": pl.UInt32, **form.to_schema()}) for name, form in ITEMS.items()}
+_NULL_STAY = pl.DataFrame(schema={name: dtype for name, dtype in STAY.items() if name not in INPUTS}).clear(1)
+_NULL_ITEM = {
+    name: pl.DataFrame(schema={"row": pl.UInt32, **form.to_schema()}).clear(1) for name, form in ITEMS.items()
+}
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Rows:
         if "admitted" in self.stays.columns:
             times = self.stays["admitted"].gather(notes["row"])
             notes = notes.hstack([times.alias("time"), times.alias("known")])
-        given = {"static": self.static, "events": _NO_ITEMS["events"], "notes": notes}
-        return {name: _completed(items, _NO_ITEMS[name]) for name, items in given.items()}
+        given = {"static": self.static, "events": _NULL_ITEM["events"][:0], "notes": notes}
+        return {name: _completed(items, _NULL_ITEM[name]) for name, items in given.items()}
 
     def as_stays(self, at_once: int) -> Iterator[pl.DataFrame]:
         stays = self.stays.with_row_index("row")
@@ -50,7 +52,7 @@ class RowStore(Store):
     def __init__(self, rows: Rows, ledger: Ledger) -> None:
         self._rows = rows
         self.path = Path(ledger.sources[0])
-        self.stays = _completed(rows.stays, _NO_STAYS).with_row_index("row")
+        self.stays = _completed(rows.stays, _NULL_STAY).with_row_index("row")
         self.counts = {name: self._per_row(items) for name, items in rows.items.items()}
 
         note_bytes = rows.notes["text"].str.len_bytes().to_numpy()
@@ -79,5 +81,6 @@ class RowStore(Store):
 
 
 def _completed(frame: pl.DataFrame, form: pl.DataFrame) -> pl.DataFrame:
-    """With the columns of `form` first, which are null where it lacks them."""
-    return pl.DataFrame(form.clear(frame.height).to_dict() | frame.to_dict())
+    """With the columns of the null row `form` first, which are null where it lacks them."""
+    nulls = {column.name: column.new_from_index(0, frame.height) for column in form.get_columns()}
+    return pl.DataFrame(list((nulls | frame.to_dict()).values()))

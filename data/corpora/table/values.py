@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from chartfuse.data.base.lookups import looked_up
 from chartfuse.data.corpora.table.files import key
 from chartfuse.data.corpora.table.guessing import without_unit
 from chartfuse.data.corpora.table.layout import Column, Layout
@@ -32,13 +33,13 @@ def static_values(cells: Cells, layout: Layout, ledger: Ledger) -> pl.DataFrame:
     words = as_categories(_stacked_words(cells, [*categories, *flags]))
     if flags:
         answers = words[len(categories) * height :]
-        spelled = as_flags(answers).replace_strict({True: "yes", False: "no"}, default=None, return_dtype=pl.String)
+        spelled = looked_up(as_flags(answers), {True: "yes", False: "no"}, None, pl.String)
         words = pl.concat([words[: len(categories) * height], spelled.fill_null(answers)])
 
     values = _places([*amounts, *categories, *flags], height, "name").hstack(
         [
-            numbers.extend_constant(None, len(words)).alias("number"),
-            pl.concat([words.clear(len(numbers)), words]).alias("category"),
+            pl.concat([numbers, _nulls(len(words), pl.Float64)]).alias("number"),
+            pl.concat([_nulls(len(numbers), pl.String), words]).alias("category"),
         ]
     )
     return values.filter(values["number"].is_not_null() | values["category"].is_not_null())
@@ -57,9 +58,15 @@ def notes(cells: Cells, layout: Layout) -> pl.DataFrame:
 
 def _places(columns: Sequence[Column], height: int, name: str) -> pl.DataFrame:
     """The row and the column of each stacked cell."""
-    names = pl.Series(name, [column.name for column in columns], pl.String)
+    names = pl.Series(name, dtype=pl.String)
+    for column in columns:
+        names.append(pl.Series([column.name]).new_from_index(0, height))
     rows = pl.Series("row", np.tile(np.arange(height, dtype=np.uint32), len(columns)))
-    return pl.DataFrame([rows, names.gather(np.repeat(np.arange(len(columns)), height))])
+    return pl.DataFrame([rows, names.rechunk()])
+
+
+def _nulls(count: int, dtype: type[pl.DataType]) -> pl.Series:
+    return pl.Series(values=[None], dtype=dtype).new_from_index(0, count)
 
 
 def _stacked(cells: Cells, columns: Sequence[Column]) -> pl.Series:
