@@ -181,8 +181,8 @@ class _Shards:
 
 
 def _manifest(corpus: str, shards: _Shards, ledger: Ledger) -> Manifest:
-    label_kind = [ledger.reading["label"]["kind"]] if traits_of(corpus).labelled_rows else []
-    contents = fingerprint(shards.digest.hexdigest(), ledger.wording, _meanings(ledger), *label_kind)
+    label = [ledger.reading["label"][key] for key in ("name", "kind")] if traits_of(corpus).labelled_rows else []
+    contents = fingerprint(shards.digest.hexdigest(), ledger.wording, _meanings(ledger), *label)
     unscorable = dict(sorted(shards.unscorable.items()))
     return Manifest.of(corpus, ledger, contents, shards.kept, unscorable)
 

@@ -14,6 +14,7 @@ from chartfuse.data.corpora.table.layout import ColumnOptions, Layout
 from chartfuse.data.prepare import Location, Tables, prepare
 from chartfuse.data.store import Manifest
 from chartfuse.launch.recipe import Override, Recipe, as_settings, load_recipe
+from chartfuse.launch.runs.lock import Claim
 from chartfuse.launch.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -75,10 +76,14 @@ def _prepare(table: Tables, run: RunFolder, options: dict[str, Any]) -> Manifest
             raise InputError(
                 f"{run.path} holds a run on other rows, or with other column options. Choose another --out."
             )
-        run.path.mkdir(exist_ok=True)
-        for stale in (run.store, run.store_cache):
-            shutil.rmtree(stale, ignore_errors=True)
-        (scratch / "store").rename(run.store)
+        claim = Claim(run.path)
+        claim.take()  # another `fit` may be reading the store, and have saved nothing yet
+        try:
+            for stale in (run.store, run.store_cache):
+                shutil.rmtree(stale, ignore_errors=True)
+            (scratch / "store").rename(run.store)
+        finally:
+            claim.release()
     return manifest
 
 

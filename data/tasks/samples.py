@@ -144,6 +144,8 @@ def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) 
     if manifest.traits.histories:
         raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
     cohort.samples = cohort.samples.with_columns(label=labels).cast({"label": cohort.outcome.dtype})
+    if task.definition.labels_are_in_store and manifest.label and not cohort.samples["label"].count():
+        cohort.why_unlabelled = f"{manifest.sources[0]} has no labels in a column {manifest.label['name']}."
 
 
 def _kind(task: TaskSettings, manifest: Manifest) -> Kind:

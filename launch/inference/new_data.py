@@ -95,8 +95,9 @@ class NewData:
         spec = model.featurizer.spec
         stays = (store.find(self.record) if self.record else store.stays).drop("split")
         matches = None
-        is_one_row = self.record or (isinstance(store, RowStore) and stays.height == 1)
-        if not is_one_row and (seen := self.run_split()) is not None:
+        # Matching takes longer than scoring a few rows, and a split tells nothing of rows without labels.
+        is_served = isinstance(store, RowStore) and (stays.height == 1 or not stays["label"].count())
+        if not (self.record or is_served) and (seen := self.run_split()) is not None:
             matches = match_patients(seen, store)
             stays = stays.join(matches.splits, "patient_id", "left", maintain_order="left")
         cohort = draw_samples(stays, self.task, store.manifest, spec.format)

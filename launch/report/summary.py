@@ -66,6 +66,8 @@ def _cautions(evidence: Evidence, added_metrics: dict[str, Any], events: int) ->
 
 def task_sentence(evidence: Evidence) -> str:
     subject = evidence.recipe.task.definition.subject
+    if evidence.recipe.task.definition.labels_are_in_store and (label := evidence.manifest.label):
+        return f"For {_population(evidence)}, the model predicts the column {label['name']} from other columns."
     return f"For {_population(evidence)}, the model predicts {subject}, {_what_is_known(evidence)}."
 
 

@@ -1,6 +1,6 @@
 """Gives each column of a table its role."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -36,17 +36,24 @@ def decide_layout(tables: Sequence[Cells], options: ColumnOptions) -> Layout:
         for name in sorted(cells.headers, key=cells.frame.columns.index):
             headers.setdefault(name, cells.headers[name])
     label = decide_label(headers.pop(key(options.label)), tables, options)
-    giveaways = Giveaways(label, pl.concat([read_label(cells, label, strict=True) for cells in tables]))
     stated = _stated_roles(options)
+    words = {name: words_of(tables, name) for name in headers.values()}
 
     columns = []
-    for name in headers.values():
-        words = words_of(tables, name)
-        decided = [_stated(name, words, option, role) for option, role in stated.get(key(name), ())]
-        for column in decided or [guess_column(name, words)]:
-            columns.append(giveaways.checked(column, words, bool(decided)) if column.role in INPUTS else column)
+    for name, values in words.items():
+        given = [_stated(name, values, option, role) for option, role in stated.get(key(name), ())]
+        columns += given or [guess_column(name, values)]
+    columns = _with_keys(columns, words)
 
-    layout = Layout(label=label, columns=_with_keys(columns, tables), encoding=options.encoding)
+    labels = pl.concat([read_label(cells, label, strict=True) for cells in tables])
+    patients = next((words[column.name] for column in columns if column.role == "patient"), None)
+    giveaways = Giveaways(label, labels, patients)
+    columns = [
+        giveaways.checked(column, words[column.name], key(column.name) in stated) if column.role in INPUTS else column
+        for column in columns
+    ]
+
+    layout = Layout(label=label, columns=columns, encoding=options.encoding)
     if not layout.having(*INPUTS):
         reasons = "".join(f" {column.name}: {column.why}." for column in layout.having("left out")[:12])
         remedy = "Name an input with --text, --amount or --category."
@@ -81,7 +88,7 @@ def _stated(name: str, words: pl.Series, option: str, role: Role) -> Column:
     return Column(name=name, role=role, why=f"--{option}", unit=unit)
 
 
-def _with_keys(columns: list[Column], tables: Sequence[Cells]) -> list[Column]:
+def _with_keys(columns: list[Column], words: Mapping[str, pl.Series]) -> list[Column]:
     """Where no option names the patient or the id, an identifier that fits takes the role."""
     roles = {column.role for column in columns}
     if {"site", "time"} <= roles:
@@ -93,7 +100,7 @@ def _with_keys(columns: list[Column], tables: Sequence[Cells]) -> list[Column]:
         if not is_identifier(column):
             keyed.append(column)
             continue
-        ids = same_id(words_of(tables, column.name))
+        ids = same_id(words[column.name])
         fitting: list[Role] = []
         if "id" not in roles and not ids.has_nulls() and ids.is_unique().all() and not _is_personal(ids):
             fitting.append("id")
@@ -106,7 +113,7 @@ def _with_keys(columns: list[Column], tables: Sequence[Cells]) -> list[Column]:
 
     if "patient" in roles:
         return keyed
-    return [_with_repeats_named(column, tables) if is_identifier(column) else column for column in keyed]
+    return [_with_repeats_named(column, words[column.name]) if is_identifier(column) else column for column in keyed]
 
 
 def _is_personal(ids: pl.Series) -> bool:
@@ -114,8 +121,8 @@ def _is_personal(ids: pl.Series) -> bool:
     return ids.str.contains(r"[\s@\p{Han}]").any()
 
 
-def _with_repeats_named(column: Column, tables: Sequence[Cells]) -> Column:
-    ids = without_blanks(words_of(tables, column.name))
+def _with_repeats_named(column: Column, words: pl.Series) -> Column:
+    ids = without_blanks(words)
     if not (repeats := len(ids) - ids.n_unique()):
         return column
     caution = (

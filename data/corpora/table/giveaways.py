@@ -18,45 +18,59 @@ TELLING = 0.75
 FILLED_SHARE = 0.3
 FILLED_RATIO = 100
 """A column is filled for one class alone if that class has it this many times as often as the other rows."""
+LEAST_ROWS = 5
 MOST_LABELS = 50
 
 
 class Giveaways:
-    def __init__(self, label: Label, labels: pl.Series) -> None:
+    def __init__(self, label: Label, labels: pl.Series, patients: pl.Series | None) -> None:
         self._label = label
         self._outcome = OUTCOMES[label.kind]
         labelled = labels.is_not_null().arg_true()
         self._rows = labelled.gather_every(len(labelled) // CHECKED_ROWS + 1)
         self._truths = self._truths_of(labels.gather(self._rows))
-        self._in_first_half = np.random.default_rng(0).random(len(self._rows)) < 0.5
+        numbers = self._rows if patients is None else patients.gather(self._rows).rank("dense").fill_null(0)
+        self._in_first_half = np.random.default_rng(0).random(len(labels) + 1)[numbers.to_numpy()] < 0.5
 
     def checked(self, column: Column, words: pl.Series, stated: bool) -> Column:
         """An input column, left out or with a caution if it tells the label. One that an option names stays in."""
-        if len(self._rows) < 4 * MIN_PATIENTS or not self._truths:
+        if not self._truths:
             return column
         words = words.gather(self._rows)
         bins = _bins(column, words)
-        metric = variance_explained if self._outcome.is_amount else balanced_accuracy
-        score = max(metric(bins, truth, self._in_first_half) for truth in self._truths)
-        how = f"alone it reaches {'R²' if self._outcome.is_amount else 'balanced accuracy'} {score:.2f}"
+        filled = words.is_not_null().to_numpy()
+        measure = "R²" if self._outcome.is_amount else "balanced accuracy"
+        score = self._score(bins, np.ones_like(filled))
+        how = f"alone it reaches {measure} {score:.2f}"
 
         gives_away = score >= DECIDING
-        if not gives_away and self._is_filled_for_one_class(words.is_not_null().to_numpy()):
+        if not gives_away and self._is_filled_for_one_class(filled):
             gives_away = True
             how = "it is filled for one class alone"
+        elif filled.mean() >= FILLED_SHARE and (where_filled := self._score(bins, filled)) > score:
+            score = where_filled
+            gives_away = score >= DECIDING
+            how = f"where it is filled, it alone reaches {measure} {score:.2f}"
 
         name = column.name
         if gives_away and not stated:
             option = "--category" if column.role == "yes or no" else f"--{column.role}"
             caution = f"{name} is left out, since it gives {self._label.name} away: {how}. {option} keeps it."
-            return column.changed(role="left out", why=f"gives the label away: {how}", change=option, caution=caution)
+            return column.changed(role="left out", why="gives the label away", change=option, caution=caution)
         if gives_away or score >= TELLING:
             caution = (
                 f"{name} is an input that tells much of {self._label.name}: {how}. "
                 "If it is not known when the prediction is made, leave it out with --ignore."
             )
-            return column.changed(why=f"tells much of the label: {how}", change="--ignore", caution=caution)
+            return column.changed(why="tells much of the label", change="--ignore", caution=caution)
         return column
+
+    def _score(self, bins: Array, rows: Array) -> float:
+        in_first_half = self._in_first_half[rows]
+        if min(in_first_half.sum(), (~in_first_half).sum()) < MIN_PATIENTS:
+            return 0
+        metric = variance_explained if self._outcome.is_amount else balanced_accuracy
+        return max(metric(bins[rows], truth[rows], in_first_half) for truth in self._truths)
 
     def _truths_of(self, labels: pl.Series) -> list[Array]:
         """Amounts count by their ranks, so that a few extreme ones hide nothing."""
@@ -82,9 +96,10 @@ class Giveaways:
 
 
 def _bins(column: Column, words: pl.Series) -> Array:
-    """An empty cell is bin 0. Values that occur once share bin 1."""
+    """An empty cell is bin 0. Rare values share bin 1."""
     if column.role == "amount":
         return quantile_bins(loose_numbers(without_unit(words, column.unit)).to_numpy())
     categories = as_categories(words)
-    pooled = categories.set(categories.is_unique() & categories.is_not_null(), "")
-    return pooled.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    bins = categories.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    is_rare = (np.bincount(bins)[bins] < LEAST_ROWS) & (bins > 0)
+    return np.where(is_rare, 1, 2 * bins)

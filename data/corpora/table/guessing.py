@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
 from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.base.ragged import Array
 from chartfuse.data.corpora.table.layout import Column
 from chartfuse.data.tables.amounts import normalize_amounts, parse_amounts
 from chartfuse.data.tables.cells import BLANKS, as_flags
@@ -14,6 +16,7 @@ MOST = 0.8
 NEARLY_ALL = 0.98
 MANY_VALUES = 30
 SEVERAL_AMOUNTS = 8
+MOST_CODES = 12
 SENTENCE_WORDS = 8
 SHORT = 40
 """No date, amount or id has more characters."""
@@ -30,7 +33,8 @@ _DATE_HEADER = re.compile(r"\b(date|datetime|dt|dttm|dob|dod|timestamp|datum)\b|
 _ID_HEADER = re.compile(r"\b(id|uuid|guid|mrn|csn|ssn|identifier|accession)\b|号$|^(unnamed \d+|index|row|no|nr)$")
 _PERSONAL_HEADER = re.compile(r"\b(name|surname|phone|telephone|email|address|key|number|no|nr)$|姓名|电话|地址")
 _PATIENT_HEADER = re.compile(
-    r"((unique|anon) ?)?(patient|pat|pt|subject|subj|person|participant|member) ?(id|no|nr|num|number|key|code|mrn)?"
+    r"((unique|anon) ?)?(patient|pat|pt|subject|subj|person|participant|member) ?(id|no|nr|num|number|key|code|mrn)"
+    r"|patient|subject|person|participant"
     r"|mrn|pid|uniquepid|medical record number|(患者|病人)(编号|id)|病案号"
 )
 
@@ -101,23 +105,30 @@ def _header_words(name: str) -> str:
 
 def _identifies(header: str, filled: pl.Series, numbers: pl.Series) -> bool:
     distinct = filled.n_unique()
-    if _median_words(filled) >= SENTENCE_WORDS:
+    are_numbers = len(numbers) >= MOST * len(filled)
+    if _median_words(filled) >= SENTENCE_WORDS or (are_numbers and (numbers != numbers.round()).any()):
         return False
     if _ID_HEADER.search(header) or _PATIENT_HEADER.fullmatch(header):
         return distinct > min(MANY_VALUES, len(filled) / 2)
     if _PERSONAL_HEADER.search(header) and distinct > len(filled) / 2:
         return True
-    if distinct < NEARLY_ALL * len(filled):
-        return False
-    if len(numbers) < MOST * len(filled):
-        is_a_name = filled.str.contains(r"^\p{Lu}[\p{Ll}'’.-]+,?( \p{Lu}[\p{L}'’.-]*){1,2}$")
-        return bool((is_a_name | (_word_counts(filled) < 2) | ~filled.str.contains(r"\s|\p{Han}")).mean() >= MOST)  # type: ignore[operator]
-    if (numbers != numbers.round()).any():
-        return False
-    values = numbers.to_numpy()
-    is_dense = values.max() - values.min() < 3 * len(values)
-    is_a_long_code = filled.str.len_chars().n_unique() == 1 and len(filled[0]) >= 5
-    return bool(is_dense or is_a_long_code or numbers.is_sorted())
+    if are_numbers:
+        return _are_serial_numbers(numbers.to_numpy())
+
+    is_a_name = filled.str.contains(r"^\p{Lu}[\p{Ll}'’.-]+,?( \p{Lu}[\p{L}'’.-]*){1,2}$")
+    is_a_code = (_word_counts(filled) < 2) | ~filled.str.contains(r"\s|\p{Han}")
+    return distinct >= NEARLY_ALL * len(filled) and (is_a_name | is_a_code).sum() >= MOST * len(filled)
+
+
+def _are_serial_numbers(numbers: Array) -> bool:
+    """Whole numbers that count the rows, or are long, all of one length, and not rounded as amounts are."""
+    distinct = len(np.unique(numbers))
+    is_dense = numbers.max() - numbers.min() < 3 * len(numbers)
+    if distinct >= NEARLY_ALL * len(numbers) and (is_dense or (np.diff(numbers) >= 0).all()):
+        return True
+    lengths = {len(f"{end:.0f}") for end in (numbers.min(), numbers.max())}
+    is_rounded = (numbers % 10 == 0).mean() > 0.5
+    return len(lengths) == 1 and lengths.pop() >= 6 and distinct > MANY_VALUES and not is_rounded
 
 
 def _identifier_options(filled: pl.Series, numbers: pl.Series) -> str:
@@ -140,7 +151,7 @@ def _amount_or_code(name: str, header: str, filled: pl.Series, numbers: pl.Serie
     if _ID_HEADER.search(header) or re.search(r"\b(code|icd\d*|zip)\b", header):
         return Column(name=name, role="category", why="its header says that they are codes", change="--amount")
     why = f"in {unit}" if unit else ""
-    if numbers.n_unique() <= MANY_VALUES and (numbers == numbers.round()).all():
+    if 2 < numbers.n_unique() <= MOST_CODES and (numbers == numbers.round()).all():
         why = f"{numbers.n_unique()} whole numbers, which may be codes"
     return Column(name=name, role="amount", why=why, change="--category", unit=unit)
 
@@ -152,7 +163,8 @@ def _category_or_text(name: str, filled: pl.Series) -> Column:
     is_varied = len(counts) > MANY_VALUES and rare_share > 0.1
     has_phrases = (_word_counts(filled.unique()) >= 2).sum() >= 0.4 * len(counts)
     if _median_words(filled) >= SENTENCE_WORDS or (is_varied and has_phrases):
-        return Column(name=name, role="text", why=f"typically {_median_words(filled)} words", change="--category")
+        why = f"{len(counts):,} texts, median words {_median_words(filled):,}"
+        return Column(name=name, role="text", why=why, change="--category")
     if rare_share > MOST:
         why = f"{len(counts):,} codes, most of which under {MIN_PATIENTS} rows share"
         return Column(name=name, role="left out", why=why, change="--text, --category, --patient")

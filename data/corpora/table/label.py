@@ -15,6 +15,8 @@ from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.settings import FORMAT, Kind
 
 MOST_NUMBERED_CLASSES = 10
+EVENTS = ("positive", "pos", "+", "dead", "died", "death", "deceased", "expired", "阳性", "死亡")
+"""Of two values, one of these is yes, or else the rarer one is."""
 
 
 def decide_label(name: str, tables: Sequence[Cells], options: ColumnOptions) -> Label:
@@ -74,9 +76,9 @@ def _binary(name: str, words: pl.Series, values: pl.DataFrame) -> Label | None:
         raise InputError(f"The label {name} has one value only, and a model needs two. {remedy}".strip())
     if values.height > 2:
         return None
-    rarer, commoner = values["value"]
-    why = f"{rarer} is yes, being rarer than {commoner}"
-    return Label(name=name, kind="binary", why=why, change="--positive", positive=rarer, negative=commoner)
+    positive, negative = sorted(values["value"], key=lambda value: value not in EVENTS)
+    why = f"{positive} is yes, and {negative} is no"
+    return Label(name=name, kind="binary", why=why, change="--positive", positive=positive, negative=negative)
 
 
 def _one_against_the_rest(name: str, words: pl.Series, values: pl.DataFrame, options: ColumnOptions) -> Label:
