@@ -13,6 +13,7 @@ from chartfuse.data.store import Store
 from chartfuse.fusion.model import FUSIONS
 from support.exports import as_meds, write_meds
 from support.manual import code_block, commands
+from support.visits import visits
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +25,7 @@ def follow(cli, lm):
         for words in commands(page):
             words, target = (words[:-2], words[-1]) if ">" in words else (words, None)
             small = [f"text.model={lm('llama')}", "train.max_steps=2", "train.batch_size=4"]
-            code, out, err = cli(*words, *small * (words[0] in ("train", "adapt", "inspect", "glossary")))
+            code, out, err = cli(*words, *small * (words[0] in ("fit", "train", "adapt", "inspect", "glossary")))
             assert code == 0, (words, err)
             assert "could not be made" not in err
             if target:
@@ -64,6 +65,13 @@ def test_an_export_its_report_and_adaptation(follow):
     for page in ("emr.md", "report.md", "adaptation.md"):
         follow(page)
     assert all(map(Path.is_file, map(Path, ("runs/emr-elsewhere/report.html", "stay.html", "terms.txt"))))
+
+
+def test_one_table(follow):
+    visits().write_csv("visits.csv")
+    visits(30, seed=1).write_csv("new.csv")
+    follow("table.md")
+    assert pl.read_csv("predictions.csv").height == 30
 
 
 def test_a_corpus_and_a_fusion_can_be_added_as_the_manual_says(monkeypatch, tmp_path):

@@ -20,7 +20,10 @@ MOST_CODES = 12
 SENTENCE_WORDS = 8
 SHORT = 40
 """No date, amount or id has more characters."""
-UNIT = r"^[-+−<>≤≥=\s]*[\d.,]*\d\s*(%|°?\p{L}[\p{L}/²]{0,9})$"
+SERIAL_DAYS = (36_526, 51_136)
+"""A spreadsheet's numbers for the days of 2000 to 2039."""
+UNIT_AFTER = r"^[-+−<>≤≥=\s]*[\d.,]*\d\s*(%|\p{Sc}|°?\p{L}[\p{L}/²]{0,9})$"
+CURRENCY_BEFORE = r"^-?(\p{Sc})\s*[-\d]"
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
@@ -52,11 +55,12 @@ def guess_column(name: str, words: pl.Series) -> Column:
     short = filled.filter(filled.str.len_chars() <= SHORT)
     unit = usual_unit(short)
     numbers = loose_numbers(without_unit(short, unit)).drop_nulls()
-    is_serial_date = bool(_DATE_HEADER.search(header)) and (numbers > 10_000).sum() >= MOST * len(filled)
-    if short.str.contains(DATE).sum() >= MOST * len(filled) or is_serial_date:
+    if short.str.contains(DATE).sum() >= MOST * len(filled):
         return Column(name=name, role="left out", why="dates or times", change="--time, to split by it")
     if _identifies(header, filled, numbers):
         return Column(name=name, role="left out", why="an identifier", change=_identifier_options(filled, numbers))
+    if len(numbers) >= MOST * len(filled) and not unit and _are_serial_dates(header, numbers):
+        return Column(name=name, role="left out", why="dates, written as numbers", change="--time, --amount")
     if _holds_amounts(filled, numbers):
         return _amount_or_code(name, header, filled, numbers, unit)
     return _category_or_text(name, filled)
@@ -85,8 +89,8 @@ def loose_numbers(words: pl.Series) -> pl.Series:
 
 
 def usual_unit(words: pl.Series) -> str:
-    """What follows the number in most cells, if anything does."""
-    units = words.str.extract(UNIT).drop_nulls()
+    """What stands beside the number in most cells, if anything does."""
+    units = words.str.extract(UNIT_AFTER).fill_null(words.str.extract(CURRENCY_BEFORE)).drop_nulls()
     if units.is_empty():
         return ""
     unit, count = units.value_counts(sort=True).row(0)
@@ -94,7 +98,7 @@ def usual_unit(words: pl.Series) -> str:
 
 
 def without_unit(words: pl.Series, unit: str) -> pl.Series:
-    return words.str.strip_suffix(unit).str.strip_chars() if unit else words
+    return words.str.replace(unit, "", literal=True).str.strip_chars() if unit else words
 
 
 def _header_words(name: str) -> str:
@@ -108,7 +112,9 @@ def _identifies(header: str, filled: pl.Series, numbers: pl.Series) -> bool:
     are_numbers = len(numbers) >= MOST * len(filled)
     if _median_words(filled) >= SENTENCE_WORDS or (are_numbers and (numbers != numbers.round()).any()):
         return False
-    if _ID_HEADER.search(header) or _PATIENT_HEADER.fullmatch(header):
+    if _PATIENT_HEADER.fullmatch(header):
+        return distinct >= MIN_PATIENTS
+    if _ID_HEADER.search(header):
         return distinct > min(MANY_VALUES, len(filled) / 2)
     if _PERSONAL_HEADER.search(header) and distinct > len(filled) / 2:
         return True
@@ -129,6 +135,10 @@ def _are_serial_numbers(numbers: Array) -> bool:
     lengths = {len(f"{end:.0f}") for end in (numbers.min(), numbers.max())}
     is_rounded = (numbers % 10 == 0).mean() > 0.5
     return len(lengths) == 1 and lengths.pop() >= 6 and distinct > MANY_VALUES and not is_rounded
+
+
+def _are_serial_dates(header: str, numbers: pl.Series) -> bool:
+    return bool(numbers.is_between(*SERIAL_DAYS).all() or (_DATE_HEADER.search(header) and (numbers > 10_000).all()))
 
 
 def _identifier_options(filled: pl.Series, numbers: pl.Series) -> str:

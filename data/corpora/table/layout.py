@@ -55,7 +55,7 @@ class Column(Settings):
     """The options that decide otherwise."""
     caution: str | None = None
     unit: str = ""
-    """What follows each amount in its cell, as in `70 kg`."""
+    """What stands beside each amount in its cell, as in `70 kg`."""
 
     def changed(self, **changes: object) -> Self:
         return self.model_copy(update=changes)

@@ -77,6 +77,9 @@ def test_each_column_gets_its_role_and_the_user_is_told(prepared, capsys):
         ("x", [f"{day} Mar 2021" for day in range(1, 29)], "left out"),
         ("x", range(20210301, 20210329), "left out"),
         ("discharge_date", RNG.integers(44000, 44050, 200), "left out"),
+        ("left", RNG.integers(44000, 44050, 200), "left out"),
+        ("mrn", np.arange(20).repeat(10), "left out"),
+        ("charge", [f"${number:,.2f}" for number in RNG.uniform(5, 9000, 200)], "amount"),
         ("cost", RNG.integers(100, 900_000, 200), "amount"),
         ("platelets", RNG.integers(100, 500, 200) * 1000, "amount"),
         ("PT", RNG.normal(13, 2, 200).round(1), "amount"),
@@ -114,6 +117,12 @@ def test_the_kind_of_outcome_is_worked_out(prepared, values, options, kind, labe
     assert store.manifest.label["kind"] == kind
     assert store.stays["label"][:3].to_list() == labels
     assert sum(store.manifest.unscorable.values()) == 100 * labels.count(None)
+
+
+def test_an_amount_is_read_without_its_unit(prepared):
+    table = VISITS.select("admitted", weight=pl.format("{} kg", "age"), charge=pl.format("$1,2{}.50", "age"))
+    age = VISITS["age"][0]
+    assert first_inputs(prepared(table))[0] == {"weight": age, "charge": 1200.5 + age}
 
 
 def test_a_column_that_gives_the_label_away_is_no_input_unless_it_is_named(prepared, capsys):
