@@ -20,10 +20,9 @@ class _Estimate:
     resampled: dict[str, Array]
 
     @classmethod
-    def of(cls, predictions: pl.DataFrame, evidence: Evidence) -> Self:
+    def of(cls, predictions: pl.DataFrame, evidence: Evidence, names: tuple[str, ...]) -> Self:
         scores = score(predictions, evidence.target)
-        compared = {name: scores[name] for name in evidence.scoring.compared}
-        return cls(compared, bootstrap(predictions, evidence.target))
+        return cls({name: scores[name] for name in names}, bootstrap(predictions, evidence.target, names=names))
 
     def above(self, baseline: Self) -> dict[str, Any]:
         return {
@@ -42,13 +41,13 @@ def estimates(evidence: Evidence) -> dict[str, Any]:
     if evidence.metrics[split][headline] is None:
         return {"intervals": {split: {}}}
 
-    model = _Estimate.of(evidence.scored, evidence)
+    model = _Estimate.of(evidence.scored, evidence, evidence.scoring.metrics)
     intervals = {name: interval(values) for name, values in model.resampled.items()}
     added_metrics: dict[str, Any] = {"intervals": {split: intervals}}
     if evidence.baseline is None or evidence.baseline_scored is None:
         return added_metrics
 
-    baseline = _Estimate.of(evidence.baseline_scored, evidence)
+    baseline = _Estimate.of(evidence.baseline_scored, evidence, evidence.scoring.compared)
     differences = model.above(baseline)
     added_metrics["baseline"] = {
         "model": evidence.baseline[0],
@@ -59,7 +58,7 @@ def estimates(evidence: Evidence) -> dict[str, Any]:
         "differences": differences,
     }
     if evidence.network_scored is not None:
-        network = _Estimate.of(evidence.network_scored, evidence)
+        network = _Estimate.of(evidence.network_scored, evidence, evidence.scoring.compared)
         added_metrics["network"] = {"scores": network.scores, "differences": network.above(baseline)}
     return added_metrics
 

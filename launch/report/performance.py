@@ -91,7 +91,7 @@ def _scores(evidence: Evidence, group: str, scored: pl.DataFrame, mask: str | No
     if is_small(scored):
         return [group, SUPPRESSED, None, None]
     scores = score(scored, evidence.target)
-    resampled = bootstrap(scored, evidence.target)
+    resampled = bootstrap(scored, evidence.target, names=evidence.scoring.compared)
     cells = [with_interval(scores[name], interval(resampled[name])) for name in evidence.scoring.compared]
     return [group, mask or scored.height, *cells]
 

@@ -11,18 +11,25 @@ from chartfuse.launch.scoring.metrics import compute_metrics
 from chartfuse.launch.scoring.outcomes import scoring_of
 
 RESAMPLES = 1000
-WEIGHTS_AT_ONCE = 2_000_000
+WEIGHTS_AT_ONCE = 200_000
+LEAST_BLOCK = 8
+"""Resamples that are scored together, however many samples there are."""
 
 
-def bootstrap(predictions: pl.DataFrame, target: Target, weighted: bool = False) -> dict[str, Array]:
+def bootstrap(
+    predictions: pl.DataFrame, target: Target, weighted: bool = False, names: tuple[str, ...] | None = None
+) -> dict[str, Array]:
     """Each score in each resample of the `patient_id`s. The same patients get the same resamples, so models pair up."""
     scoring = scoring_of(target)
+    names = names or scoring.metrics
+    predictions = predictions.sort("patient_id", maintain_order=True)
     answers = scoring.answers(predictions)
-    weights = predictions["weight"].fill_null(0).to_numpy() if weighted else 1.0
-    blocks = [
-        compute_metrics(scoring.metrics, answers, counts * weights) for counts in _resamples(predictions["patient_id"])
-    ]
-    return {name: np.concatenate([block[name] for block in blocks]) for name in scoring.metrics}
+    resamples = _resamples(predictions["patient_id"].rle().struct["len"].to_numpy())
+    if weighted:
+        weights_S = predictions["weight"].fill_null(0).to_numpy()
+        resamples = (counts_SR * weights_S[:, None] for counts_SR in resamples)
+    blocks = [compute_metrics(names, answers, weights_SR) for weights_SR in resamples]
+    return {name: np.concatenate([block[name] for block in blocks]) for name in names}
 
 
 def interval(values: Array) -> list[float] | None:
@@ -33,13 +40,14 @@ def interval(values: Array) -> list[float] | None:
     return [float(end) for end in np.percentile(finite, [2.5, 97.5])]
 
 
-def _resamples(patients: pl.Series) -> Iterator[Array]:
-    """How often each sample is drawn, for a block of resamples at a time."""
+def _resamples(sample_counts: Array) -> Iterator[Array]:
+    """How often each sample is drawn, for a block of resamples at a time. Each patient has so many samples in a row."""
     rng = np.random.default_rng(0)
-    patient_numbers = patients.rank("dense").to_numpy() - 1
-    patient_count = int(patient_numbers.max()) + 1
-    block_size = max(WEIGHTS_AT_ONCE // len(patients), 1)
+    patient_count = len(sample_counts)
+    sample_count = int(sample_counts.sum())
+    block_size = max(WEIGHTS_AT_ONCE // sample_count, LEAST_BLOCK)
     for start in range(0, RESAMPLES, block_size):
-        draws = rng.integers(patient_count, size=(min(block_size, RESAMPLES - start), patient_count))
-        counts = np.stack([np.bincount(resample, minlength=patient_count) for resample in draws])
-        yield counts[:, patient_numbers]
+        counts_RP = np.empty((min(block_size, RESAMPLES - start), patient_count), np.uint8)
+        for counts, draws in zip(counts_RP, rng.integers(patient_count, size=counts_RP.shape), strict=True):
+            counts[:] = np.bincount(draws, minlength=patient_count)
+        yield counts_RP.T if sample_count == patient_count else counts_RP.T.repeat(sample_counts, axis=0)

@@ -1,20 +1,24 @@
 """The metrics. Each is written once, for many weightings of the samples at a time.
 
 A plain score has weights of one, a bootstrap has each resample's counts, and a survey has its own.
-Shapes are in the names: R weightings, S samples, and K classes or labels.
+Shapes are in the names: R weightings, S samples, K classes or labels, and T thresholds.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from chartfuse.data.base.ragged import Array
 
 
 @dataclass(frozen=True)
 class Answers:
+    """What does not depend on the weights, such as the samples' order, is worked out once."""
+
     truth_SK: Array
     """Whether each class or label holds, or the amount. Classes that the model lacks come last."""
     predicted_SK: Array
@@ -22,38 +26,54 @@ class Answers:
     absent_f1: float = 0
     """The F1 of a class that is neither true nor predicted. NaN leaves it out of the mean."""
 
+    @cached_property
+    def rankings(self) -> list[Any]:
+        return [_ranking(*label) for label in zip(self.truth_SK.T, self.probabilities_SK.T, strict=True)]
+
+    @cached_property
+    def true_places_S(self) -> Array:
+        """Of the true class among the model's, from 0 for the likeliest. It is infinite where the model lacks it."""
+        likeliest_first = np.argsort(-self.probabilities_SK, axis=1, kind="stable")
+        ranked_truth_SK = np.take_along_axis(self.truth_SK, likeliest_first, axis=1)
+        return np.where(ranked_truth_SK.any(axis=1), ranked_truth_SK.argmax(axis=1), np.inf)
+
+    @cached_property
+    def flags(self) -> Any:
+        """Sparse: for each class whether it is true, then for each whether it is predicted, and then whether both."""
+        flags = np.hstack([self.truth_SK, self.predicted_SK, self.truth_SK & self.predicted_SK])
+        return sparse.csr_array(flags).astype(np.float64)
+
 
 @dataclass(frozen=True)
 class Weighted:
     answers: Answers
-    weights_RS: Array
+    weights_SR: Array
 
     def mean(self, values_S: Array) -> Array:
-        return np.asarray(self.weights_RS @ values_S / self.weights_RS.sum(axis=1))
+        return np.asarray(values_S @ self.weights_SR / self._totals_R)
 
     @cached_property
     def areas(self) -> Array:
         """AUROC and AUPRC, as means over the labels that both hold and fail."""
-        labels = zip(self.answers.truth_SK.T, self.answers.probabilities_SK.T, strict=True)
-        areas = [_areas(truth, probabilities, self.weights_RS) for truth, probabilities in labels]
-        return np.asarray(np.ma.masked_invalid(areas).mean(axis=0).filled(np.nan))
-
-    @cached_property
-    def ranked_truth_SK(self) -> Array:
-        """For each of the model's classes, from the likeliest down, whether it is the true one."""
-        likeliest_first = np.argsort(-self.answers.probabilities_SK, axis=1, kind="stable")
-        return np.take_along_axis(self.answers.truth_SK, likeliest_first, axis=1)
+        areas = np.array([_areas(ranking.T @ self.weights_SR) for ranking in self.answers.rankings])
+        return np.asarray(np.nansum(areas, axis=0) / np.isfinite(areas).sum(axis=0))
 
     @cached_property
     def support_RK(self) -> Array:
-        return np.asarray(self.weights_RS @ self.answers.truth_SK)
+        return self._flagged[0]
 
     @cached_property
     def f1_RK(self) -> Array:
-        answers = self.answers
-        hits = self.weights_RS @ (answers.truth_SK & answers.predicted_SK)
-        predicted = self.weights_RS @ answers.predicted_SK
-        return np.asarray(np.nan_to_num(2 * hits / (self.support_RK + predicted), nan=answers.absent_f1))
+        support, predicted, hits = self._flagged
+        return np.asarray(np.nan_to_num(2 * hits / (support + predicted), nan=self.answers.absent_f1))
+
+    @cached_property
+    def _totals_R(self) -> Array:
+        return np.asarray(np.ones(len(self.weights_SR)) @ self.weights_SR)
+
+    @cached_property
+    def _flagged(self) -> list[Array]:
+        return np.hsplit((self.answers.flags.T @ self.weights_SR).T, 3)
 
     @cached_property
     def errors_S(self) -> Array:
@@ -69,7 +89,7 @@ def auprc(samples: Weighted) -> Array:
 
 
 def top_k(samples: Weighted, k: int) -> Array:
-    return samples.mean(samples.ranked_truth_SK[:, :k].any(axis=1))
+    return samples.mean(samples.answers.true_places_S < k)
 
 
 def macro_f1(samples: Weighted) -> Array:
@@ -128,25 +148,36 @@ TITLES = {name: metric.title for name, metric in METRICS.items()}
 LOWER_IS_BETTER = {name for name, metric in METRICS.items() if metric.lower_is_better}
 
 
-def compute_metrics(names: tuple[str, ...], answers: Answers, weights_RS: Array) -> dict[str, Array]:
-    samples = Weighted(answers, weights_RS.astype(np.float64))
+def compute_metrics(names: tuple[str, ...], answers: Answers, weights_SR: Array) -> dict[str, Array]:
+    samples = Weighted(answers, np.ascontiguousarray(weights_SR, np.float64))
     with np.errstate(divide="ignore", invalid="ignore"):
         return {name: compute(samples) for name in names if (compute := METRICS[name].compute)}
 
 
-def _areas(truth_S: Array, probabilities_S: Array, weights_RS: Array) -> tuple[Array, Array]:
-    """Under the ROC curve and the precision-recall curve. Samples with one probability pass a threshold together."""
-    order = np.argsort(-probabilities_S, kind="stable")
-    thresholds = np.append(np.flatnonzero(np.diff(probabilities_S[order])), len(order) - 1)
-    weights_RS = weights_RS[:, order]
-    flagged = weights_RS.cumsum(axis=1)[:, thresholds]
-    true_positives = (weights_RS * truth_S[order]).cumsum(axis=1)[:, thresholds]
-    false_positives = flagged - true_positives
-    positives = true_positives[:, -1]
-    negatives = false_positives[:, -1]
-    gains = np.diff(true_positives, prepend=0)
+def _ranking(truth_S: Array, probabilities_S: Array) -> Any:
+    """A sparse matrix that sums the samples' weights into all that the areas need.
 
-    trapezoids = np.diff(false_positives, prepend=0) * (true_positives - gains / 2)
-    roc = trapezoids.sum(axis=1) / (positives * negatives)
-    average_precision = (gains * np.nan_to_num(true_positives / flagged)).sum(axis=1) / positives
+    The thresholds are the positives' distinct probabilities, falling. Three blocks of columns hold the positives at
+    each, the negatives at each, and the negatives between each and the one before. A last threshold lies below all.
+    """
+    negated = np.append(np.unique(-probabilities_S[truth_S]), np.inf)
+    places = np.searchsorted(negated, -probabilities_S)
+    blocks = np.where(truth_S, 0, np.where(negated[places] == -probabilities_S, 1, 2))
+    count = len(truth_S)
+    cells = np.ones(count), blocks * len(negated) + places, np.arange(count + 1)
+    return sparse.csr_array(cells, (count, 3 * len(negated)))
+
+
+def _areas(ranked: Array) -> tuple[Array, Array]:
+    """Under the ROC curve and the precision-recall curve. Samples with one probability pass a threshold together."""
+    gains_TR, tied_TR, between_TR = np.split(ranked, 3)
+    true_positives = gains_TR.cumsum(axis=0)
+    false_positives = (tied_TR + between_TR).cumsum(axis=0)
+    positives = true_positives[-1]
+    negatives = false_positives[-1]
+
+    misordered = np.einsum("tr,tr->r", gains_TR, false_positives - tied_TR / 2)
+    roc = 1 - misordered / (positives * negatives)
+    precisions = true_positives / np.maximum(true_positives + false_positives, np.finfo(float).tiny)
+    average_precision = np.einsum("tr,tr->r", gains_TR, precisions) / positives
     return roc, np.where(np.isfinite(roc), average_precision, np.nan)

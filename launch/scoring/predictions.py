@@ -29,7 +29,7 @@ def score(predictions: pl.DataFrame, target: Target, weights: Array | None = Non
     if predictions["label"].n_unique() < 2:
         return scores
     weights = np.ones(predictions.height) if weights is None else weights
-    for name, (value,) in compute_metrics(scoring.metrics, scoring.answers(predictions), weights[None]).items():
+    for name, (value,) in compute_metrics(scoring.metrics, scoring.answers(predictions), weights[:, None]).items():
         if np.isfinite(value):
             scores[name] = float(value)
     return scores

@@ -74,6 +74,19 @@ def test_binary_scores_equal_scikit_learns():
     assert score(table(logits[:, None], truth, BINARY), BINARY) == pytest.approx({"n": 300, **expected})
 
 
+def test_each_resample_draws_whole_patients_and_is_scored_as_scikit_learn_would(monkeypatch):
+    rng = np.random.default_rng(1)
+    patients, truth, logits = rng.integers(60, size=150), rng.integers(2, size=150), rng.normal(size=150).round(1)
+    numbers = np.unique(patients, return_inverse=True)[1]
+    draws = np.random.default_rng(0).integers(numbers.max() + 1, size=(1000, numbers.max() + 1))
+    monkeypatch.setattr("chartfuse.launch.scoring.intervals.WEIGHTS_AT_ONCE", 1)
+    resampled = bootstrap(table(logits[:, None], truth, BINARY, patients), BINARY)
+    for place in (0, 9, 999):
+        rows = np.concatenate([np.flatnonzero(numbers == number) for number in draws[place]])
+        assert resampled["auroc"][place] == pytest.approx(reference.roc_auc_score(truth[rows], logits[rows]))
+        assert resampled["auprc"][place] == pytest.approx(reference.average_precision_score(truth[rows], logits[rows]))
+
+
 @pytest.mark.slow
 def test_intervals_cover_the_truth_though_patients_have_several_samples():
     rng, true_auroc, covered = np.random.default_rng(0), stats.norm.cdf(1 / 2**0.5), []
