@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,8 +21,8 @@ class Contents(Versioned):
 def is_cached(folder: Path) -> bool:
     """Whether `new_cached_folder` wrote the folder, and it is still whole."""
     try:
-        Contents.load(folder).verify(folder)
-    except InputError:
+        _verify(folder, frozenset(map(_stamp, folder.iterdir())))
+    except InputError, FileNotFoundError, NotADirectoryError:
         return False
     return True
 
@@ -35,3 +36,14 @@ def new_cached_folder(folder: Path) -> Iterator[Path]:
     with new_folder(folder, keep_existing=not damaged) as scratch:
         yield scratch
         Contents().save(scratch, scratch.iterdir())
+
+
+@lru_cache
+def _verify(folder: Path, stamps: frozenset[object]) -> None:
+    """A process reads the files again only if their `stamps` have changed."""
+    Contents.load(folder).verify(folder)
+
+
+def _stamp(file: Path) -> object:
+    status = file.stat()
+    return file.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
