@@ -27,9 +27,9 @@ class Learner(ABC):
     def mean_loss(self, outputs: Array, labels: Array) -> float:
         return float(self.losses(torch.tensor(outputs, dtype=torch.float32), torch.tensor(labels)).mean())
 
-    def deviance(self, outputs: Array, labels: Array) -> float:
+    def deviance(self, mean_loss: float, labels: Array) -> float:
         """Twice the negative log-likelihood of the labels, up to a constant."""
-        return 2 * labels.size * self.mean_loss(outputs, labels)
+        return 2 * labels.size * mean_loss
 
     def indicators(self, labels: Array) -> Array:
         """The labels with a column for each of the outputs."""
@@ -95,8 +95,8 @@ class Regression(Learner):
     def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
         return (outputs_SK - labels).square()[:, 0]
 
-    def deviance(self, outputs: Array, labels: Array) -> float:
-        return len(labels) * float(np.log(self.mean_loss(outputs, labels) + 1e-12))
+    def deviance(self, mean_loss: float, labels: Array) -> float:
+        return len(labels) * float(np.log(mean_loss + 1e-12))
 
     def linear_model(self) -> Any:
         from sklearn.linear_model import Ridge

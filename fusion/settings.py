@@ -67,8 +67,8 @@ class ModelSettings(Settings):
     members: int = Field(default=1, ge=1)
     """Train this many fusions and heads over one note encoder, and average their outputs."""
     blend: float = Field(default=0, ge=0, lt=1)
-    """The share of the output that comes from a linear model and boosted trees, on the same inputs. It is lowered where
-    validation clearly prefers less, and does not apply to comparators."""
+    """The share of the output that comes from a linear model and boosted trees, on the same inputs. Validation moves it
+    up or down from here. It does not apply to comparators."""
     width: int = Field(default=256, ge=4)
     """The size of each tower's vector."""
     dropout: float = Field(default=0.1, ge=0, lt=1)

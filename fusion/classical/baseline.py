@@ -12,12 +12,13 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.columns import Columns
 from chartfuse.fusion.classical.linear import linear_path
 from chartfuse.fusion.classical.shares import likely_share
-from chartfuse.fusion.classical.trees import Trees, fit_boosters, telling_words
+from chartfuse.fusion.classical.trees import FOREST, ON_WORDS, RANDOMISED, Trees, fit_boosters, telling_words
 from chartfuse.fusion.outcomes import Learner
 
 PENALTIES = (33, 3.3, 0.33, 0.1)
 UNCHECKED_PENALTY = 3.3
 """Where validation cannot choose, since its labels do not vary."""
+EXPECTED_TREE_SHARE = 0.75
 MOST_WORDS = 50_000
 MOST_REPEATS = 4
 """Trees read a word's count up to this."""
@@ -57,20 +58,21 @@ class Baseline:
         """Validation chooses the penalty, the number of trees and the share of each."""
         unfitted = cls._with_words_of(training.columns)
         if family in ("trees", "forest"):
-            return unfitted._with_trees(training, validation, learner, forest=family == "forest")
+            return unfitted._with_trees(training, validation, learner, family)
 
         linear = unfitted._with_linear_model(training, validation, learner)
         all_labels = np.concatenate([training.labels, validation.labels])
         if family == "linear" or not learner.suits_trees(all_labels):
             return linear
-        boosted = unfitted._with_trees(training, validation, learner, forest=False)
+        boosted = unfitted._with_trees(training, validation, learner, family)
         linear_outputs = linear.outputs(validation.columns)
         tree_outputs = boosted.outputs(validation.columns)
 
         def deviance(share: float) -> float:
-            return learner.deviance(_mixed(linear_outputs, tree_outputs, share), validation.labels)
+            loss = learner.mean_loss(_mixed(linear_outputs, tree_outputs, share), validation.labels)
+            return learner.deviance(loss, validation.labels)
 
-        share = min((0.5, 0, 1), key=deviance) if family == "best" else likely_share(deviance, expected=0.5)
+        share = min((0.5, 0, 1), key=deviance) if family == "best" else likely_share(deviance, EXPECTED_TREE_SHARE)
         if share in (0, 1):
             return boosted if share else linear
         return replace(linear, trees=replace(boosted.trees, share=share))
@@ -115,18 +117,24 @@ class Baseline:
             least_loss = loss
         return best
 
-    def _with_trees(self, training: Labelled, validation: Labelled, learner: Learner, forest: bool) -> Self:
+    def _with_trees(self, training: Labelled, validation: Labelled, learner: Learner, family: Family) -> Self:
         counts = self._counts(training.columns)
         words = telling_words(counts, learner.indicators(training.labels))
         unfitted = replace(self, trees=Trees(boosters=[], words=words))
-        boosters = fit_boosters(
-            (unfitted._tree_matrix(training.columns, counts), training.labels),
-            (unfitted._tree_matrix(validation.columns, self._counts(validation.columns)), validation.labels),
-            learner,
-            forest=forest,
-            reads_words=bool(words),
-        )
-        return replace(self, trees=Trees(boosters, words))
+        fitted_on = unfitted._tree_matrix(training.columns, counts), training.labels
+        checked_on = unfitted._tree_matrix(validation.columns, self._counts(validation.columns)), validation.labels
+
+        variants: list[dict[str, Any]]
+        if family == "forest":
+            variants = [FOREST]
+        elif words:
+            variants = [ON_WORDS]
+        else:
+            variants = [{}, RANDOMISED] if family == "both" else [{}]
+        boosters = [
+            booster for variant in variants for booster in fit_boosters(fitted_on, checked_on, learner, variant)
+        ]
+        return replace(self, trees=Trees(boosters, words, sets=len(variants)))
 
     def _counts(self, columns: Columns) -> Any:
         """Of its own words."""

@@ -33,6 +33,15 @@ ON_WORDS = {
     "force_col_wise": False,  # it would hold the sparse counts as dense columns
     "force_row_wise": True,
 }
+RANDOMISED = {
+    "extra_trees": True,
+    "learning_rate": 0.04,
+    "num_leaves": 8,
+    "feature_fraction": 0.4,
+    "bagging_fraction": 0.6,
+    "lambda_l2": 10,
+}
+"""Trees with random thresholds are as good on measurements as greedy ones, and err elsewhere."""
 FOR_MANY_CLASSES = {"learning_rate": 0.4, "num_leaves": 4, "feature_fraction": 1, "lambda_l2": 5, "bagging_freq": 0}
 """A round has a tree for each class, so there must be few rounds."""
 FEW_CLASSES = 10
@@ -63,6 +72,8 @@ class Trees:
     """Those that they read the counts of, by their places among the model's. In format 1 they read TF-IDF."""
     share: float = 0.5
     """Of the output, beside a linear model."""
+    sets: int = 1
+    """The boosters are so many sets in a row, whose outputs are averaged."""
 
     @classmethod
     def of(cls, saved: Any) -> Self:
@@ -74,7 +85,7 @@ class Trees:
         sums = np.column_stack([trees.predict(matrix, raw_score=True, num_threads=threads) for trees in self._parsed])
         if "average_output" in self.boosters[0]:  # LightGBM's raw score is the sum over the trees, even in a forest
             sums /= self._parsed[0].current_iteration()
-        return sums
+        return np.asarray(np.mean(np.hsplit(sums, self.sets), axis=0))
 
     @cached_property
     def _parsed(self) -> list[lightgbm.Booster]:
@@ -96,12 +107,18 @@ def telling_words(counts_SW: Any, truth_SK: Array) -> list[int]:
 
 
 def fit_boosters(
-    training: tuple[Any, Array], validation: tuple[Any, Array], learner: Learner, forest: bool, reads_words: bool
+    training: tuple[Any, Array], validation: tuple[Any, Array], learner: Learner, variant: dict[str, Any]
 ) -> list[str]:
-    """Each split is a matrix and its labels. There is a booster for each of the learner's columns."""
+    """Each split is a matrix and its labels. There is a booster for each of the learner's columns.
+
+    The `variant` is the settings that differ from `TREES`.
+    """
     matrix, labels = training
     held_out_matrix, held_out_labels = validation
-    settings = _settings(learner.tree_settings(labels), forest, reads_words)
+    forest = variant is FOREST
+    settings = TREES | variant | learner.tree_settings(labels) | {"num_threads": torch.get_num_threads()}
+    if settings["num_class"] > FEW_CLASSES and not forest:
+        settings |= FOR_MANY_CLASSES
     rate = settings["learning_rate"]
     boosters = []
     for truth, held_out_truth in zip(learner.columns(labels), learner.columns(held_out_labels), strict=True):
@@ -117,14 +134,3 @@ def fit_boosters(
         # Its text lists each column's least and greatest value, which are single patients'.
         boosters.append(re.sub(r"\[[-+.\de]+:[-+.\de]+]", "[0:0]", booster.model_to_string()))
     return boosters
-
-
-def _settings(objective: dict[str, Any], forest: bool, reads_words: bool) -> dict[str, Any]:
-    settings = TREES | objective | {"num_threads": torch.get_num_threads()}
-    if forest:
-        return settings | FOREST
-    if reads_words:
-        settings |= ON_WORDS
-    if objective["num_class"] > FEW_CLASSES:
-        settings |= FOR_MANY_CLASSES
-    return settings

@@ -35,7 +35,7 @@ class Answers:
         """Of the true class among the model's, from 0 for the likeliest. It is infinite where the model lacks it."""
         likeliest_first = np.argsort(-self.probabilities_SK, axis=1, kind="stable")
         ranked_truth_SK = np.take_along_axis(self.truth_SK, likeliest_first, axis=1)
-        return np.where(ranked_truth_SK.any(axis=1), ranked_truth_SK.argmax(axis=1), np.inf)
+        return np.asarray(np.where(ranked_truth_SK.any(axis=1), ranked_truth_SK.argmax(axis=1), np.inf))
 
     @cached_property
     def flags(self) -> Any:

@@ -8,15 +8,17 @@ from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
+from chartfuse.fusion.classical.shares import likely_share
 from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.launch.distributed.engine import Weights
 from chartfuse.launch.scoring.importance import Importance, classical_importance
-from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
 from chartfuse.launch.training.initialisation import table_batches, training_patients
 from chartfuse.launch.training.scored_network import ScoredNetwork
 
-HALVINGS = 4
+MOST_SHARE = 0.99
+"""At 1, a saved model would have no network."""
 
 
 class Blend:
@@ -31,7 +33,7 @@ class Blend:
         if self.share:
             self._fit_classical()
         if settings.blends:
-            self._settle_share()
+            self.share = self._settled_share()
 
     def outputs(self, split: str) -> Array:
         if not self.share:
@@ -68,25 +70,21 @@ class Blend:
         batches = table_batches(self._features, self._features.rows(split))
         return np.vstack([self._classical.outputs(batch) for batch in batches], dtype=np.float32)
 
-    def _settle_share(self) -> None:
-        """Halve the share for as long as that lowers the validation loss beyond its noise.
-
-        Counted words cannot stand in for an LM, so a fixed share would dilute what it finds in the notes.
-        """
-        asked = self.share
-        before = self._validation_losses()
-        for _ in range(HALVINGS):
-            self.share /= 2
-            after = self._validation_losses()
-            gains = before - after
-            if gains.mean() <= gains.std() / len(gains) ** 0.5:
-                self.share *= 2
-                break
-            before = after
-        if self.share < asked:
-            say(f"Validation prefers the network, so the blend's share is lowered to {self.share:.3g}.")
-
-    def _validation_losses(self) -> Array:
-        target = self._features.spec.target
+    def _settled_share(self) -> float:
+        """Either half may be much the stronger, and a fixed share would dilute it."""
+        scoring = scoring_of(self._features.spec.target)
         labels = self._features.arrays["labels"][self._features.rows("validation")]
-        return scoring_of(target).calibrated_losses(self.outputs("validation"), labels)
+        network = self._network.outputs["validation"]
+        share = blend_share(scoring, network, self._classical_outputs("validation"), labels, asked=self.share)
+        say(f"The linear model and the trees get {share:.0%} of the output, and the network the rest.")
+        return share
+
+
+def blend_share(scoring: ScoredOutcome, network: Array, classical: Array, labels: Array, asked: float) -> float:
+    """The classical half's, from the validation outputs. Each mix is judged after its own calibration."""
+
+    def deviance(share: float) -> float:
+        losses = scoring.calibrated_losses(network + share * (classical - network), labels)
+        return scoring.learner.deviance(float(losses.mean()), labels)
+
+    return min(likely_share(deviance, asked), MOST_SHARE)

@@ -131,11 +131,12 @@ def test_a_blend_is_the_mean_of_its_parts_resumes_and_leaves_comparators_alone(p
         return torch.logit(torch.tensor(pl.read_parquet(tmp_path / name / "predictions.parquet")["probability"]))
 
     blend = "model.blend=0.5", "train.checkpoint_steps=2"
-    parts = [logits("network"), *(logits(name, f"model.fusion={name}") for name in ("logistic", "trees"))]
     expected = logits("blend", *blend)
-    shares = torch.linalg.lstsq(torch.stack(parts, dim=1), expected).solution
-    assert torch.stack(parts, dim=1) @ shares == pytest.approx(expected, abs=1e-3)
-    assert (shares.min() > 0.01, shares.sum()) == (True, pytest.approx(1, abs=1e-3))
+    model = tmp_path / "blend" / "model"
+    share = json.loads((model / "model.json").read_bytes())["recipe"]["model"]["blend"]
+    classical = (expected - (1 - share) * logits("network")) / share
+    assert 0 < share < 1
+    assert torch.corrcoef(torch.stack([classical, logits("trees", "model.fusion=trees")]))[0, 1] > 0.9
     resume_from(tmp_path / "blend", 2)
     assert logits("blend", *blend) == pytest.approx(expected, abs=1e-3)
     assert logits("lstm", "model.fusion=lstm").equal(logits("also", "model.fusion=lstm", *blend))
@@ -147,8 +148,9 @@ def test_a_blend_yields_to_a_network_that_reads_what_counting_cannot(tmp_path, l
     store = export_store(tmp_path, stays=stays(COUNT, died=[0, 1] * (COUNT // 2)), notes=notes).path
     settings = {"store": store, "text.model": lm("llama"), "report.enabled": False, "train.max_steps": 30}
     train(settings, run := tmp_path / "run", recipe="emr-mortality")
-    assert json.loads((run / "model" / "model.json").read_bytes())["recipe"]["model"]["blend"] < 0.2
+    assert json.loads((run / "model" / "model.json").read_bytes())["recipe"]["model"]["blend"] < 0.5
     own = pl.read_parquet(run / "predictions.parquet")
+    assert (own["probability"] - own["label"]).abs().max() < 0.2
     again = own.select("id").join(chartfuse.predict(run, store), "id", maintain_order="left")
     assert np.abs(probabilities(again) - probabilities(own)).max() < 1e-5
 
