@@ -122,7 +122,8 @@ class Table:
 
     def _open(self) -> _File:
         if frame := self.source.frame:
-            return _Grid(frame.header, pl.DataFrame(column.alias(str(n)) for n, column in enumerate(frame.columns)), 1)
+            columns = [column.alias(str(place)) for place, column in enumerate(frame.columns)]
+            return _Grid(frame.header, pl.DataFrame(columns), first_row=1)
         path = self.source.path
         kind = format_of(path)
         if kind == ".zip":
@@ -288,6 +289,7 @@ def _explained(source: Source) -> Iterator[None]:
         fastexcel.FastExcelError,
         pl.exceptions.PolarsError,
     ) as error:
-        raise InputError(
-            f"{source} cannot be read: {first_line(error)}. Is it cut short, or not a {format_of(source.path)} file?"
-        ) from error
+        remedy = f"Is it cut short, or not a {format_of(source.path)} file?"
+        if source.frame:
+            remedy = "Drop the columns that hold neither numbers, words nor times."
+        raise InputError(f"{source} cannot be read: {first_line(error)}. {remedy}") from error

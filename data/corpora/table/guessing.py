@@ -18,6 +18,7 @@ MANY_VALUES = 30
 SEVERAL_AMOUNTS = 8
 MOST_CODES = 12
 SENTENCE_WORDS = 8
+DRAWN_CELLS = 2000
 SHORT = 40
 """No date, amount or id has more characters."""
 SERIAL_DAYS = (36_526, 51_136)
@@ -48,14 +49,14 @@ def guess_column(name: str, words: pl.Series) -> Column:
         return Column(name=name, role="left out", why=f"under {MIN_PATIENTS} rows have a value")
     if words.str.to_lowercase().n_unique() == 1:
         return Column(name=name, role="left out", why="all rows have the same value")
-    if as_flags(filled).count() == len(filled):
+    if as_flags(filled[:1]).count() and as_flags(filled).count() == len(filled):
         return Column(name=name, role="yes or no", why="", change="--ignore")
 
     header = _header_words(name)
     short = filled.filter(filled.str.len_chars() <= SHORT)
     unit = usual_unit(short)
     numbers = loose_numbers(without_unit(short, unit)).drop_nulls()
-    if short.str.contains(DATE).sum() >= MOST * len(filled):
+    if _share(_evenly_drawn(filled).str.contains(DATE)) * len(short) >= MOST * len(filled):
         return Column(name=name, role="left out", why="dates or times", change="--time, to split by it")
     if _identifies(header, filled, numbers):
         return Column(name=name, role="left out", why="an identifier", change=_identifier_options(filled, numbers))
@@ -90,6 +91,7 @@ def loose_numbers(words: pl.Series) -> pl.Series:
 
 def usual_unit(words: pl.Series) -> str:
     """What stands beside the number in most cells, if anything does."""
+    words = _evenly_drawn(words)
     units = words.str.extract(UNIT_AFTER).fill_null(words.str.extract(CURRENCY_BEFORE)).drop_nulls()
     if units.is_empty():
         return ""
@@ -99,6 +101,14 @@ def usual_unit(words: pl.Series) -> str:
 
 def without_unit(words: pl.Series, unit: str) -> pl.Series:
     return words.str.replace(unit, "", literal=True).str.strip_chars() if unit else words
+
+
+def _evenly_drawn(words: pl.Series) -> pl.Series:
+    return words.gather_every(len(words) // DRAWN_CELLS + 1)
+
+
+def _share(holds: pl.Series) -> float:
+    return int(holds.sum()) / len(holds)
 
 
 def _header_words(name: str) -> str:
@@ -187,5 +197,5 @@ def _word_counts(texts: pl.Series) -> pl.Series:
 
 
 def _median_words(texts: pl.Series) -> int:
-    counts = _word_counts(texts.gather_every(len(texts) // 2000 + 1)).sort()
+    counts = _word_counts(_evenly_drawn(texts)).sort()
     return int(counts[len(counts) // 2])

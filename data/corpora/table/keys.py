@@ -12,7 +12,7 @@ from chartfuse.data.corpora.table.files import key
 from chartfuse.data.corpora.table.guessing import DATE
 from chartfuse.data.corpora.table.layout import Layout, Role
 from chartfuse.data.record import Ledger, same_id
-from chartfuse.data.tables.cells import Cells
+from chartfuse.data.tables.cells import MISSING, Cells
 
 TELLING_BYTES = 100
 """Equal rows with this much in them are one patient's. Shorter ones may be equal by chance."""
@@ -78,12 +78,7 @@ def _times(cells: Cells, column: str) -> pl.Series:
 def _content_ids(tables: Sequence[Cells], layout: Layout, ledger: Ledger | None) -> pl.Series:
     """A digest of each row but its label, so that neither the rows' order nor an option changes the split."""
     columns = sorted({key(column.name) for column in layout.columns})
-    contents = pl.concat(
-        pl.DataFrame([_plain(cells.words(column)) for column in columns])
-        .select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True))
-        .to_series()
-        for cells in tables
-    )
+    contents = pl.concat(_plain_rows(cells, columns) for cells in tables)
     digests = [blake2b(content, digest_size=8).hexdigest() for content in contents.cast(pl.Binary)]
     is_telling = contents.str.len_bytes() >= TELLING_BYTES
     rows = pl.DataFrame({"digest": digests, "is_telling": is_telling}, {"digest": pl.String, "is_telling": pl.Boolean})
@@ -94,8 +89,10 @@ def _content_ids(tables: Sequence[Cells], layout: Layout, ledger: Ledger | None)
     return ids
 
 
-def _plain(words: pl.Series) -> pl.Series:
-    """Cells without what depends on the program that saved them: case, marks, zeros at the ends, and dates."""
-    plain = words.str.to_lowercase().str.replace_all(r"[^\p{L}\d]", "").str.strip_chars("0")
-    plain = plain.replace({"true": "1", "false": "", "none": ""})
-    return plain.set((plain == "") | words.str.contains(DATE), None)
+def _plain_rows(cells: Cells, columns: list[str]) -> pl.Series:
+    """Rows without what depends on the program that saved them: case, marks, zeros at the ends, and dates."""
+    cell = pl.all().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    plain = cell.str.replace_all(r"[^\p{L}\d]", "").str.strip_chars("0")
+    is_kept = ~(cell.is_in([*MISSING, "none", "false"]) | cell.str.contains(DATE) | (plain == ""))
+    kept = pl.DataFrame([cells.raw(column) for column in columns]).select(pl.when(is_kept).then(plain))
+    return kept.select(pl.concat_str(pl.all().replace("true", "1"), separator=" ", ignore_nulls=True)).to_series()

@@ -165,6 +165,11 @@ def test_every_form_of_a_table_gives_the_same_store(prepared, tmp_path):
     assert len({prepared(form, time="seen").manifest.fingerprint for form in forms}) == 1
 
 
+def test_a_frame_may_be_wider_than_it_is_long(prepared):
+    genes = pl.DataFrame(RNG.normal(size=(12, 1100))).with_columns(admitted=pl.Series([0, 1] * 6))
+    assert prepared(genes).manifest.kept["static"] == 12 * 1100
+
+
 def test_without_ids_the_split_depends_on_neither_order_nor_options_and_keeps_copies_together(prepared):
     table = VISITS.drop("visit_id", "mrn").with_columns(pl.col("note") + pl.col("note"))
 
