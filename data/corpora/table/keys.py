@@ -12,7 +12,7 @@ from chartfuse.data.corpora.table.files import key
 from chartfuse.data.corpora.table.guessing import DATE
 from chartfuse.data.corpora.table.layout import Layout, Role
 from chartfuse.data.record import Ledger, same_id
-from chartfuse.data.tables.cells import MISSING, Cells
+from chartfuse.data.tables.cells import Cells
 
 TELLING_BYTES = 100
 """Equal rows with this much in them are one patient's. Shorter ones may be equal by chance."""
@@ -91,8 +91,14 @@ def _content_ids(tables: Sequence[Cells], layout: Layout, ledger: Ledger | None)
 
 def _plain_rows(cells: Cells, columns: list[str]) -> pl.Series:
     """Rows without what depends on the program that saved them: case, marks, zeros at the ends, and dates."""
-    cell = pl.all().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    plain = cell.str.replace_all(r"[^\p{L}\d]", "").str.strip_chars("0")
-    is_kept = ~(cell.is_in([*MISSING, "none", "false"]) | cell.str.contains(DATE) | (plain == ""))
-    kept = pl.DataFrame([cells.raw(column) for column in columns]).select(pl.when(is_kept).then(plain))
-    return kept.select(pl.concat_str(pl.all().replace("true", "1"), separator=" ", ignore_nulls=True)).to_series()
+    stack = pl.concat([cells.raw(column) for column in columns])
+    spellings = stack.unique().drop_nulls()
+    words = cells.over(spellings.to_frame("cell")).words("cell")
+    plain = words.str.to_lowercase().str.replace_all(r"[^\p{L}\d]", "").str.strip_chars("0")
+    plain = plain.replace({"true": "1", "false": "", "none": ""})
+    plain = plain.set((plain == "") | words.str.contains(DATE), None)
+
+    stack = stack.replace_strict(spellings, plain, default=None, return_dtype=pl.String)
+    height = cells.frame.height
+    kept = pl.DataFrame([stack.slice(place * height, height).alias(name) for place, name in enumerate(columns)])
+    return kept.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
