@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-import lightgbm
 import numpy as np
 import torch
 
@@ -88,7 +87,9 @@ class Trees:
         return np.asarray(np.mean(np.hsplit(sums, self.sets), axis=0))
 
     @cached_property
-    def _parsed(self) -> list[lightgbm.Booster]:
+    def _parsed(self) -> list[Any]:
+        import lightgbm
+
         return [lightgbm.Booster(model_str=text) for text in self.boosters]
 
 
@@ -113,6 +114,8 @@ def fit_boosters(
 
     The `variant` is the settings that differ from `TREES`.
     """
+    import lightgbm
+
     matrix, labels = training
     held_out_matrix, held_out_labels = validation
     forest = variant is FOREST

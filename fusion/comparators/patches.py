@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -97,6 +96,8 @@ class PatchTst(nn.Module):
     """Transformers' PatchTST reads each variable alone. The notes' mean and the static table join its output."""
 
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes) -> None:
+        import transformers
+
         super().__init__()
         self.streams = Streams(settings, replace(needs, temporal_table=False), sizes)
         self._patch = sizes.window_steps

@@ -8,11 +8,8 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 import torch
-from peft.tuners.tuners_utils import check_target_module_exists
-from peft.utils.other import get_pattern_key
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers.pytorch_utils import Conv1D
 
 from chartfuse.data.base.errors import InputError
 from chartfuse.fusion.text.names import name_of, text_prefix
@@ -68,6 +65,9 @@ class AdapterWeights:
 
     def check_complete(self) -> None:
         """Refuse an adapter without weights for a layer that its own settings target."""
+        from peft.tuners.tuners_utils import check_target_module_exists
+        from transformers.pytorch_utils import Conv1D
+
         targets = self.config.get("target_modules")
         if self.prefix is None or targets == "all-linear":
             return
@@ -84,6 +84,8 @@ class AdapterWeights:
 
     def setting(self, key: str, patterns: str, layer: Layer) -> Any:
         """A layer's `r` or `lora_alpha`, which `patterns` may set apart from the others'."""
+        from peft.utils.other import get_pattern_key
+
         special = self.config.get(patterns) or {}
         return special.get(get_pattern_key(list(special), layer.stored), self.config[key])
 

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention.varlen import varlen_attn
-from transformers import AttentionInterface
 
 from chartfuse.data.batching.packing import Blocks, Pack, Visibility
 from chartfuse.fusion.devices import has_fused_attention, is_gpu
@@ -31,7 +29,6 @@ class Rules:
     softcap: float | None
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
 def tree_attention(
     module: nn.Module,
     query: Tensor,
@@ -91,6 +88,8 @@ def _why_not_fused(device: torch.device, dtype: torch.dtype, head_size: int, sof
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, visibility: Visibility, rules: Rules) -> Tensor:
     """One call to the GPU's kernel, which aligns a path's queries with its last keys."""
+    from torch.nn.attention.varlen import varlen_attn  # it imports the compiler
+
     # Where no prefix is shared, passing one tensor twice lets torch choose cuDNN's faster kernel.
     key_starts = visibility.query_starts if len(key) == len(query) else visibility.key_starts
     back = rules.window - 1 if rules.window and rules.window < max(visibility.key_counts) else -1
@@ -181,4 +180,9 @@ def _plain(query_BHQD: Tensor, key_BHKD: Tensor, value_BHKD: Tensor, mask_BQK: T
     return (weights.to(value_BHKD.dtype) @ value_BHKD).view(batch, heads, queries, -1)
 
 
-AttentionInterface.register(NAME, tree_attention)
+def registered_name() -> str:
+    """By which Transformers knows `tree_attention`. It stays outside compiled graphs."""
+    from transformers import AttentionInterface
+
+    AttentionInterface.register(NAME, torch.compiler.disable(tree_attention))
+    return NAME

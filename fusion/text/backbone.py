@@ -5,9 +5,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-import transformers
-from peft import LoraConfig, inject_adapter_in_model
-from peft.helpers import rescale_adapter_scale
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -66,7 +63,9 @@ class Backbone(nn.Module):
             self.add_lora_to(self._targeted_layers(lora), lora, table_length or self.vocabulary)
 
     def _targeted_layers(self, lora: LoraSettings) -> list[str]:
-        kinds = (nn.Linear, transformers.pytorch_utils.Conv1D)
+        from transformers.pytorch_utils import Conv1D
+
+        kinds = (nn.Linear, Conv1D)
         linear = [name for name, layer in self.model.named_modules() if isinstance(layer, kinds) and runs(name)]
         layers = [*linear, self.embedding_name]
         endings = by_ending(layers) | {"all-linear": linear}
@@ -90,6 +89,8 @@ class Backbone(nn.Module):
             self.model.embedding_lora = LowRank(table_length, width, lora, on_embedding=True)
 
     def _inject(self, layers: list[str], lora: LoraSettings) -> None:
+        from peft import LoraConfig, inject_adapter_in_model
+
         config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers)  # type: ignore[arg-type]
         with using_peft():
             inject_adapter_in_model(config, self.model)
@@ -137,6 +138,8 @@ class Backbone(nn.Module):
     @contextmanager
     def unadapted(self) -> Iterator[None]:
         """The base LM, as it was without LoRA and added tokens."""
+        from peft.helpers import rescale_adapter_scale
+
         has_lora = any(name != self.embedding_name for name in self.adapted)
         self.is_unadapted = True
         try:
@@ -146,7 +149,7 @@ class Backbone(nn.Module):
             self.is_unadapted = False
 
     def use(self, layout: Layout) -> None:
-        name = self._stock_attention if layout == "padded" else attention.NAME
+        name = self._stock_attention if layout == "padded" else attention.registered_name()
         self.model.set_attn_implementation(name)
         if self.model.config._attn_implementation != name:
             raise NotImplementedError("its attention cannot be replaced")

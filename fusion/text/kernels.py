@@ -9,17 +9,11 @@ from functools import cache
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from torch._dynamo.exc import TorchDynamoException
 from torch.nn import functional
-from transformers.activations import NewGELUActivation
-from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.pytorch_utils import Conv1D
 
 from chartfuse.fusion.devices import is_gpu
 
-CompilerError = TorchDynamoException
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -33,6 +27,10 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def speed_up(model: nn.Module) -> None:
     """Layers change their class and nothing else, so their weights keep their names and one compiled graph fits all."""
+    from peft.tuners.lora import LoraLayer
+    from transformers.activations import NewGELUActivation
+    from transformers.pytorch_utils import Conv1D
+
     adapted = {layer.base_layer for layer in model.modules() if isinstance(layer, LoraLayer)}
     for layer in model.modules():
         kind: Any = type(layer)
@@ -54,12 +52,20 @@ def restore_layers(model: nn.Module) -> None:
 
 def compile_layers(model: nn.Module, on: bool) -> None:
     """One graph serves every layer and every length. Attention stays outside it."""
+    from transformers.modeling_layers import GradientCheckpointingLayer
+
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             if on:
                 layer.compile(dynamic=True)
             else:
                 layer._compiled_call_impl = None
+
+
+def compiler_error() -> type[Exception]:
+    from torch._dynamo.exc import TorchDynamoException
+
+    return TorchDynamoException
 
 
 @cache
@@ -117,7 +123,7 @@ def _linear(layer: Any, x: Tensor) -> Any:
     lora: tuple[Any, ...] = (None, None, 0)
     if layer is not base:
         lora = layer.lora_A["default"].weight, layer.lora_B["default"].weight, layer.scaling["default"]
-    y = _Linear.apply(x.flatten(0, -2), base.weight, base.bias, isinstance(base, Conv1D), *lora)
+    y = _Linear.apply(x.flatten(0, -2), base.weight, base.bias, not isinstance(base, nn.Linear), *lora)
     return y.unflatten(0, x.shape[:-1])
 
 

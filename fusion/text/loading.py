@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import torch
-import transformers
 from accelerate import init_empty_weights
 from safetensors import SafetensorError, safe_open
 from torch import nn
@@ -45,6 +44,8 @@ class Placement:
 
 def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: bool) -> Any:
     """The text body, or `with_head` the whole model, of which only the body and the head may be used."""
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     kind: Any = transformers.AutoModelForCausalLM if with_head else transformers.AutoModel
@@ -86,6 +87,8 @@ def using_peft() -> Iterator[None]:
 
 
 def _read_config(folder: Path, text: TextSettings) -> Any:
+    import transformers
+
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=text.trust_remote_code)
     if config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder; choose a causal LM or one of the BERT family")
@@ -120,6 +123,8 @@ def _import_bitsandbytes() -> None:
 
 
 def _four_bits(placement: Placement) -> dict[str, Any]:
+    import transformers
+
     require("bitsandbytes", "text.quantize=4bit")
     _import_bitsandbytes()
     warnings.filterwarnings("ignore", module="bitsandbytes")

@@ -12,7 +12,7 @@ from chartfuse.data.base.ragged import Ragged
 from chartfuse.data.batching.batch import map_tensors
 from chartfuse.data.batching.packing import Layout, pack_chunks, padded
 from chartfuse.fusion.text.backbone import Backbone
-from chartfuse.fusion.text.kernels import CompilerError
+from chartfuse.fusion.text.kernels import compiler_error
 
 LAYOUTS: tuple[Layout, ...] = ("tree", "packed", "padded")
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
@@ -76,7 +76,7 @@ def try_compiling(lm: Backbone, longest: int, device: torch.device) -> bool:
         new_states, new_gradients = states_and_gradients()
         gradient_error = float((new_gradients - gradients).norm() / gradients.norm())
         fits = max(_error(new_states, states), gradient_error) < TOLERANCE[lm.dtype]
-    except CompilerError:  # as when there is no C compiler
+    except compiler_error():  # as when there is no C compiler
         fits = False
     lm.compile_layers(fits)
     return fits

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from peft import LoraConfig
 from torch import Tensor
 
 from chartfuse.data.base.outputs import new_folder
@@ -55,6 +54,8 @@ def save_adapter(
 ) -> None:
     assert inputs.base is not None
     assert inputs.vocabulary is not None
+    from peft import LoraConfig
+
     recipe = inputs.recipe
     base = inputs.base
     start = inputs.adapter

@@ -100,6 +100,14 @@ def test_help_and_settings_errors_load_nothing_heavy(words):
 
 
 @pytest.mark.slow
+def test_an_lms_libraries_are_imported_only_with_an_lm():
+    modules = "chartfuse.launch.training.train, chartfuse.launch.inference.predictor"
+    imported = command(sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)").stdout.split()
+    assert "torch" in imported
+    assert not {"transformers", "peft", "torch._dynamo", "lightgbm", "sklearn"} & set(imported)
+
+
+@pytest.mark.slow
 def test_with_no_network_a_local_lm_works_quietly_and_a_hub_name_gets_the_remedy(small, tmp_path):
     words = "env", "HF_HUB_OFFLINE=1", f"HF_HOME={tmp_path}/hub", "chartfuse", "train", "neiss-hybrid"
     local = command(*words, *as_words(small), "report.enabled=true", f"out={tmp_path}/run")

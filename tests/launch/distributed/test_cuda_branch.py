@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from torch.nn.attention import varlen
 
 import chartfuse
 from chartfuse import InputError
@@ -18,7 +19,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.fusion.devices import ActivationBytes
 from chartfuse.fusion.settings import LoraSettings, Network, OurFusion, TextSettings
-from chartfuse.fusion.text import attention, probe
+from chartfuse.fusion.text import probe
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.loading import Placement, load_lm
 from chartfuse.launch.distributed.engine import Engine
@@ -88,7 +89,7 @@ def test_the_lms_activations_are_kept_in_bf16(lm, architecture, quantize):
 @pytest.mark.parametrize(("other", "one_tensor"), [(range(50, 82), True), ([*range(3, 9), *range(50, 82)], False)])
 def test_the_kernel_gets_unrepeated_keys_and_where_it_can_one_tensor_of_starts(lm, monkeypatch, other, one_tensor):
     calls = []
-    kernel = attention.varlen_attn
+    kernel = varlen.varlen_attn
 
     def watched(*given, **named):
         calls.append(given)
@@ -96,7 +97,7 @@ def test_the_kernel_gets_unrepeated_keys_and_where_it_can_one_tensor_of_starts(l
 
     with cuda_branch():
         model = probed(backbone(lm("llama")))
-        monkeypatch.setattr(attention, "varlen_attn", watched)
+        monkeypatch.setattr(varlen, "varlen_attn", watched)
         model(pack_of(range(3, 35), other))
     query, key, _, query_starts, key_starts, *_ = calls[0]
     assert (query.shape[1], key.shape[1], query_starts is key_starts) == (4, 2, one_tensor)
@@ -127,7 +128,7 @@ def test_the_probe_hides_no_fault_of_the_device(lm, monkeypatch, fault):
     def fail(*_, **__):
         raise fault
 
-    monkeypatch.setattr(attention, "varlen_attn", fail)
+    monkeypatch.setattr(varlen, "varlen_attn", fail)
     with cuda_branch(), pytest.raises(type(fault), match=str(fault)):
         probed(backbone(lm("llama")))
 
