@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,8 +44,15 @@ class ClassicalModel(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         return batch.weights_S.new_tensor(self.outputs(batch))
 
-    def outputs(self, batch: Batch) -> Array:
-        return self._fitted.outputs(self._columns(batch))
+    def outputs(self, batch: Batch, word_counts: Any = None) -> Array:
+        """With the `word_counts` of the batch's notes, they are not counted again."""
+        if word_counts is None:
+            return self._fitted.outputs(self._columns(batch))
+        tables = Columns.from_batch(batch, self._sizes, self._reads_static, count_tokens=False)
+        return self._fitted.outputs(replace(tables, word_counts=word_counts))
+
+    def word_counts(self, batch: Batch) -> Any:
+        return self._columns(batch).word_counts
 
     def fit(self, batches: Iterable[Batch], labels: Array, learner: Learner, patients: Array) -> None:
         """The batches hold the training samples, of these `patients` by number, and then the validation samples."""

@@ -25,14 +25,15 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+LINE_AXES = (0.15, 0.125, 0.82, 0.835)
 Line = tuple[Any, Any]
 
 
 @contextmanager
-def drawing(svg: io.StringIO, size: tuple[float, float] = (5, 3.6)) -> Iterator[Any]:
-    """Yields a figure, which is then written to `svg`."""
+def drawing(svg: io.StringIO, size: tuple[float, float] = (5, 3.6), fitted: bool = True) -> Iterator[Any]:
+    """Yields a figure, which is then written to `svg`. To have its margins `fitted`, it is drawn twice."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
-        figure = Figure(size, layout="constrained")
+        figure = Figure(size, layout="constrained" if fitted else None)
         yield figure
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
 
@@ -45,8 +46,8 @@ def lines(
     marker: str = "",
     **limits: Any,
 ) -> str:
-    with drawing(svg := io.StringIO()) as figure:
-        axes = figure.subplots()
+    with drawing(svg := io.StringIO(), fitted=False) as figure:
+        axes = figure.add_axes(LINE_AXES)
         for (name, guide), dashes in zip((guides or {}).items(), ("--", ":"), strict=False):
             axes.plot(*guide, dashes, color=GREY, linewidth=1, label=name)
         for order, ((name, curve), colour) in enumerate(zip(curves.items(), (BLUE, ORANGE), strict=False)):
@@ -88,7 +89,7 @@ def flow(stages: Sequence[tuple[str, Sequence[str]]], ends: Sequence[str]) -> st
         [line for loss in losses for line in textwrap.wrap(loss, 88, subsequent_indent="    ")] for _, losses in stages
     ]
     tops = np.cumsum([0, *(len(losses) + 4 for losses in wrapped)])
-    with drawing(svg := io.StringIO(), (9.5, 0.165 * (tops[-1] + 5))) as figure:
+    with drawing(svg := io.StringIO(), (9.5, 0.165 * (tops[-1] + 5)), fitted=False) as figure:
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set(xlim=(0, 1), ylim=(tops[-1] + 3, -2))
         axes.axis("off")

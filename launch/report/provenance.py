@@ -79,8 +79,8 @@ def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> s
 
 
 def _versions() -> str:
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    libraries = [f"{name} {installed[name]}" for name in LIBRARIES if name in installed]
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    libraries = [f"{name} {package.version}" for name, package in installed.items() if package]
     return ", ".join([f"Python {platform.python_version()}", *libraries])
 
 

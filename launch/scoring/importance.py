@@ -57,9 +57,15 @@ def network_importance(
 def classical_importance(
     model: ClassicalModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int
 ) -> Importance:
-    """On the same subsample as a network's."""
+    """On the same subsample as a network's. Most edits leave a batch's notes alone, so their words are counted once."""
     rows = _subsample(rows, size)
-    return _importance(model, _batches(Batcher(arrays, layout=None), rows), spec, rows)
+    batches = _batches(Batcher(arrays, layout=None), rows)
+    word_counts = {id(batch.notes): model.word_counts(batch) for batch in batches}
+
+    def predict(batch: Batch) -> torch.Tensor:
+        return batch.weights_S.new_tensor(model.outputs(batch, word_counts.get(id(batch.notes))))
+
+    return _importance(predict, batches, spec, rows)
 
 
 def _subsample(rows: Array, size: int) -> Array:
