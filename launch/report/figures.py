@@ -25,7 +25,8 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-LINE_AXES = (0.15, 0.125, 0.82, 0.835)
+LINE_AXES = (0.2, 0.125, 0.77, 0.835)
+"""Left, bottom, width and height. The left margin has room for the longest tick labels."""
 Line = tuple[Any, Any]
 
 
