@@ -25,7 +25,7 @@ def count_words(texts: pl.Series, segmenter: Segmenter) -> Any:
     words = pl.DataFrame({"text": places, "word": pl.concat([segmented, others])}).explode("word").drop_nulls()
 
     columns = {word: zlib.crc32(word.encode()) % WORD_COLUMNS for word in words["word"].unique()}
-    ids = words["word"].replace_strict(columns, return_dtype=pl.Int32)
+    ids = words["word"].replace_strict(columns).cast(pl.Int32)
     return count_with_pairs(words["text"].to_numpy(), ids.to_numpy(), len(texts), WORD_COLUMNS)
 
 

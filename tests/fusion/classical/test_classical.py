@@ -2,10 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from sklearn.feature_extraction.text import CountVectorizer
+from scipy import sparse, special
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.metrics import roc_auc_score
 
-from chartfuse.data.audit.words import count_words
+from chartfuse.data.audit.words import count_words, count_words_as_format_1
 from chartfuse.data.base.sizes import Sizes
 from chartfuse.data.batching.batch import Batch, Notes
 from chartfuse.data.batching.columns import Columns
@@ -89,3 +90,21 @@ def test_a_share_moves_from_the_expected_one_as_far_as_validation_warrants():
         return likely_share(lambda share: samples * (share - 0.9) ** 2, expected=0.5)
 
     assert [share(0), share(25), share(10_000)] == pytest.approx([0.5, 0.7, 0.9], abs=0.015)
+
+
+def test_a_format_1_baseline_still_finds_its_words():
+    texts = ["grade 3 tumour seen", "no tumour " * 201]
+    expected = [
+        HashingVectorizer(n_features=2**18, ngram_range=(1, longest), alternate_sign=False, norm=None).transform([text])
+        for text, longest in zip(texts, (2, 1), strict=True)
+    ]
+    assert (count_words_as_format_1(pl.Series(texts)) != sparse.vstack(expected)).nnz == 0
+
+
+@pytest.mark.parametrize("kind", ["regression", "multilabel"])
+@pytest.mark.parametrize("family", ["best", "both"])
+def test_without_any_input_the_output_is_the_training_mean(kind, family):
+    labels = np.tile(np.float32([[1, 0], [0, 0], [0, 0], [0, 0]]), (30, 1))[:, : 1 if kind == "regression" else 2]
+    samples = labelled([""] * 120, labels)
+    outputs = Baseline.fit(samples, samples, LEARNERS[kind], family).outputs(samples.columns)
+    assert np.abs((outputs if kind == "regression" else special.expit(outputs)) - labels.mean(axis=0)).max() < 0.01
