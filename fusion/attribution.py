@@ -11,7 +11,7 @@ from torch import Tensor
 
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.networks.tmag import Backtracking, Gate
-from chartfuse.fusion.text.hierarchy import GroupAttention
+from chartfuse.fusion.text.hierarchy import ContentAttention, GroupAttention
 
 
 def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dict[str, Tensor]:
@@ -23,7 +23,7 @@ def attention_and_gates(model: FusedModel, predict: Callable[[], object]) -> dic
 
     with ExitStack() as stack:
         for name, part in model.named_modules():
-            if isinstance(part, GroupAttention | Backtracking | Gate):
+            if isinstance(part, ContentAttention | GroupAttention | Backtracking | Gate):
                 stack.enter_context(part.register_forward_hook(partial(record, name.rpartition(".")[2])))
         predict()
     return {name: torch.stack(weights).mean(dim=0) for name, weights in by_part.items()}

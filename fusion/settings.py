@@ -1,8 +1,9 @@
 """Settings for the note encoder and the fused model."""
 
+import math
 from typing import Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from chartfuse.data.base.documents import Place, Settings, Several
 from chartfuse.data.features.settings import Needs
@@ -23,18 +24,27 @@ class TextSettings(ChunkSettings):
     """`paper` is the T-MAG paper's: Doc2Vec, which needs gensim, for static notes, and a Transformer-XL for others."""
     model: str = "Qwen/Qwen3-1.7B-Base"
     """Hub name or folder of the LM: a causal one, or an encoder of the BERT family."""
-    layers: int | None = Field(default=None, ge=1)
-    """Use only the LM's first N layers. The Transformer-XL has this many, or 12."""
+    layers: Literal["auto"] | PositiveInt | None = "auto"
+    """Use only the LM's first N layers, or with `null` all. With `text.pooling=max`, `auto` is a fifth of them and at
+    least 4, and otherwise all. The Transformer-XL has N layers, or 12."""
     adapter: Place | None = None
     """An `adapt` run or a PEFT adapter to start from. Its rank, alpha, targets and tokenizer replace the recipe's."""
     quantize: Literal["4bit"] | None = None
     """Keep the frozen LM in 4 bits (QLoRA). It needs bitsandbytes."""
-    pooling: Literal["mean", "last"] = "mean"
-    """A chunk's vector is the mean of its tokens' states, or its last token's state."""
-    combine: Literal["attention", "mean"] = "attention"
-    """How a note's chunks make its vector."""
+    pooling: Literal["max", "mean", "last"] = "max"
+    """A chunk's vector is the maximum of learned features over its tokens, their mean state, or the last one's."""
+    combine: Literal["content", "attention", "mean"] = "content"
+    """How a note's chunks make its vector: by attention to each one's content, by the paper's attention between pairs
+    of them, or by their mean."""
     trust_remote_code: bool = False
     """Let the LM's own Python files run."""
+
+    def depth(self, total: int) -> int | None:
+        """How many of an LM's layers to use, or None for all. Only a learned pooling can make do with the first few."""
+        if self.layers != "auto":
+            return self.layers
+        layers = max(math.ceil(total / 5), 4)
+        return layers if self.pooling == "max" and layers < total else None
 
     @property
     def chunking(self) -> ChunkSettings:
@@ -48,6 +58,8 @@ class LoraSettings(Settings):
     """The update is scaled by alpha / rank."""
     targets: Several[str] = ["all-linear"]  # noqa: RUF012
     """The names of the layers to adapt, as in PEFT, or `all-linear`."""
+    share: float = Field(default=1, gt=0, le=1)
+    """LoRA trains in this last share of `train`'s steps. Until then the LM is frozen, and reads each chunk once."""
 
 
 class ModelSettings(Settings):

@@ -61,7 +61,7 @@ class Recipe(Settings):
             raise ValueError("text.encoder=paper has no LM to adapt. Set text.encoder=lm")
         if self.augment.swaps and not self.text.glossary:
             raise ValueError("augment.swaps needs text.glossary, which lists the terms that mean the same")
-        if self.adapts and self.text.layers:
+        if self.adapts and isinstance(self.text.layers, int):
             raise ValueError("the LM's head needs all of its layers. Adapt them all, and set text.layers for `train`")
         unused = {"static": StaticSettings(), "series": SeriesSettings(), "model": ModelSettings()}
         if self.adapts and (stray := [name for name, usual in unused.items() if getattr(self, name) != usual]):

@@ -32,7 +32,7 @@ class TrainSettings(Settings):
     validate_epochs: int = Field(default=1, ge=1)
     """Validate every N epochs, and at the end. On a small split, fewer looks choose the checkpoint better."""
     patience: int | None = Field(default=3, ge=1)
-    """Stop after this many validations without a better score."""
+    """Stop after this many validations without a better score. Those before LoRA starts do not count."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the LM. `auto` is bf16 where the hardware has it. Trained weights and towers are always fp32."""
     zero_stage: int | None = Field(default=None, ge=0, le=3)
@@ -46,6 +46,9 @@ class TrainSettings(Settings):
     """Recompute each LM layer's activations in the backward pass. By default, where too few tokens fit otherwise."""
     compile: bool | None = None
     """Compile the LM's layers, which takes about a minute. By default on a GPU, unless with ZeRO-3 or 4 bits."""
+    kept_states_gb: float = Field(default=100, ge=0)
+    """The most that a frozen LM's states may take in `cache`, and never over half of the free disk. Beyond that, the LM
+    reads the notes in each epoch. It changes speed, not results."""
     checkpoint_steps: int | None = Field(default=None, ge=1)
     """Save every N steps, besides saving by the clock."""
     checkpoint_minutes: float = Field(default=15, gt=0)
@@ -66,6 +69,7 @@ FREE_KEYS = (
     "token_budget",
     "gradient_checkpointing",
     "compile",
+    "kept_states_gb",
     "checkpoint_steps",
     "checkpoint_minutes",
     "trackers",

@@ -75,6 +75,7 @@ def small(neiss_store, lm):
         "store": neiss_store,
         "text.model": lm("llama"),
         "lora.rank": 4,
+        "lora.share": 0.75,
         "model.width": 16,
         "model.blend": 0,
         "train.max_steps": 8,

@@ -1,6 +1,6 @@
 # NEISS diagnosis by hybrid fusion, with probabilities and scores for the real mix of classes.
 task: {name: diagnosis, at: 0h, cap: 1000, cap_splits: train}
-text: {model: Qwen/Qwen3-1.7B-Base, lowercase: true, pooling: last}
-lora: {rank: 16, alpha: 32, targets: all-linear}
+text: {model: Qwen/Qwen3-1.7B-Base, lowercase: true, fields: body_part}
+lora: {rank: 16, alpha: 32, targets: all-linear, share: 0.02}
 model: {fusion: hybrid, focal_gamma: 2, members: 4, dropout: 0.3, blend: 0.3}
-train: {batch_size: 32, epochs: 3, lr: 0.003, adapter_lr: 0.001}
+train: {batch_size: 32, epochs: 4, validate_epochs: 2, lr: 0.003, adapter_lr: 0.0003, decay_epochs: 10}

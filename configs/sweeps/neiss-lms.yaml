@@ -1,6 +1,6 @@
 # The hybrid fusion paper's comparison of LMs on NEISS, and a causal one.
 recipe: neiss-paper
-settings: {model.blend: 0, text.pooling: mean}
+settings: {model.blend: 0, text.pooling: mean, text.fields: null, lora.share: 1, train.epochs: 3, train.adapter_lr: 0.001}
 cases:
   BERT: {text.model: google-bert/bert-base-uncased}
   RoBERTa: {text.model: FacebookAI/roberta-base}

@@ -19,6 +19,15 @@ from chartfuse.data.batching.packing import Layout, Pack, pack_chunks
 from chartfuse.data.features.arrays import Arrays
 
 SERIES = ("series", "counts", "windows", "summaries")
+STATES_PER_TOKEN = 16
+"""A token in the LM takes the memory of at least this many kept states."""
+
+
+@dataclass
+class TokenStates:
+    states_TD: Tensor
+    """One chunk's after another's, as `NoteEncoder.read` gave them."""
+    starts_C: Tensor
 
 
 @dataclass
@@ -26,6 +35,10 @@ class Notes:
     packs: list[Pack]
     vectors_CD: Tensor | None
     """The chunks as a frozen LM has pooled them before. There are then no packs."""
+    states: TokenStates | None
+    """Or, where the pooling is learned, the frozen LM's state of each token."""
+    frozen: bool
+    """Whether the LM reads the packs without learning."""
     sliced: bool
     """Whether the chunks are over the token budget, so that activations must be recomputed a pack at a time."""
     tokens: int
@@ -75,8 +88,8 @@ class Batch:
         return self.notes.tokens, computed
 
 
-type ChunkVectors = Callable[[Array], Array]
-"""Gives the pooled vectors of chunks, by their numbers."""
+type ChunkValues = Callable[[Array], Array]
+"""Gives the pooled vectors of chunks, or their tokens' states, by the chunks' numbers."""
 
 
 @dataclass(frozen=True)
@@ -84,22 +97,30 @@ class Batcher:
     arrays: Arrays
     layout: Layout | None
     """Without one, nothing reads the notes' tokens in order."""
-    vectors: ChunkVectors | None = None
-    """With these, batches hold the chunks' vectors in place of their tokens, and need no LM."""
+    vectors: ChunkValues | None = None
+    states: ChunkValues | None = None
+    """With either, batches hold them in place of the chunks' tokens, and need no LM."""
+    stand_in: int | None = None
+    """One of the samples that they are kept for."""
+    frozen: bool = False
 
     @cached_property
     def costs(self) -> Array:
-        """The tokens that the LM must read for each sample."""
-        return self.arrays.tokens if self.vectors is None else np.zeros_like(self.arrays.tokens)
+        """The tokens that the LM must read for each sample, or as many as would take the memory of its kept states."""
+        if self.vectors is not None:
+            return np.zeros_like(self.arrays.tokens)
+        return self.arrays.tokens if self.states is None else self.arrays.tokens // STATES_PER_TOKEN
 
     def scoring_order(self, samples: Array) -> Array:
-        return self.arrays.by_opening(samples) if self.vectors is None else samples
+        return self.arrays.by_opening(samples) if self.vectors is None and self.states is None else samples
 
     def collate(self, micro: MicroBatch, seed: int = 0, step: int | None = None) -> Batch:
         """Only training gives a `step`."""
         arrays = self.arrays
         is_stand_in = len(micro.samples) == 0
-        samples = np.array([self.costs.argmin()]) if is_stand_in else micro.samples
+        samples = micro.samples
+        if is_stand_in:
+            samples = np.array([self.costs.argmin() if self.stand_in is None else self.stand_in])
         step_noise = int(np.random.SeedSequence([seed, step or 0]).generate_state(1)[0])
         numbering = arrays["numbering"][samples] if "numbering" in arrays else samples
 
@@ -133,10 +154,14 @@ def _notes(batcher: Batcher, samples: Array, slices: int, counted: bool) -> Note
 
     chunks, chunk_of_member = np.unique(members.values, return_inverse=True)
     vectors = None
+    states = None
     packs: list[Pack] = []
     places = np.arange(len(chunks))
     if batcher.vectors is not None:
         vectors = _with_zero_row(batcher.vectors(chunks))
+    elif batcher.states is not None:
+        starts = np.cumsum([0, *arrays.chunks.lengths[chunks]])  # a last, empty chunk keeps the shapes from being empty
+        states = TokenStates(torch.from_numpy(batcher.states(chunks)), torch.from_numpy(starts))
     elif batcher.layout:
         packs, places = pack_chunks(arrays.chunks.take(chunks), batcher.layout, slices)
 
@@ -148,6 +173,8 @@ def _notes(batcher: Batcher, samples: Array, slices: int, counted: bool) -> Note
     return Notes(
         packs=packs,
         vectors_CD=vectors,
+        states=states,
+        frozen=batcher.frozen,
         sliced=slices > 1,
         tokens=int(arrays.chunks.lengths[members.values].sum()),
         documents_ND=documents,

@@ -81,6 +81,12 @@ def pack_chunks(chunks: Ragged, layout: Layout, slices: int) -> tuple[list[Pack]
     return packs, np.array([place_of[key] for key in keys], np.int64)
 
 
+def token_places(packs: list[Pack], places: Array) -> Array:
+    """The place of each token of the chunks at `places`, among all of the packs' paths."""
+    lengths = torch.cat([pack.path_ends - pack.path_starts for pack in packs]).numpy()
+    return Ragged.of(np.arange(lengths.sum()), lengths).take(places).values
+
+
 def padded(chunks: Ragged) -> Pack:
     tokens = chunks.padded()
     real = tokens >= 0

@@ -65,6 +65,10 @@ class Arrays:
     def sample_notes(self) -> Ragged:
         return Ragged.of(np.arange(len(self.note_chunks)), self["note_counts"])
 
+    def chunks_of(self, samples: Array) -> Array:
+        """The distinct chunks of the samples' notes."""
+        return np.unique(self.note_chunks.take(self.sample_notes.take(samples).values).values)
+
     def by_opening(self, samples: Array) -> Array:
         """The samples in an order in which neighbours share the start of their text."""
         if "tokens" not in self:

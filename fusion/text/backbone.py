@@ -58,6 +58,12 @@ class Backbone(nn.Module):
     def embedding_lora(self) -> LowRank | None:
         return getattr(self.model, "embedding_lora", None)
 
+    @property
+    def layers(self) -> tuple[int, int]:
+        """How many layers run, and how many the LM has."""
+        config = self.model.config
+        return config.num_hidden_layers, getattr(config, "stored_layers", config.num_hidden_layers)
+
     def add_lora(self, lora: LoraSettings, table_length: int | None = None) -> None:
         if lora.rank:
             self.add_lora_to(self._targeted_layers(lora), lora, table_length or self.vocabulary)

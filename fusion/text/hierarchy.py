@@ -32,3 +32,24 @@ class GroupAttention(nn.Module):
         scores = h @ self.bilinear(h).mT / math.sqrt(h.shape[-1])
         attention: Tensor = scores.masked_fill(~present[:, None], torch.finfo(scores.dtype).min).softmax(dim=-1)
         return (even[:, None] @ attention)[:, 0]
+
+
+class ContentAttention(nn.Module):
+    """a_jf = softmax_j(t_f h_jf), output_f = sum_j a_jf h_jf: each feature attends to the members that show it most."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.log_sharpness = nn.Parameter(torch.full((width,), math.log(5)))
+
+    def forward(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
+        h = functional.embedding(members_GM.clamp_min(0), vectors_ND)
+        return (self._shares(h, members_GM >= 0) * h).sum(dim=1)
+
+    def weights(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
+        """Each member's share of its group's vector."""
+        return self._shares(vectors_ND[members_GM], members_GM >= 0).mean(dim=-1)
+
+    def _shares(self, h: Tensor, present_GM: Tensor) -> Tensor:
+        present = present_GM[..., None]
+        scores = (h * self.log_sharpness.exp()).masked_fill(~present, torch.finfo(h.dtype).min)
+        return scores.softmax(dim=1) * present

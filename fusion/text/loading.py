@@ -50,7 +50,7 @@ def load_lm(folder: Path, text: TextSettings, placement: Placement, with_head: b
     transformers.logging.disable_progress_bar()
     kind: Any = transformers.AutoModelForCausalLM if with_head else transformers.AutoModel
     try:
-        config = _read_config(folder, text)
+        config = _read_config(folder, text, with_head)
         options = _loading_options(config, text, placement)
         if placement.shares:
             with init_empty_weights(include_buffers=False):
@@ -86,13 +86,14 @@ def using_peft() -> Iterator[None]:
         yield
 
 
-def _read_config(folder: Path, text: TextSettings) -> Any:
+def _read_config(folder: Path, text: TextSettings, with_head: bool) -> Any:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=text.trust_remote_code)
     if config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder; choose a causal LM or one of the BERT family")
-    _adjust(config.get_text_config(), text.layers)
+    text_config = config.get_text_config()
+    _adjust(text_config, None if with_head else text.depth(text_config.num_hidden_layers))
     return config
 
 

@@ -80,7 +80,7 @@ class PaperEncoder(ChunkEncoder):
     def __init__(self, vocabulary: int, text: TextSettings, width: int) -> None:
         super().__init__()
         self.width = width
-        self._layers = text.layers or LAYERS
+        self._layers = text.layers if isinstance(text.layers, int) else LAYERS
         self._segment = text.chunk_tokens
         self.transformer = TransformerXL(vocabulary, width, self._layers, text.chunk_tokens)
         self.documents = nn.Linear(DOCUMENT_WIDTH, width)

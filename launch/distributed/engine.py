@@ -134,11 +134,14 @@ class Engine:
             outputs: Tensor = model(self.to_device(batch), **options)
         return outputs
 
-    def step(self, batches: Sequence[object], count: int, rate: float) -> Tensor:
-        """One optimizer step on this rank's share of a global batch of `count`. Returns its share of the mean loss."""
+    def step(self, batches: Sequence[object], count: int, towers_rate: float, lora_rate: float) -> Tensor:
+        """One optimizer step on this rank's share of a global batch of `count`. Returns its share of the mean loss.
+
+        The rates are shares of `train.lr` and `train.adapter_lr`.
+        """
         self._wrapped.train()
         for group in self._optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * rate
+            group["lr"] = self._settings.adapter_lr * lora_rate if group["in_lm"] else self._settings.lr * towers_rate
 
         total = torch.zeros((), device=self.device)
         for number, batch in enumerate(batches, 1):
@@ -214,6 +217,8 @@ class Engine:
         """Set Adam's state as it was after `step`. At step 0 there are no moments."""
         if self._zero:
             self._zero.start_moments(MOMENTS, step)
+        elif hasattr(self, "_optimizer"):
+            self._optimizer.state.clear()
         if not step:
             return
         for name, parameter in self._trained.items():

@@ -27,21 +27,23 @@ type Part = tuple[Array, Array]
 
 
 class Values:
-    """The values that a pass gave, by row."""
+    """The values that a pass gave, by row. With `lengths`, each row has that many, and otherwise one."""
 
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[Part], lengths: Array | None = None) -> None:
         self._values = [values for _, values in parts]
-        self._starts = np.cumsum([0, *(len(rows) for rows, _ in parts)])
-        self._rows, self._places = np.unique(np.concatenate([rows for rows, _ in parts]), return_index=True)
+        counts = [np.ones_like(rows) if lengths is None else lengths[rows] for rows, _ in parts]
+        self._rows, places = np.unique(np.concatenate([rows for rows, _ in parts]), return_index=True)
+        self._parts = np.repeat(np.arange(len(parts)), [len(rows) for rows, _ in parts])[places]
+        self._ends = np.concatenate([np.cumsum(part_counts) for part_counts in counts])[places]
+        self._starts = self._ends - np.concatenate(counts)[places]
 
     def __call__(self, rows: Array) -> Array:
-        places = self._places[np.searchsorted(self._rows, rows)]
-        parts = np.searchsorted(self._starts, places, side="right") - 1
-        values = np.empty((len(rows), *self._values[0].shape[1:]), self._values[0].dtype)
-        for part in np.unique(parts):
-            in_part = parts == part
-            values[in_part] = self._values[part][places[in_part] - self._starts[part]]
-        return values
+        """One row's values after another's."""
+        places = np.searchsorted(self._rows, rows)
+        spans = zip(
+            self._parts[places].tolist(), self._starts[places].tolist(), self._ends[places].tolist(), strict=True
+        )
+        return np.concatenate([self._values[0][:0], *(self._values[part][start:end] for part, start, end in spans)])
 
 
 @dataclass(frozen=True)
@@ -59,31 +61,35 @@ class Pass[B]:
     """Each row's tokens."""
     collate: Callable[[MicroBatch], B]
     compute: Callable[[B], Tensor]
-    """Gives a value for each of the batch's rows. Those of a stand-in are dropped."""
+    """Gives the values of each of the batch's rows. Those of a stand-in are dropped."""
+    lengths: Array | None = None
+    """How many values each row has, if not one."""
 
     def over(self, rows: Array, engine: Engine, keeping: Keeping | None = None) -> Values:
         """Neighbours in `rows` share a batch. Every rank gets all of the values."""
         if keeping is None:
             computed = _joined(list(self._batches(rows, engine)))
-            return Values(engine.ranks.gather(computed))
+            return Values(engine.ranks.gather(computed), self.lengths)
 
         folder = keeping.folder
         parts = engine.ranks.from_first(lambda: _saved_parts(folder))
+        wanted = len(rows)
         for done, _ in map(_read, parts):
             rows = rows[~np.isin(rows, done)]
-        if len(rows) and parts:
-            say(f"Resuming {self.title}, with {len(rows):,} to go.")
+        if 0 < len(rows) < wanted:
+            say(f"Going on with {self.title}: {wanted - len(rows):,} of {wanted:,} are kept from before.")
         if len(rows) or not parts:
             written = self._write_share(rows, engine, keeping)
             parts += [part for share in engine.ranks.gather(written) for part in share]
-        return Values([_read(path) for path in sorted(parts)])
+        return Values([_read(path) for path in sorted(parts)], self.lengths)
 
     def _batches(self, rows: Array, engine: Engine) -> Iterator[Part]:
         share = deal_in_order(rows, self.costs, engine.ranks.count, engine.budget.scoring)[engine.ranks.index]
         share = share or [MicroBatch(rows, 1)]  # even without rows, the values have a shape
         with progress(self.title, len(share), " batches") as bar:
             for micro, batch in ahead((micro, engine.pinned(self.collate(micro))) for micro in share):
-                yield micro.samples, self.compute(batch)[: len(micro.samples)].cpu().numpy()
+                count = len(micro.samples) if self.lengths is None else self.lengths[micro.samples].sum()
+                yield micro.samples, self.compute(batch)[:count].cpu().numpy()
                 bar.update()
 
     def _write_share(self, rows: Array, engine: Engine, keeping: Keeping) -> list[Path]:

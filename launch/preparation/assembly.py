@@ -125,11 +125,16 @@ def notes_path(lm: Backbone, engine: Engine) -> str:
     return f"{PATHS[lm.layout]}, with {lm.attention_kernel(engine.device)}; {engine.budget}"
 
 
-def make_exact(model: FusedModel, engine: Engine) -> None:
-    """On CPU, predictions are computed in fp32, so that not even their rounding depends on the rest of the batch."""
-    if model.lm is not None and not is_gpu(engine.device):
-        engine.in_fp32(model.lm)
-        model.lm.compute_in_fp32()
+def make_exact(model: FusedModel, engine: Engine) -> bool:
+    """On CPU, predictions are computed in fp32, so that not even their rounding depends on the rest of the batch.
+
+    Returns whether the LM had another precision.
+    """
+    if model.lm is None or is_gpu(engine.device) or model.lm.dtype == torch.float32:
+        return False
+    engine.in_fp32(model.lm)
+    model.lm.compute_in_fp32()
+    return True
 
 
 def _imputer(spec: FeatureSpec) -> Imputer | None:

@@ -44,7 +44,8 @@ class Inputs:
         if self.base and self.adapter:
             self.adapter.check_base(self.base)
             self.fingerprints["text.adapter"] = self.adapter.fingerprint
-            self.recipe = recipe.model_copy(update={"lora": self.adapter.lora})
+            lora = self.adapter.lora.model_copy(update={"share": recipe.lora.share})
+            self.recipe = recipe.model_copy(update={"lora": lora})
 
     def check_cohort(self) -> None:
         if self.recipe.adapts:

@@ -99,6 +99,7 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     base_lm = "none"
     if base := info.base:
         base_lm = f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}"
+        base_lm += f"; its first {recipe.text.layers} layers" if recipe.text.layers else "; all of its layers"
     return [
         ("Task", task),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),

@@ -25,6 +25,8 @@ class Progress(Versioned):
     VERSION: ClassVar[int] = 1
 
     step: int = 0
+    frozen_steps: int = 0
+    """How many of the steps were taken with the LM frozen."""
     seconds: float = 0
     best_step: int = 0
     best_score: float | None = None

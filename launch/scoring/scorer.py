@@ -1,16 +1,18 @@
 """From samples to a model's outputs. `train`, `predict`, `evaluate` and `explain` all take this way."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.ragged import Array, Ragged
 from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.batching.order import MicroBatch
-from chartfuse.data.batching.packing import Pack, pack_chunks
+from chartfuse.data.batching.packing import Pack, pack_chunks, token_places
 from chartfuse.fusion.text.encoder import ChunkEncoder
 from chartfuse.launch.distributed.engine import Engine
 from chartfuse.launch.distributed.passes import Keeping, Pass, Values
@@ -40,32 +42,41 @@ class Scorer:
 
     def having_read(self, encoder: ChunkEncoder | None, samples: Array, keeping: Keeping | None = None) -> Self:
         """A scorer of these samples alone, which has read their notes once and needs the encoder's LM no more."""
-        if encoder is None:
+        if encoder is None or self.batcher.vectors is not None or self.batcher.states is not None:
             return self
         arrays = self.batcher.arrays
-        notes = arrays.sample_notes.take(samples).values
-        chunks = np.unique(arrays.note_chunks.take(notes).values)
-        vectors = pooled_vectors(encoder, arrays.chunks, chunks, self.engine, keeping)
-        return replace(self, batcher=replace(self.batcher, vectors=vectors))
+        vectors = read_chunks(encoder.pool, encoder, arrays.chunks, arrays.chunks_of(samples), self.engine, keeping)
+        return replace(self, batcher=Batcher(arrays, encoder.layout, vectors, stand_in=samples[0]))
 
 
 @dataclass
 class _Packed:
     packs: list[Pack]
-    places: Array
+    order: Tensor
+    """Which of the packs' values, in turn, are those of the batch's chunks."""
 
 
-def pooled_vectors(
-    encoder: ChunkEncoder, chunks: Ragged, rows: Array, engine: Engine, keeping: Keeping | None
+def read_chunks(
+    read: Callable[[Pack], Tensor],
+    encoder: ChunkEncoder,
+    chunks: Ragged,
+    rows: Array,
+    engine: Engine,
+    keeping: Keeping | None,
+    lengths: Array | None = None,
 ) -> Values:
-    def collate(micro: MicroBatch) -> _Packed:
-        return _Packed(*pack_chunks(chunks.take(micro.samples), encoder.layout, micro.slices))
+    """`read` gives a value for each of a pack's chunks, or with the chunks' `lengths` for each of their tokens."""
 
-    def pool(batch: _Packed) -> torch.Tensor:
+    def collate(micro: MicroBatch) -> _Packed:
+        packs, places = pack_chunks(chunks.take(micro.samples), encoder.layout, micro.slices)
+        return _Packed(packs, torch.from_numpy(places if lengths is None else token_places(packs, places)))
+
+    def compute(batch: _Packed) -> Tensor:
+        batch = engine.to_device(batch)
         with engine.scoring():
-            return torch.cat([encoder.pool(pack) for pack in engine.to_device(batch.packs)]).cpu()[batch.places]
+            return torch.cat([read(pack) for pack in batch.packs])[batch.order]
 
     by_opening = np.array(sorted(rows, key=lambda row: chunks[row][:32].tobytes()), np.int64)
-    vectors = Pass("reading the notes", chunks.lengths, collate, pool).over(by_opening, engine, keeping)
+    values = Pass("reading the notes", chunks.lengths, collate, compute, lengths).over(by_opening, engine, keeping)
     engine.settle()
-    return vectors
+    return values

@@ -59,7 +59,7 @@ class Adaptation(Objective):
         if self.lm.layout == "packed":
             raise InputError("text.model: `adapt` needs a causal LM, and this one reads in both directions.")
 
-    def finish(self, best: Weights, run: RunFolder, stop: StopWish) -> dict[str, Any]:
+    def finish(self, best: Weights, lm_changed: bool, run: RunFolder, stop: StopWish) -> dict[str, Any]:
         ranks = self._engine.ranks
         self._engine.assign(best)
         metrics: dict[str, Any] = {}

@@ -22,7 +22,6 @@ from chartfuse.launch.preparation.assembly import notes_path
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.checkpoints import Checkpoint, newest_whole
 from chartfuse.launch.runs.run_folder import RunFolder
-from chartfuse.launch.training.loop import validation_steps
 from chartfuse.launch.training.objective import Job
 from chartfuse.launch.training.trackers import check_trackers
 from chartfuse.launch.training.train import build_trainer, shared_inputs
@@ -99,20 +98,22 @@ class _Check:
         say("Stepping on the longest samples, and then on ordinary batches.")
         self._step(job, longest)
 
-        trained_job, tokens_read_ahead = objective.as_if_read_ahead()
-        training_rate = self._training_rate(trained_job)
-        advice = self._trainer.advice(trained_job)
-        training_cost = _cost(trained_job.costs, training)
-        validation_seconds = self._scoring_seconds(trained_job, job.rows("validation"))
-        held_out = np.concatenate([job.rows("validation"), job.rows("test")])
-        scoring_seconds = self._scoring_seconds(job, held_out)
+        schedule = self._trainer.schedule(self._state)
+        steps_per_epoch = job.order.steps_per_epoch
+        frozen_job, tokens_read_ahead = objective.as_if_frozen(schedule.frozen_steps / steps_per_epoch)
+        advice = self._trainer.advice(job if schedule.lora_steps else frozen_job)
 
-        steps = self._settings.steps(job.order.steps_per_epoch)
-        validations = math.ceil(steps / validation_steps(self._settings, job.order.steps_per_epoch))
-        epoch_seconds = training_cost / training_rate
-        seconds = epoch_seconds * steps / job.order.steps_per_epoch
-        seconds += validation_seconds * validations
-        seconds += scoring_seconds * (1 + tokens_read_ahead / _cost(job.costs, held_out))
+        training_seconds = 0.0
+        seconds = 0.0
+        for stage, steps in ((frozen_job, schedule.frozen_steps), (job, schedule.lora_steps)):
+            if steps:
+                training_seconds += _cost(stage.costs, training) / self._training_rate(stage) * steps / steps_per_epoch
+                validations = math.ceil(steps / schedule.validate_steps)
+                seconds += validations * self._scoring_seconds(stage, job.rows("validation"))
+        held_out = np.concatenate([job.rows("validation"), job.rows("test")])
+        seconds += self._scoring_seconds(job, held_out) * (1 + tokens_read_ahead / _cost(job.costs, held_out))
+        seconds += training_seconds
+        epoch_seconds = training_seconds * steps_per_epoch / schedule.steps
 
         peak_memory = max(engine.ranks.gather(engine.peak_memory()))
         self._save_and_reload(job)
@@ -132,7 +133,7 @@ class _Check:
             peak_memory_gb=peak_memory / 1e9,
             tokens_per_second=int(job.costs[training].sum()) / epoch_seconds,
             samples_per_second=len(training) / epoch_seconds,
-            steps=steps,
+            steps=schedule.steps,
             hours=seconds / 3600,
             advice=advice,
         )
@@ -140,7 +141,7 @@ class _Check:
     def _step(self, job: Job, samples: Array, rate: float = 1) -> float:
         """One optimizer step, and its loss."""
         engine = self._engine
-        share = engine.step(job.micro_batches(samples, 0, engine), job.count(samples), rate)
+        share = engine.step(job.micro_batches(samples, 0, engine), job.count(samples), rate, rate)
         (loss,) = engine.ranks.sum(share[None])
         if not np.isfinite(loss):
             raise InputError(f"The loss is {loss} within the first steps. Lower train.lr and train.adapter_lr.")
@@ -175,7 +176,7 @@ class _Check:
 
     def _save_and_reload(self, job: Job) -> None:
         engine = self._engine
-        self._trainer.loop(job, self._state).save()
+        self._trainer.loop(job, job, self._state).save()
         path = engine.ranks.from_first(lambda: newest_whole(self._trainer.run.checkpoints))
         assert path is not None
         if not engine.ranks.all_agree(path.is_dir()):

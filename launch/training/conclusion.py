@@ -95,6 +95,7 @@ class _Conclusion:
         portable: dict[str, Any] = dict.fromkeys(paths) | {
             "split": SplitSettings(),
             "augment": AugmentSettings(),
+            "text.layers": self._network.info.layers if self._inputs.lm else self._recipe.text.layers,
             "train.precision": self._network.info.precision,
             "model.blend": self._blend.share if self._recipe.model.blends else 0,
         }

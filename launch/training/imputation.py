@@ -35,7 +35,7 @@ class Imputation(Objective):
     def job(self) -> Job:
         return sample_job(self._inputs, self._features, self._engine, self._batcher, self._validate)
 
-    def finish(self, best: Weights, run: RunFolder, stop: StopWish) -> dict[str, Any]:
+    def finish(self, best: Weights, lm_changed: bool, run: RunFolder, stop: StopWish) -> dict[str, Any]:
         self._engine.assign(best)
         features = self._features
         scorer = Scorer(self._engine, self._batcher)

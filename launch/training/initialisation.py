@@ -10,7 +10,7 @@ import torch
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.batch import Batch, Batcher
 from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
-from chartfuse.data.batching.packing import pack_chunks
+from chartfuse.data.batching.packing import pack_chunks, token_places
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.fitting import PROFILED_PATIENTS
 from chartfuse.fusion.comparators.views import Mogonet
@@ -45,6 +45,8 @@ def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, rng: 
     if len(sample):
         pack_count = math.ceil(len(sample.values) / engine.budget.scoring)
         packs, places = pack_chunks(sample, encoder.layout, pack_count)
+        if encoder.pools_tokens:
+            places = token_places(packs, places)
         encoder.standardise_on(engine.to_device(packs), torch.from_numpy(places))
         engine.settle()
 

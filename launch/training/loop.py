@@ -19,25 +19,38 @@ from chartfuse.launch.runs.checkpoints import Checkpoint
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.settings import TrainSettings
 from chartfuse.launch.training.objective import Counted, Job
+from chartfuse.launch.training.schedule import Schedule
 
 type Log = Callable[[dict[str, Any]], None]
 
 MOST_DECAY = 5.0
 """Adam moves a weight by at most the learning rate in a step, so a decay of d holds every weight under 1/d.
 With much more, as few steps in an epoch would give, no signal passes the towers and the network learns a constant."""
+TOKEN_DECAY_EPOCHS = 0.25
+"""A token feature forgets within this long what only one note has taught it. Otherwise it learns the notes by heart."""
 
 
 class Loop:
     def __init__(
-        self, job: Job, engine: Engine, settings: TrainSettings, run: RunFolder, state: Checkpoint, stop: StopWish
+        self,
+        frozen_job: Job,
+        lora_job: Job,
+        schedule: Schedule,
+        engine: Engine,
+        settings: TrainSettings,
+        run: RunFolder,
+        state: Checkpoint,
+        stop: StopWish,
     ) -> None:
-        self._job = job
+        self._frozen_job = frozen_job
+        self._lora_job = lora_job
+        self._schedule = schedule
         self._engine = engine
         self._settings = settings
         self._run = run
         self._state = state
         self._stop = stop
-        self._steps = settings.steps(job.order.steps_per_epoch)
+        self._steps = schedule.steps
         self._saved_at = self._stepped_at = time.monotonic()
         self._began = self._saved_at - state.progress.seconds
 
@@ -45,14 +58,16 @@ class Loop:
         """Train, and return the weights that scored best on validation."""
         settings = self._settings
         steps_done = self._state.progress.step
-        validate_steps = validation_steps(settings, self._job.order.steps_per_epoch)
         with progress("training", self._steps, "step", initial=steps_done) as bar:
             remaining = range(steps_done, self._steps)
             for step, (samples, batches) in enumerate(ahead(map(self._fetch, remaining)), steps_done + 1):
                 if self._out_of_patience:
                     break
+                if step > 1 and self._schedule.in_stage(step) == 1:
+                    say(f"LoRA trains from step {step:,} on.")
+                    self._engine.start_from(0, {})  # Adam would take LoRA's idle steps for ones with small gradients
                 line, overdue, stop = self._step(step, samples, batches)
-                if step % validate_steps == 0 or step == self._steps:
+                if self._schedule.validates(step):
                     line["validation"] = self._validate(step)
                 log(line)
 
@@ -70,17 +85,21 @@ class Loop:
             say(f"Stopped early: no better score in {settings.patience} validations.")
         return self._state.best or self._engine.weights()
 
+    def _job(self, step: int) -> Job:
+        return self._frozen_job if self._schedule.is_frozen(step) else self._lora_job
+
     def _fetch(self, steps_done: int) -> tuple[Array, list[Counted]]:
-        samples = self._job.order.batch(steps_done)
-        return samples, self._job.micro_batches(samples, steps_done, self._engine)
+        job = self._job(steps_done + 1)
+        samples = job.order.batch(steps_done)
+        return samples, job.micro_batches(samples, steps_done, self._engine)
 
     def _step(self, step: int, samples: Array, batches: Sequence[Counted]) -> tuple[dict[str, Any], bool, bool]:
         """The step's line for the log, and whether any rank finds a checkpoint overdue or wishes to stop."""
         settings = self._settings
         engine = self._engine
         started = time.monotonic()
-        rate = schedule(step, self._steps, settings.warmup)
-        loss_share = engine.step(batches, self._job.count(samples), rate)
+        towers_rate, lora_rate = self._schedule.rates(step)
+        loss_share = engine.step(batches, self._job(step).count(samples), towers_rate, lora_rate)
 
         # One message carries all that the ranks must agree on.
         is_overdue = engine.ranks.is_first and started - self._saved_at > 60 * settings.checkpoint_minutes
@@ -92,14 +111,14 @@ class Loop:
 
         now = time.monotonic()
         step_seconds = now - self._stepped_at
-        self._update(step=step, seconds=now - self._began)
+        self._update(step=step, frozen_steps=min(step, self._schedule.frozen_steps), seconds=now - self._began)
         line = {
             "step": step,
             "loss": loss,
             "gradient_norm": engine.gradient_norm(),
-            "rate": rate,
-            "lr": rate * settings.lr,
-            "adapter_lr": rate * settings.adapter_lr,
+            "rate": self._schedule.rate(step),
+            "lr": towers_rate * settings.lr,
+            "adapter_lr": lora_rate * settings.adapter_lr,
             "seconds": round(now - self._began, 3),
         }
         if tokens:
@@ -110,14 +129,14 @@ class Loop:
         return line, overdue_ranks > 0, stopping_ranks > 0
 
     def _validate(self, step: int) -> dict[str, float]:
-        name, score = self._job.validate()
+        name, score = self._job(step).validate()
         before = self._state.progress
         message = f"Step {step:,} of {self._steps:,}: validation {name} {score:.4f}"
         if before.best_score is None or score > before.best_score:
             message += " (best so far)"
             self._state.best = self._engine.weights()
             self._update(best_step=step, best_score=score, validations_since_best=0)
-        else:
+        elif not self._schedule.awaits_lora(step):
             self._update(validations_since_best=before.validations_since_best + 1)
         say(message)
         return {name: score}
@@ -136,33 +155,22 @@ class Loop:
         return self._state.progress.validations_since_best >= (self._settings.patience or math.inf)
 
 
-def validation_steps(settings: TrainSettings, steps_per_epoch: int) -> int:
-    """How many steps lie between two validations."""
-    return settings.validate_steps or settings.validate_epochs * steps_per_epoch
-
-
-def schedule(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak learning rate at a step, counted from 1."""
-    rising = max(round(steps * warmup), 1)
-    return min(step / rising, (steps + 1 - step) / (steps + 1 - rising))
-
-
 def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch: int) -> list[dict[str, Any]]:
-    decay = 1 / max((settings.decay_epochs or math.inf) * steps_per_epoch, 20) / settings.lr
-    decay = min(decay, MOST_DECAY)
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    def decay_within(epochs: float) -> float:
+        return 1 / max(epochs * steps_per_epoch, 20) / settings.lr
+
+    groups: dict[tuple[bool, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
-        key: tuple[float, float]
-        if in_lm(name):
-            key = (settings.adapter_lr, 0)
-        elif parameter.dim() > 1:
-            key = (settings.lr, decay)
-        else:  # biases and the norms' scales
-            key = (settings.lr, 0.0)
-        groups.setdefault(key, []).append(parameter)
+        if in_lm(name) or parameter.dim() < 2:  # LoRA, biases and the norms' scales
+            decay = 0.0
+        elif "token_features" in name:
+            decay = decay_within(TOKEN_DECAY_EPOCHS)
+        else:
+            decay = min(decay_within(settings.decay_epochs or math.inf), MOST_DECAY)
+        groups.setdefault((in_lm(name), decay), []).append(parameter)
     return [
-        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}
-        for (rate, decay), parameters in groups.items()
+        {"params": parameters, "in_lm": is_lora, "weight_decay": decay}
+        for (is_lora, decay), parameters in groups.items()
     ]

@@ -58,20 +58,28 @@ class Objective(ABC):
     def job(self) -> Job:
         """Its batches take the layout that the LM has now, which the probe may change."""
 
+    @property
+    def lora_share(self) -> float:
+        """The last share of the steps, in which the LM's trained weights learn."""
+        return 1
+
     def initialise(self, resumed: bool) -> None:  # noqa: B027
         """Whatever short work comes between the probe and the first step."""
 
-    def read_ahead(self, stop: StopWish) -> Job:
-        """Do any long work that makes the steps cheaper, and return the job to train on. It may be stopped."""
+    def frozen_job(self, epochs: float, stop: StopWish) -> Job:
+        """The job for so many epochs with the LM frozen. Long work that makes them cheaper comes first."""
         return self.job()
 
-    def as_if_read_ahead(self) -> tuple[Job, int]:
-        """For `check`: a job whose steps cost what those of `read_ahead`'s do, and the tokens that it would read."""
+    def as_if_frozen(self, epochs: float) -> tuple[Job, int]:
+        """For `check`: a job whose steps cost what `frozen_job`'s do, and the tokens that it would read first."""
         return self.job(), 0
 
     @abstractmethod
-    def finish(self, best: Weights, run: RunFolder, stop: StopWish) -> dict[str, Any]:
-        """Do all that needs the devices once training is over, and return the scores so far."""
+    def finish(self, best: Weights, lm_changed: bool, run: RunFolder, stop: StopWish) -> dict[str, Any]:
+        """Do all that needs the devices once training is over, and return the scores so far.
+
+        `lm_changed` tells whether the best weights are from after LoRA's start.
+        """
 
     @staticmethod
     def conclude(inputs: Inputs, run: RunFolder) -> dict[str, Any]:

@@ -26,6 +26,8 @@ class NetworkInfo(Versioned):
     precision: str
     adapted: list[str]
     """The LM's layers that have LoRA."""
+    layers: int | None = None
+    """How many of the LM's layers run, if not all."""
     modalities: list[str] = []  # noqa: RUF012
     variables: list[str] = []  # noqa: RUF012
     """Those of the importance, in its order."""

@@ -23,6 +23,7 @@ from chartfuse.launch.runs.saved_model import load_weights
 from chartfuse.launch.training.advice import wasteful_settings
 from chartfuse.launch.training.loop import Loop, parameter_groups
 from chartfuse.launch.training.objective import Job, Objective
+from chartfuse.launch.training.schedule import Schedule
 from chartfuse.launch.training.trackers import tracking
 
 type Watch = Callable[[], None]
@@ -46,9 +47,14 @@ class Trainer:
         """Train or resume, and leave the scores so far in the run's folder."""
         ranks = self.engine.ranks
         state = self.restore()
+        schedule = self.schedule(state)
         with self.stop.on(SIGINT, SIGTERM):
-            job = self.objective.read_ahead(self.stop)
-            for advice in self.advice(job):
+            frozen_job = lora_job = self.objective.job()
+            if schedule.is_frozen(state.progress.step + 1):
+                frozen_job = self.objective.frozen_job(
+                    schedule.frozen_steps / lora_job.order.steps_per_epoch, self.stop
+                )
+            for advice in self.advice(lora_job if schedule.lora_steps else frozen_job):
                 say(advice)
             ranks.from_first(lambda: self.run.begin(self.recipe, self._fingerprints))
             with self.run.log(state.progress.step) as write, tracking(self.recipe) as track:
@@ -59,8 +65,11 @@ class Trainer:
                     if watch and "validation" in line:
                         ranks.from_first(watch)
 
-                best = self.loop(job, state).fit(log) if self.has_weights_to_train else {}
-            metrics = self.objective.finish(best, self.run, self.stop)
+                best = self.loop(frozen_job, lora_job, state).fit(log) if self.has_weights_to_train else {}
+            lm_changed = not schedule.is_frozen(state.progress.best_step)
+            if schedule.lora_steps and not lm_changed:
+                say("LoRA gave no better validation score, so the model keeps the LM as it was.")
+            metrics = self.objective.finish(best, lm_changed, self.run, self.stop)
             metrics["training"] = {"steps": state.progress.step, "best_step": state.progress.best_step}
             ranks.from_first(lambda: self.run.keep_scores(metrics))
 
@@ -85,13 +94,18 @@ class Trainer:
 
         engine.prepare(objective.model, parameter_groups(objective.model, self.recipe.train, steps_per_epoch))
         probe(objective.lm, objective.chunk_tokens, engine)
-        engine.start_from(state.progress.step, state.moments)
+        engine.start_from(self.schedule(state).in_stage(state.progress.step), state.moments)
         objective.initialise(resumed=bool(path))
         self._compile()
         return Checkpoint(state.progress, best=state.best, buffers=fitted_buffers(objective.model))
 
-    def loop(self, job: Job, state: Checkpoint) -> Loop:
-        return Loop(job, self.engine, self.recipe.train, self.run, state, self.stop)
+    def schedule(self, state: Checkpoint) -> Schedule:
+        steps_per_epoch = self.objective.job().order.steps_per_epoch
+        return Schedule.of(self.recipe.train, steps_per_epoch, self.objective.lora_share, state.progress)
+
+    def loop(self, frozen_job: Job, lora_job: Job, state: Checkpoint) -> Loop:
+        schedule = self.schedule(state)
+        return Loop(frozen_job, lora_job, schedule, self.engine, self.recipe.train, self.run, state, self.stop)
 
     def advice(self, job: Job) -> list[str]:
         if not self.has_weights_to_train:

@@ -11,6 +11,7 @@ from chartfuse.data.batching.packing import pack_chunks
 from chartfuse.fusion.settings import LoraSettings, TextSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import NoteEncoder
+from chartfuse.fusion.text.hierarchy import ContentAttention
 from chartfuse.fusion.text.loading import Placement, load_lm
 from chartfuse.fusion.text.probe import choose_layout, token_states
 from support.tiny import ARCHITECTURES
@@ -47,7 +48,7 @@ def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, sl
         if "lora_B" in name or "norm" in name:
             parameter.data += 0.02 * torch.randn_like(parameter)
     packs, places = pack_chunks(Ragged.from_rows(chunks), model.layout, slices)
-    together = torch.cat([NoteEncoder(model, TextSettings(), 8).pool(pack) for pack in packs])[places]
+    together = torch.cat([NoteEncoder(model, TextSettings(pooling="mean"), 8).pool(pack) for pack in packs])[places]
     ours = gradients(together, model)
 
     stock = backbone(lm(architecture), probed=False)
@@ -57,6 +58,36 @@ def test_outputs_and_gradients_equal_one_at_a_time_encoding(lm, architecture, sl
     assert relative(together, alone) < 1e-5
     assert relative(*(torch.cat([grad.flatten() for grad in grads]) for grads in (ours, theirs))) < 1e-5
     assert sum(bool(grad.any()) for grad in ours) == sum(bool(grad.any()) for grad in theirs) > len(ours) / 2
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bert", "lfm2"])
+def test_a_chunks_vector_is_each_features_maximum_over_its_own_tokens(lm, architecture):
+    model = backbone(lm(architecture))
+    encoder = NoteEncoder(model, TextSettings(), 8)
+    encoder.center.normal_()
+    encoder.spread.uniform_(1, 2)
+    packs, places = pack_chunks(Ragged.from_rows(CHUNKS), model.layout, 2)
+    together = torch.cat([encoder.pool(pack) for pack in packs])[places]
+
+    stock = backbone(lm(architecture), probed=False)
+    weight = encoder.token_features.weight * (576 / model.width) ** 0.5
+    states = [stock.model(torch.tensor([chunk])).last_hidden_state[0] for chunk in CHUNKS]
+    alone = torch.stack([((one - encoder.center) / encoder.spread @ weight.T).amax(dim=0) for one in states])
+    assert relative(together, alone) < 1e-5
+
+
+def test_each_feature_attends_to_the_chunks_that_show_it():
+    chunks = torch.tensor([[1.0, 0.0], [0.0, 0.0], [9.0, 9.0]])
+    notes = ContentAttention(2)(chunks, torch.tensor([[0, 1, -1], [-1, -1, -1]]))
+    assert notes.tolist() == [[pytest.approx(np.e**5 / (np.e**5 + 1)), 0], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "total", "depth"),
+    [({}, 30, 6), ({}, 12, 4), ({}, 4, None), ({"pooling": "last"}, 30, None), ({"layers": None}, 30, None)],
+)
+def test_the_depth_that_is_chosen(text, total, depth):
+    assert TextSettings(**text).depth(total) == depth
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -18,7 +18,8 @@ UNCOMPILED = {"train.compile": False}
 
 def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp_path):
     usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 2, "model.members": 1}
-    frozen = usual | {"lora.rank": 0, "train.token_budget": 2048}
+    frozen = usual | {"lora.rank": 0, "text.pooling": "mean", "train.token_budget": 2048, "split.test": 0}
+    frozen["train.batch_size"] = 128  # with one epoch or less, nothing is kept
     cases = {"ddp": (usual, 0), "zero-2": (usual, 2), "zero-3": (usual, 3), "frozen": (frozen, 2)}
     launched = [
         ("mimic3-mortality", settings | {"train.zero_stage": stage, "out": tmp_path / name, "cache": tmp_path / "four"})

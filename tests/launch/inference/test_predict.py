@@ -75,7 +75,7 @@ def test_inspect_shows_what_the_model_reads(small, neiss_raw, neiss_cases, tmp_p
         neiss_cases[0, name] = value
     neiss_cases.write_csv(tmp_path / "cases.csv")
     chartfuse.prepare("neiss", [tmp_path / "cases.csv", neiss_raw / "NEISS_FMT.TXT"], tmp_path / "store")
-    settings = {"store": tmp_path / "store", "model.fusion": fusion}
+    settings = {"store": tmp_path / "store", "model.fusion": fusion, "text.fields": None}
     (sample,) = chartfuse.inspect("neiss-hybrid", small, settings, record=neiss_cases[0, 0])["samples"]
     words = "female elderly home head beds: " if fusion == "hybrid" else ""
     assert sample["notes"][0]["chunks"] == [f"{words}rolled out of bed"]

@@ -121,15 +121,22 @@ def test_an_interrupted_run_ends_like_an_uninterrupted_one(stays, stays_run, tmp
     assert weight_gap(tmp_path, stays_run) == 0
 
 
-def test_a_frozen_lm_reads_each_chunk_once_for_all_runs_with_the_same_result(stays, tmp_path, monkeypatch):
-    frozen = {"lora.rank": 0, "cache": tmp_path / "cache"}
-    train(stays, tmp_path / "cached", frozen)
-    train(stays, tmp_path / "other", frozen, "seed=1")
-    assert len(list((tmp_path / "cache").glob("*-vectors-*"))) == 1
-    assert all(line["tokens_saved"] == 1 for line in log(tmp_path / "cached"))
-    monkeypatch.setattr("chartfuse.launch.training.prediction.frozen_vectors", lambda *_: None)
-    train(stays, tmp_path / "read", frozen)
-    assert weight_gap(tmp_path / "cached", tmp_path / "read") < 1e-5
+@pytest.mark.parametrize(("pooling", "lora"), [("max", {"lora.share": 0.25}), ("mean", {"lora.rank": 0})])
+def test_a_frozen_lm_reads_each_chunk_once_for_all_runs_with_the_same_result(stays, tmp_path, pooling, lora):
+    frozen = lora | {"text.pooling": pooling, "train.batch_size": 64, "cache": tmp_path / "cache"}
+    train(stays, tmp_path / "kept", frozen)
+    parts = set((tmp_path / "cache").glob("*-vectors-*/part-*"))
+    assert all(line["tokens_saved"] == 1 for line in log(tmp_path / "kept")[:6])
+
+    train(stays, tmp_path / "other", frozen, "train.lr=0.011")
+    assert len({part.parent for part in (tmp_path / "cache").glob("*-vectors-*/part-*")}) == 1
+    assert len(set((tmp_path / "cache").glob("*-vectors-*/part-*")) - parts) <= 1  # the test split's, if it needs none
+
+    train(stays, tmp_path / "read", frozen, "train.kept_states_gb=0")
+    assert all(line["tokens_saved"] < 1 for line in log(tmp_path / "read"))
+    assert weight_gap(tmp_path / "kept", tmp_path / "read") < 1e-5
+    gap = predictions(tmp_path / "kept")["probability"] - predictions(tmp_path / "read")["probability"]
+    assert gap.abs().max() < 1e-5
 
 
 def test_a_corpus_without_notes_loads_no_lm(stays, stays_raw, tmp_path):

@@ -13,10 +13,12 @@ import pytest
 
 import chartfuse
 from chartfuse import InputError, StoppedError
+from chartfuse.data.features.cache import Features
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.launch.distributed.signals import STOP_FILE
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.checkpoints import Checkpoint
+from chartfuse.launch.training.prediction import Prediction
 from chartfuse.launch.training.train import conclude_run, run_recipe
 from support.runs import probabilities, steps_logged, weight_gap
 
@@ -63,6 +65,8 @@ def test_usr1_during_the_final_scoring_loses_no_batch(stays, adapting, tmp_path,
         recipe, settings = ("mimic3-mortality", stays) if command == "train" else ("adapt-notes", adapting)
         return lambda: getattr(chartfuse, command)(recipe, settings, SMALL_BATCHES, out=tmp_path / name)
 
+    # Only a run that has not been stopped can take its validation outputs from its last step.
+    monkeypatch.setattr(Prediction, "_validated_with", lambda *_: None)
     reads = Reads(monkeypatch)
     whole, _ = reads.during(run("whole"), tmp_path / "whole", "scoring")
     before, stopped = reads.during(run("stopped"), tmp_path / "stopped", "scoring", signal_at=whole * 2 // 3)
@@ -77,7 +81,9 @@ def test_usr1_during_the_final_scoring_loses_no_batch(stays, adapting, tmp_path,
 def test_a_frozen_lms_read_resumes_after_a_stop_and_after_a_cut_file(stays, tmp_path, monkeypatch):
     def run(name):
         frozen = {"lora.rank": 0, "cache": tmp_path / f"{name}.cache", "train.token_budget": 1024}
-        return lambda: chartfuse.train("mimic3-mortality", stays, frozen, out=tmp_path / name)
+        return lambda: chartfuse.train(
+            "mimic3-mortality", stays, frozen, "split.test=0", "train.batch_size=64", out=tmp_path / name
+        )
 
     reads = Reads(monkeypatch)
     run("whole")()
@@ -94,6 +100,21 @@ def test_a_frozen_lms_read_resumes_after_a_stop_and_after_a_cut_file(stays, tmp_
     shutil.rmtree(tmp_path / "stopped")
     run("stopped")()
     assert weight_gap(tmp_path / "stopped", tmp_path / "whole") < 1e-5
+
+
+def test_with_the_lm_frozen_no_chunk_is_read_twice_from_the_first_step_to_the_report(stays, tmp_path, monkeypatch):
+    settings = stays | {"lora.rank": 0, "train.batch_size": 64, "report.enabled": True, "cache": tmp_path / "cache"}
+    read = []
+    forward = Backbone.forward
+
+    def counting(lm, pack):
+        if any((tmp_path / "cache").glob("*-vectors-*")):
+            read.append(len(pack.path_starts))
+        return forward(lm, pack)
+
+    monkeypatch.setattr(Backbone, "forward", counting)
+    chartfuse.train("mimic3-mortality", settings, out=tmp_path / "run")
+    assert 0 < sum(read) <= len(Features(chartfuse.featurize("mimic3-mortality", settings)).arrays.chunks)
 
 
 def test_a_stop_file_saves_and_stops(small, neiss_run, tmp_path, monkeypatch):

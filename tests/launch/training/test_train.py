@@ -10,7 +10,9 @@ from sklearn import metrics as reference
 
 import chartfuse
 from chartfuse import InputError
-from chartfuse.launch.training.loop import schedule
+from chartfuse.launch.runs.checkpoints import Progress
+from chartfuse.launch.settings import TrainSettings
+from chartfuse.launch.training.schedule import Schedule
 from support.runs import log, probabilities, resume_from, weight_gap, weights
 
 
@@ -99,8 +101,29 @@ def test_a_finished_run_is_left_alone_and_another_is_refused(small, neiss_run):
     assert {path: path.stat().st_mtime_ns for path in neiss_run.rglob("*")} == before
 
 
-def test_the_rate_warms_up_and_decays():
-    assert [schedule(step, 5, warmup=0.4) for step in range(1, 6)] == [0.5, 1, 0.75, 0.5, 0.25]
+def test_the_rate_warms_up_and_decays_in_each_stage():
+    schedule = Schedule.of(TrainSettings(max_steps=10, warmup=0.4), 4, lora_share=0.5, done=Progress())
+    assert [schedule.rate(step) for step in range(1, 11)] == 2 * [0.5, 1, 0.75, 0.5, 0.25]
+    assert [step for step in range(1, 11) if schedule.validates(step)] == [4, 5, 9, 10]
+
+
+@pytest.mark.parametrize(
+    ("share", "step", "frozen_so_far", "frozen_in_all"),
+    [(0.1, 0, 0, 90), (0.1, 50, 50, 90), (0.1, 95, 95, 95), (0.1, 50, 45, 45), (1, 50, 0, 0), (0, 50, 0, 100)],
+)
+def test_a_resumed_run_keeps_the_step_at_which_lora_started(share, step, frozen_so_far, frozen_in_all):
+    done = Progress(step=step, frozen_steps=frozen_so_far)
+    assert Schedule.of(TrainSettings(max_steps=100), 10, share, done).frozen_steps == frozen_in_all
+
+
+def test_lora_waits_for_its_share_and_then_takes_a_whole_first_step(tmp_path, small):
+    steps = {"max_steps": 4, "checkpoint_steps": 3, "adapter_lr": 1e-4, "adam_epsilon": 1e-12}
+    train(small, tmp_path, train=steps, lora={"share": 0.25})
+    moved = []
+    for checkpoint in sorted((tmp_path / "checkpoints").iterdir()):
+        saved = load_file(checkpoint / "weights.safetensors")
+        moved.append(max(float(tensor.abs().max()) for name, tensor in saved.items() if "lora_B" in name))
+    assert moved == [0, pytest.approx(1e-4, rel=1e-3)]
 
 
 def test_adapter_and_towers_have_their_own_rates(tmp_path, small):
