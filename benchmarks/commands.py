@@ -13,6 +13,7 @@ import polars as pl
 from timing import measured, seconds
 
 import chartfuse
+from chartfuse.data.synth.notes import ENGLISH, NoteWriter
 from chartfuse.launch.commands.display import show_table
 
 
@@ -22,6 +23,26 @@ def commands(options, folder: Path) -> None:
     found = [_commands(options, folder / str(size), size) for size in sizes]
     header = [f"{way}, {size:,}" for size in sizes for way in ("command", "Python")]
     show_table(["seconds", *header], ([name, *(x for each in found for x in each[name])] for name in found[0]))
+
+
+def one_row(options, folder: Path) -> None:
+    """A loaded model's time for one dict with a generated note of 500 words, beside the LM's share of that time."""
+    writer = NoteWriter(ENGLISH, copied=0, words=20, seed=0)
+    rows = [{"age": 30 + n % 50, "note": writer.admission(n % 3 == 0), "ill": n % 3 == 0} for n in range(200)]
+    model = chartfuse.fit(rows, *options.settings, "train.max_steps=2", label="ill", out=folder / "run")
+    long_writer = NoteWriter(ENGLISH, copied=0, words=3000, seed=1)
+    row = {"age": 70, "note": " ".join(long_writer.admission(True).split(" ")[:500])}
+    model.predict(row)
+
+    moments: list[float] = []
+    model._model.lm.register_forward_pre_hook(lambda *_: moments.append(-time.perf_counter()))
+    model._model.lm.register_forward_hook(lambda *_: moments.append(time.perf_counter()))
+    whole = sum(seconds(lambda: model.predict(row)) for _ in range(options.steps))
+    in_lm = sum(moments)
+    show_table(
+        ["ms a row", "ms in the LM", "ratio"],
+        [[1000 * whole / options.steps, 1000 * in_lm / options.steps, whole / in_lm]],
+    )
 
 
 def prepare(options, folder: Path) -> None:

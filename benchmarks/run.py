@@ -8,14 +8,29 @@ import tempfile
 from pathlib import Path
 
 from adaptation import adapt
-from commands import commands, prepare
+from commands import commands, one_row, prepare
 from random_lm import SHAPES, random_lm
 from scaling import frozen, long_stays, ranks, zero3
 from side_by_side import neiss, notes, predict
+from whole import whole_neiss, whole_tcga
 
 WORKS = {
     work.__name__.replace("_", "-"): work
-    for work in (neiss, predict, notes, adapt, long_stays, frozen, ranks, zero3, prepare, commands)
+    for work in (
+        whole_tcga,
+        whole_neiss,
+        one_row,
+        neiss,
+        predict,
+        notes,
+        adapt,
+        long_stays,
+        frozen,
+        ranks,
+        zero3,
+        prepare,
+        commands,
+    )
 }
 
 
@@ -30,13 +45,19 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--copied", type=float, default=0.33)
     parser.add_argument("--note-words", type=int, default=350)
     parser.add_argument("--compile", action="store_true", help="Also time a stock loop under torch.compile.")
+    parser.add_argument(
+        "--tuned-layers", type=int, help="The tuned peer's depth. The ordinary peer is then extrapolated from --steps."
+    )
+    parser.add_argument("--keep", type=Path, help="Work in this new folder, and leave the runs and the plot there.")
     parser.add_argument("--random", choices=SHAPES, help="A random LM of this shape, in place of SmolLM2-135M.")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", dest="settings")
     options = parser.parse_args(words)
     with tempfile.TemporaryDirectory() as folder:
         lm = random_lm(options.random, Path(folder) / "lm") if options.random else "HuggingFaceTB/SmolLM2-135M"
         options.settings.insert(0, f"text.model={lm}")
-        WORKS[options.work](options, Path(folder))
+        if options.keep:
+            options.keep.mkdir()
+        WORKS[options.work](options, options.keep or Path(folder))
 
 
 if __name__ == "__main__":

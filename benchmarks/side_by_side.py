@@ -117,7 +117,7 @@ class _Bench:
         (hand,) = deal(samples, self.arrays.tokens, 1, self.engine.budget.training)
         batches = [Batcher(self.arrays, self.model.layout).collate(micro, 0, step) for micro in hand]
         self.computed += sum(batch.tokens[1] for batch in batches)
-        return self.engine.step(batches, len(samples), 0.1)
+        return self.engine.step(batches, len(samples), 0.1, 0.1)
 
     def _stock(self, way: str, batches: list[np.ndarray], compiled: bool = False):
         model = stock_model(self.model, self.inputs, self.engine, compiled).train()
