@@ -12,6 +12,8 @@ from chartfuse.data.batching.batch import Batch, Notes, Series
 from chartfuse.fusion.dropout import SampleDropout
 
 TYPICAL_DISTANCE = 0.7
+SHORT_SEQUENCE = 25
+"""An LSTM learns to remember this many steps by itself."""
 SUMMARY_WIDENING = 4
 
 
@@ -113,13 +115,18 @@ class SummaryTower(nn.Module):
         return functional.gelu(hidden if self.static is None else hidden + self.static(batch))
 
 
-def two_layer_lstm(width: int) -> nn.LSTM:
-    """Starts by passing its input on and remembering it. By default, four layers would pass on almost nothing."""
+def two_layer_lstm(width: int, steps: int = 1) -> nn.LSTM:
+    """Starts by passing its input on and remembering it. By default, four layers would pass on almost nothing.
+
+    Over many `steps`, its units start with memories of all spans up to that (Tallec and Ollivier, 2018).
+    """
     lstm = nn.LSTM(width, width, num_layers=2, batch_first=True)
+    log_spans = torch.linspace(0, math.log(steps) if steps > SHORT_SEQUENCE else 0, width)
     for name, parameter in lstm.named_parameters():
-        _, forget, cell, output = parameter.data.chunk(4)
+        entry, forget, cell, output = parameter.data.chunk(4)
         if name.startswith("bias_ih"):
-            forget.fill_(0.5)
+            entry.sub_(log_spans)
+            forget.copy_(0.5 + log_spans)
             output.fill_(1)
         elif name.startswith("weight_ih"):
             nn.init.orthogonal_(cell)

@@ -92,7 +92,7 @@ class TMag(nn.Module):
         self.temporal_gate = Gate(width) if needs.temporal_table and needs.temporal_notes else None
         self.backtracking = Backtracking(width) if temporal and settings.backtracking else None
         self.dropout = SampleDropout(dropout)
-        self.lstm = two_layer_lstm(width)
+        self.lstm = two_layer_lstm(width, steps=1 + sizes.windows)
 
         summarised = needs.temporal_table and settings.summaries
         self.summary_tower = SummaryTower(sizes, width, dropout, needs.static_table) if summarised else None

@@ -1,4 +1,4 @@
-"""Bilinear attention, which makes one vector of a note's chunks, and of a group of notes."""
+"""The attention that makes one vector of a note's chunks, and of a group of notes."""
 
 import math
 
@@ -46,8 +46,13 @@ class ContentAttention(nn.Module):
         return (self._shares(h, members_GM >= 0) * h).sum(dim=1)
 
     def weights(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
-        """Each member's share of its group's vector."""
-        return self._shares(vectors_ND[members_GM], members_GM >= 0).mean(dim=-1)
+        """Each member's share of the attention. A feature counts by how far it lifts its output above the mean."""
+        h = vectors_ND[members_GM]
+        present = (members_GM >= 0)[..., None]
+        shares = self._shares(h, members_GM >= 0)
+        even = present / present.sum(dim=1, keepdim=True).clamp_min(1)
+        lifts = ((shares - even) * h).sum(dim=1, keepdim=True).clamp_min(1e-12)
+        return (shares * lifts).sum(dim=-1) / lifts.sum(dim=-1)
 
     def _shares(self, h: Tensor, present_GM: Tensor) -> Tensor:
         present = present_GM[..., None]
