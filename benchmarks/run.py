@@ -32,6 +32,8 @@ WORKS = {
         commands,
     )
 }
+OF_A_LORA_STEP = (neiss, predict, notes, long_stays, ranks, zero3)
+FULL_LORA = ["text.layers=null", "text.fields=null", "text.chunk_tokens=256", "lora.share=1"]
 
 
 def main(words: list[str] | None = None) -> None:
@@ -54,7 +56,8 @@ def main(words: list[str] | None = None) -> None:
     options = parser.parse_args(words)
     with tempfile.TemporaryDirectory() as folder:
         lm = random_lm(options.random, Path(folder) / "lm") if options.random else "HuggingFaceTB/SmolLM2-135M"
-        options.settings.insert(0, f"text.model={lm}")
+        full_lora = FULL_LORA if WORKS[options.work] in OF_A_LORA_STEP else []
+        options.settings = [f"text.model={lm}", *full_lora, *options.settings]
         if options.keep:
             options.keep.mkdir()
         WORKS[options.work](options, options.keep or Path(folder))

@@ -18,7 +18,7 @@ from chartfuse.launch.training.prediction import Prediction
 idle = psutil.Process().memory_info().rss
 def initialise(self, resumed):
     self.loaded = self._engine.peak_memory()
-def finish(self, best, run, stop):
+def finish(self, best, lm_changed, run, stop):
     peaks = self._engine.ranks.gather([idle, self.loaded, self._engine.peak_memory()])
     return {"peaks": peaks}
 Prediction.conclude = staticmethod(lambda inputs, run: {})

@@ -39,6 +39,16 @@ def edited(raw, folder, table, change):
     return folder
 
 
+def _share_with_most_attention_on_the_finding(run):
+    model = chartfuse.load(run)
+    on_the_finding = []
+    for stay in predictions(run).filter(split="test", label=1)["id"][:20]:
+        for note in model.explain(stay).notes:
+            if any("Has cancer" in text for text, _ in note.chunks):
+                on_the_finding.append("Has cancer" in max(note.chunks, key=lambda chunk: chunk[1])[0])
+    return np.mean(on_the_finding)
+
+
 @pytest.mark.slow
 def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_chance(tmp_path, lm):
     chartfuse.prepare("mimic3", chartfuse.synth("mimic3", 4000, tmp_path / "raw", note_words=10), tmp_path / "store")
@@ -56,6 +66,7 @@ def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_
         return train(settings, tmp_path / name, *others)["test"]["auroc"]
 
     whole = auroc("all")
+    assert _share_with_most_attention_on_the_finding(tmp_path / "all") >= 0.8
     for absent in MODALITIES:
         assert auroc(absent, {"model.modalities": [name for name in MODALITIES if name != absent]}) < whole - 0.02
     assert auroc("first chunk", "text.max_chunks=1") < whole - 0.08
