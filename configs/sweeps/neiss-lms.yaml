@@ -1,6 +1,10 @@
 # The hybrid fusion paper's comparison of LMs on NEISS, and a causal one.
 recipe: neiss-paper
-settings: {model.blend: 0, text.pooling: mean, text.fields: null, lora.share: 1, train.epochs: 3, train.adapter_lr: 0.001}
+settings:
+  model.blend: 0
+  text: {pooling: mean, fields: null}
+  lora.share: 1
+  train: {epochs: 3, validate_epochs: 1, adapter_lr: 0.001, decay_epochs: 100}
 cases:
   BERT: {text.model: google-bert/bert-base-uncased}
   RoBERTa: {text.model: FacebookAI/roberta-base}

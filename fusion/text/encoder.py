@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -79,12 +80,9 @@ class NoteEncoder(ChunkEncoder):
         chunks_CD = self.chunk_vectors(notes)
         if not self.pools_tokens:
             chunks_CD = functional.layer_norm((chunks_CD - self.center) / self.spread, chunks_CD.shape[1:])
-        notes_ND: Tensor
         if isinstance(self.over_chunks, ContentAttention):
-            notes_ND = self.project(self.over_chunks(chunks_CD, notes.chunks_NM))
-        else:
-            notes_ND = self.over_chunks(self.project(chunks_CD), notes.chunks_NM)
-        return notes_ND
+            return cast(Tensor, self.project(self.over_chunks(chunks_CD, notes.chunks_NM)))
+        return cast(Tensor, self.over_chunks(self.project(chunks_CD), notes.chunks_NM))
 
     def chunk_vectors(self, notes: Notes) -> Tensor:
         if notes.states is not None:

@@ -18,18 +18,20 @@ task:
   units: null
   cap: null
   cap_splits: train
-split: {by: null, seed: 0, validation: 0.2, test: 0.1, test_from: null, test_hospitals: null, file: null}
+split: {by: null, seed: 0, validation: 0.2, test: 0.1, test_from: null, validation_from: null, test_hospitals: null, validation_hospitals: null,
+  file: null}
 static:
   ranges: {}
 series: {step: 1h, window: 6h, windows: null, fill: carry, donors: 5, max_variables: 256}
 text: {chunk_tokens: 1024, max_chunks: null, lowercase: false, fields: null, static_kinds: null, first_of_day: false, dictionary: null,
   glossary: null, add_tokens: true, encoder: lm, model: /generated/lm, layers: null, adapter: null, quantize: null,
-  pooling: mean, combine: attention, trust_remote_code: false}
+  pooling: max, combine: content, trust_remote_code: false}
 augment: {swaps: 0.0, reorder: 0.0, copies: 3}
 lora:
   rank: 2
   alpha: 32.0
   targets: [all-linear]
+  share: 1.0
 model:
   fusion: tmag
   modalities: [static_table, static_notes, temporal_table, temporal_notes]
@@ -62,6 +64,7 @@ train:
   token_budget: null
   gradient_checkpointing: null
   compile: null
+  kept_states_gb: 100.0
   checkpoint_steps: null
   checkpoint_minutes: 15.0
   trackers: []

@@ -18,13 +18,14 @@ task:
   units: null
   cap: null
   cap_splits: train
-split: {by: null, seed: 0, validation: 0.2, test: 0.1, test_from: null, test_hospitals: null, file: null}
+split: {by: null, seed: 0, validation: 0.2, test: 0.1, test_from: null, validation_from: null, test_hospitals: null, validation_hospitals: null,
+  file: null}
 static:
   ranges: {}
 series: {step: 1h, window: 6h, windows: null, fill: carry, donors: 5, max_variables: 256}
-text: {chunk_tokens: 256, max_chunks: null, lowercase: false, fields: null, static_kinds: null, first_of_day: false, dictionary: null,
-  glossary: null, add_tokens: true, encoder: lm, model: /generated/lm, layers: null, adapter: /generated/adapted,
-  quantize: null, pooling: mean, combine: attention, trust_remote_code: false}
+text: {chunk_tokens: 128, max_chunks: null, lowercase: false, fields: null, static_kinds: null, first_of_day: false, dictionary: null,
+  glossary: null, add_tokens: true, encoder: lm, model: /generated/lm, layers: auto, adapter: /generated/adapted,
+  quantize: null, pooling: max, combine: content, trust_remote_code: false}
 augment: {swaps: 0.0, reorder: 0.0, copies: 3}
 lora:
   rank: 2
@@ -33,6 +34,7 @@ lora:
     model.layers.0.self_attn.o_proj, model.layers.0.self_attn.q_proj, model.layers.0.self_attn.v_proj, model.layers.1.mlp.down_proj,
     model.layers.1.mlp.gate_proj, model.layers.1.mlp.up_proj, model.layers.1.self_attn.k_proj, model.layers.1.self_attn.o_proj,
     model.layers.1.self_attn.q_proj, model.layers.1.self_attn.v_proj]
+  share: 0.02
 model:
   fusion: tmag
   modalities: [static_table, static_notes, temporal_table, temporal_notes]
@@ -65,6 +67,7 @@ train:
   token_budget: null
   gradient_checkpointing: null
   compile: null
+  kept_states_gb: 100.0
   checkpoint_steps: null
   checkpoint_minutes: 15.0
   trackers: []
