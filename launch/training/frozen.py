@@ -37,10 +37,10 @@ class FrozenReading:
         self._arrays = features.arrays
         self._lengths = self._arrays.chunks.lengths if encoder.pools_tokens else None
 
-        settings = inputs.recipe.text.model_dump(include={"layers", "pooling", "quantize"})
+        settings = inputs.recipe.text.model_dump(include={"pooling", "quantize"})
         weights = [inputs.fingerprints.get(key) for key in ("text.model", "text.adapter")]
         code = digest(Path(text.__file__).parent.glob("*.py"))
-        key = fingerprint(weights, settings, engine.precision, code)
+        key = fingerprint(weights, encoder.lm.layers, settings, engine.precision, code)
         self._folder = features.folder.with_name(f"{features.folder.name}-vectors-{key}")
 
     def is_worth_keeping(self) -> bool:

@@ -61,7 +61,7 @@ class Objective(ABC):
     @property
     def lora_share(self) -> float:
         """The last share of the steps, in which the LM's trained weights learn."""
-        return 1
+        return 1 if self.lm else 0
 
     def initialise(self, resumed: bool) -> None:  # noqa: B027
         """Whatever short work comes between the probe and the first step."""
