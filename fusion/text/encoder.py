@@ -93,6 +93,15 @@ class NoteEncoder(ChunkEncoder):
             return torch.cat([self._pooled(self._frozen_states(pack), pack) for pack in notes.packs])
         return super().chunk_vectors(notes)
 
+    def feature_uses(self) -> Tensor:
+        """How strongly the projection passes each feature on, along the directions that it has learned.
+
+        Most features are of no use. They attend to a note's opening or its longest chunk, and would outvote the rest.
+        """
+        identity = torch.eye(self.width, device=self.center.device)
+        images_FD: Tensor = self.project(identity) - self.project(torch.zeros_like(identity))
+        return (images_FD @ images_FD.T).square().sum(dim=1)
+
     def pool(self, pack: Pack) -> Tensor:
         return self._pooled(self.lm(pack), pack)
 

@@ -45,14 +45,15 @@ class ContentAttention(nn.Module):
         h = functional.embedding(members_GM.clamp_min(0), vectors_ND)
         return (self._shares(h, members_GM >= 0) * h).sum(dim=1)
 
-    def weights(self, vectors_ND: Tensor, members_GM: Tensor) -> Tensor:
-        """Each member's share of the attention. A feature counts by how far it lifts its output above the mean."""
+    def weights(self, vectors_ND: Tensor, members_GM: Tensor, uses_D: Tensor) -> Tensor:
+        """Each member's share of the attention. A feature counts by its use, and by how far it rises above the mean."""
         h = vectors_ND[members_GM]
         present = (members_GM >= 0)[..., None]
         shares = self._shares(h, members_GM >= 0)
         even = present / present.sum(dim=1, keepdim=True).clamp_min(1)
-        lifts = ((shares - even) * h).sum(dim=1, keepdim=True).clamp_min(1e-12)
-        return (shares * lifts).sum(dim=-1) / lifts.sum(dim=-1)
+        lifts = ((shares - even) * h).sum(dim=1, keepdim=True)
+        counts = (lifts * uses_D).clamp_min(1e-20)
+        return (shares * counts).sum(dim=-1) / counts.sum(dim=-1)
 
     def _shares(self, h: Tensor, present_GM: Tensor) -> Tensor:
         present = present_GM[..., None]

@@ -82,6 +82,19 @@ def test_each_feature_attends_to_the_chunks_that_show_it():
     assert notes.tolist() == [[pytest.approx(np.e**5 / (np.e**5 + 1)), 0], [0, 0]]
 
 
+def test_features_that_the_projection_ignores_do_not_decide_the_attention_that_is_shown(lm):
+    encoder = NoteEncoder(backbone(lm("llama"), probed=False), TextSettings(), 8)
+    encoder.project.weight.data[:, :4] = 0.5
+    opening, finding = torch.ones(2, 128)
+    opening[:4] = 0
+    finding[4:] = 0
+    shares = encoder.over_chunks.weights(
+        torch.stack([opening, finding]), torch.tensor([[0, 1]]), encoder.feature_uses()
+    )
+    assert shares[0, 1] > 0.5
+    assert shares.sum().item() == pytest.approx(1)
+
+
 @pytest.mark.parametrize(
     ("text", "total", "depth"),
     [({}, 30, 6), ({}, 12, 4), ({}, 4, None), ({"pooling": "last"}, 30, None), ({"layers": None}, 30, None)],
