@@ -20,7 +20,6 @@ from chartfuse.fusion.classical.model import ClassicalModel
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.networks.modalities import without
 from chartfuse.fusion.settings import MODALITIES
-from chartfuse.launch.distributed.passes import Keeping
 from chartfuse.launch.scoring.scorer import Scorer
 
 Edit = Callable[[Batch], Batch]
@@ -45,12 +44,10 @@ class Importance:
         )
 
 
-def network_importance(
-    model: FusedModel, scorer: Scorer, spec: FeatureSpec, rows: Array, size: int, keeping: Keeping | None = None
-) -> Importance:
+def network_importance(model: FusedModel, scorer: Scorer, spec: FeatureSpec, rows: Array, size: int) -> Importance:
     """The LM reads the subsample's notes once. After that, all ranks do the same light work."""
     rows = _subsample(rows, size)
-    scorer = scorer.having_read(model.encoder, rows, keeping)
+    scorer = scorer.having_read(model.encoder, rows)
     return _importance(scorer.engine.predict, _batches(scorer.batcher, rows), spec, rows)
 
 
