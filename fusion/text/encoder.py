@@ -56,6 +56,7 @@ class NoteEncoder(ChunkEncoder):
         super().__init__()
         self.lm = lm
         self._pooling = text.pooling
+        self._over_tokens = "max"
         self.register_buffer("center", torch.zeros(lm.width))
         self.register_buffer("spread", torch.ones(lm.width))
         self.token_features = TokenFeatures(lm.width) if self.pools_tokens else None
@@ -92,6 +93,10 @@ class NoteEncoder(ChunkEncoder):
         if notes.frozen and notes.packs:
             return torch.cat([self._pooled(self._frozen_states(pack), pack) for pack in notes.packs])
         return super().chunk_vectors(notes)
+
+    def average_token_features(self) -> None:
+        """For comparing gradients. Rounding can give a maximum, and all of its gradient, to another token."""
+        self._over_tokens = "mean"
 
     def feature_uses(self) -> Tensor:
         """How strongly the projection passes each feature on, along the directions that it has learned.
@@ -138,7 +143,7 @@ class NoteEncoder(ChunkEncoder):
     def _strongest(self, states_TD: Tensor, paths: Tensor, starts_C: Tensor) -> Tensor:
         assert self.token_features is not None
         features_TF = self.token_features(states_TD.float(), self.center, self.spread)
-        return functional.embedding_bag(paths, features_TF, starts_C, mode="max")
+        return functional.embedding_bag(paths, features_TF, starts_C, mode=self._over_tokens)
 
 
 class TokenFeatures(nn.Module):

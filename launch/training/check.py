@@ -16,6 +16,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.order import deal_in_order
 from chartfuse.fusion.devices import device_name
 from chartfuse.fusion.text.backbone import in_lm
+from chartfuse.fusion.text.encoder import NoteEncoder
 from chartfuse.launch.distributed.engine import BETAS, Engine, Weights
 from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.preparation.assembly import notes_path
@@ -195,6 +196,9 @@ class _Check:
         job = self._trainer.objective.job()
         assert lm is not None
         say("Comparing the fast path with the stock model.")
+        for part in self._trainer.objective.model.modules():
+            if isinstance(part, NoteEncoder):
+                part.average_token_features()
         samples = _first(job.order.batch(0), job.costs, engine.ranks.count * COMPARED_TOKENS, engine.ranks.count)
         loss, gradients = self._loss_and_gradients(samples)
         engine.settle()
