@@ -15,8 +15,8 @@ from chartfuse.data.base.outputs import Output, scratch_folder
 from chartfuse.data.corpora.emr.draft import draft_mapping
 from chartfuse.data.corpora.emr.reader import read_emr
 from chartfuse.data.corpora.meds.reader import read_meds
-from chartfuse.data.corpora.mimic3.reader import read_mimic3
-from chartfuse.data.corpora.mimic3.variables import SHIPPED_VARIABLES
+from chartfuse.data.corpora.mimic.reader import read_mimic3
+from chartfuse.data.corpora.mimic.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
 from chartfuse.data.corpora.table.layout import ColumnOptions
 from chartfuse.data.corpora.table.reader import read_table

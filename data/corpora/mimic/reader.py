@@ -10,9 +10,9 @@ from chartfuse.data.base.console import progress
 from chartfuse.data.base.documents import read_yaml
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.headers import Headers
-from chartfuse.data.corpora.mimic3.copies import Copies
-from chartfuse.data.corpora.mimic3.measurements import MEASURED, measurements
-from chartfuse.data.corpora.mimic3.variables import FORMAT_1_VARIABLES, SHIPPED_VARIABLES, Variables
+from chartfuse.data.corpora.mimic.copies import Copies
+from chartfuse.data.corpora.mimic.measurements import MEASURED, measurements
+from chartfuse.data.corpora.mimic.variables import FORMAT_1_VARIABLES, SHIPPED_VARIABLES, Variables
 from chartfuse.data.corpora.timelines import Timelines, keep_whole_stays
 from chartfuse.data.record import Ledger, both_times, note_text, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells

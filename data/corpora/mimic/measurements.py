@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from chartfuse.data.corpora.mimic3.variables import Variables
+from chartfuse.data.corpora.mimic.variables import Variables
 from chartfuse.data.record import Ledger, same_id
 from chartfuse.data.tables.cells import Cells
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from chartfuse.data.corpora.mimic3.variables import Variables
+from chartfuse.data.corpora.mimic.variables import Variables
 from chartfuse.data.record import Ledger
 from chartfuse.data.tables.writer import write_parquet
 
