@@ -51,7 +51,8 @@ def test_mimic3_and_meds(follow, stays, stays_raw):
         prediction_time=pl.col("admitted") + timedelta(hours=12),
         boolean_value="died",
     ).write_parquet("my-labels/0.parquet")
-    follow("mimic3.md")
+    follow("mimic.md")
+    follow("meds.md")
     assert pl.read_parquet("predictions.parquet")["predicted_boolean_probability"].count() == 300
 
 
