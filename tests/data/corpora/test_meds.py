@@ -66,7 +66,7 @@ def test_version_0_3_is_read_with_its_splits(tmp_path):
 def test_a_number_is_read_from_text_and_a_missing_one_is_not_one(tmp_path):
     texts = ["1.4", " <0.5", "2,6", "1,200", "≥1,300", "-1,400", "038.9", "POS", None, " "]
     store = prepared(write(tmp_path / "raw", [(1, after(n), "LAB", None, text) for n, text in enumerate(texts)]))
-    others = [("LAB=038.9", 1), ("LAB=POS", 1), ("LAB=no value", 1), ("LAB=no value", 1)]
+    others = [("LAB=038.9", None), ("LAB=POS", None), ("LAB=no value", None), ("LAB=no value", None)]
     assert events(store) == [
         ("LAB", 1.4),
         ("LAB", 0.5),
