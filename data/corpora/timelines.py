@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,14 @@ ROW_BYTES = 56
 FIELDS = {kind: form.to_schema() for kind, form in TIMED.items()}
 
 
+class _Spilled(NamedTuple):
+    """A file of rows, and the places of its first and last stay."""
+
+    path: Path
+    first: int
+    last: int
+
+
 class Timelines:
     """Takes rows in any order, each with the place of its `stay` in `stays`."""
 
@@ -24,7 +33,7 @@ class Timelines:
         self._stays = stays
         self._folder = ledger.scratch
         self._held: dict[str, list[pl.DataFrame]] = {kind: [] for kind in FIELDS}
-        self._files: dict[str, list[Path]] = {kind: [] for kind in FIELDS}
+        self._files: dict[str, list[_Spilled]] = {kind: [] for kind in FIELDS}
         self._bytes = np.zeros(stays.height)
         self._items = np.zeros(stays.height, np.int64)
         self._names = pl.Series(dtype=pl.String)
@@ -51,9 +60,10 @@ class Timelines:
         numbered = self._stays.with_row_index("stay").with_columns(part=np.cumsum(self._bytes) // HELD_BYTES)
         with progress("stays", numbered.height, " stays") as bar:
             for part in numbered.partition_by("part"):
-                within = pl.col("stay").is_between(part["stay"][0], part["stay"][-1])
-                for kind, files in self._files.items():
-                    if files:
+                first, last = part["stay"].gather([0, -1])
+                within = pl.col("stay").is_between(first, last)
+                for kind, spilled in self._files.items():
+                    if files := [file.path for file in spilled if file.first <= last and first <= file.last]:
                         rows = pl.scan_parquet(files, glob=False).filter(within).collect().sort(pl.all())
                         lists = rows.group_by("stay", maintain_order=True).agg(pl.struct(*FIELDS[kind]).alias(kind))
                         part = part.join(lists, on="stay", how="left", maintain_order="left")
@@ -70,21 +80,25 @@ class Timelines:
             limits.VARIABLES.check(len(self._names), "The corpus")
 
     def _spill(self, kind: str) -> None:
-        if held := self._held[kind]:
+        held = self._held[kind]
+        if any(rows.height for rows in held):
+            rows = pl.concat(held).sort("stay")
             path = self._folder / f"{kind}-{len(self._files[kind])}.parquet"
-            self._files[kind].append(path)
+            self._files[kind].append(_Spilled(path, rows["stay"][0], rows["stay"][-1]))
             group = 500 if kind == "notes" else 20_000  # small groups let `stays` skip most of each file
-            write_parquet(pl.concat(held).sort("stay"), path, compression="lz4", row_group_size=group)
-            held.clear()
+            write_parquet(rows, path, compression="lz4", row_group_size=group)
+        held.clear()
 
 
-def keep_whole_stays(stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def keep_whole_stays(stays: pl.DataFrame, ledger: Ledger, dated: bool = True) -> pl.DataFrame:
+    """Unless the discharges are `dated`, they are offsets, for which midnight means nothing."""
     stays = ledger.keep(stays, pl.col("id").is_not_null(), "stays without an id")
     stays = ledger.keep(stays, pl.col("patient_id").is_not_null(), "stays without a patient")
     stays = ledger.keep(stays, pl.col("admitted").is_not_null(), "stays without an admission time")
 
     discharged = pl.col("discharged")
     admitted = pl.col("admitted")
-    same_day = discharged == admitted.dt.truncate("1d")  # a discharge with only a date
-    stays = stays.with_columns(discharged=pl.when(same_day).then(admitted).otherwise(discharged))
+    if dated:
+        same_day = discharged == admitted.dt.truncate("1d")  # a discharge with only a date
+        stays = stays.with_columns(discharged=pl.when(same_day).then(admitted).otherwise(discharged))
     return ledger.keep(stays, (discharged >= admitted).fill_null(True), "stays discharged before admission")

@@ -95,7 +95,10 @@ class TimeColumn:
 
         dates = spellings.replace_strict(distinct, pl.Series(days, dtype=pl.Date), return_dtype=pl.Date)
         kind = orders[0] if len(orders) == 1 else "known kind of"
-        self.refuse(dates.is_null(), f"it is not a {kind} date. Write it as 2024-01-31 13:05")
+        remedy = "Write it as 2024-01-31 13:05"
+        if self.conventions.mapped and dates.has_nulls() and spellings.str.contains(r"^-?[\d.,]+$").all():
+            remedy += ", or set `offsets` in the mapping if it is a time since an origin"
+        self.refuse(dates.is_null(), f"it is not a {kind} date. {remedy}")
         return dates
 
     def _on_clock(self, written: pl.Series, zones: pl.Series) -> pl.Series:

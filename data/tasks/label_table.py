@@ -62,6 +62,8 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     rows = pl.DataFrame([same_id(cells.ids("key")), outcome.read(cells, columns, format).alias("label")])
     keys = ["key"]
     if "cutoff" in cells.frame.columns:
+        if manifest.traits.undated:
+            raise InputError(f"{path} gives {PREDICTION_TIME}, but the store has no dates. Drop it, and set task.at.")
         rows = rows.with_columns(cells.times("cutoff"))
         keys.append("cutoff")
         cells.refuse("cutoff", rows["cutoff"].is_null(), "each row needs its prediction time")

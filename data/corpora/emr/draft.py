@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from chartfuse.data.base.errors import InputError
+from chartfuse.data.corpora.emr.draft_times import FILL_IN, find_offset_columns, offsets_of
 from chartfuse.data.corpora.emr.export import VARIABLE
 from chartfuse.data.corpora.emr.mapping import EventsMapping, NotesMapping, StaysMapping
 from chartfuse.data.tables.quoting import is_header
@@ -17,7 +19,10 @@ HEADERS = {
     "admitted": "admitted admittime admit_time admission_time admission_date 入院时间 入院日期",
     "discharged": "discharged dischtime discharge_time discharge_date 出院时间 出院日期",
     "died": "died death hospital_expire_flag outcome 死亡 是否死亡 转归 出院方式 离院方式",
-    "diagnosis_codes": "diagnosis_codes icd icd_code icd10 诊断编码 疾病编码",
+    "diagnosis_codes": "diagnosis_codes icd icd_code icd10 diagnosis_code icd9_code icd10_code 诊断编码 疾病编码",
+    "procedure": "procedure procedure_code cpt cpt_code 手术编码",
+    "drug": "drug drug_name drug_code medication medication_name atc ndc 药品名称 药品编码",
+    "description": "description long_title code_description 诊断名称 手术名称",
     "icu_entered": "icu_entered intime 入ICU时间",
     "hospital": "hospital hospital_id site 医院",
     "age": "age 年龄",
@@ -34,6 +39,8 @@ HEADERS = {
     "kind": "kind category note_type type 类型 文书类型",
     "text": "text note content 内容 文书内容",
 }
+CODES = ("diagnosis_codes", "procedure", "drug")
+"""Columns that name events without a value."""
 AT_ADMISSION = ("age", "sex", "height", "weight")
 LOOKS_LIKE_A_DATE = r"^\d{1,4}[-/.年]\d{1,2}[-/.月]\d{1,4}"
 
@@ -45,42 +52,114 @@ def draft_mapping(folder: Path) -> str:
     if not tables:
         raise InputError(f"{folder} holds no CSV, Excel, Parquet or JSON Lines files.")
 
-    stays = next((table for table in tables if "admitted" in table.found), tables[0])
+    stays = max(tables, key=_likeness_to_stays)
     for table in tables:
+        if "time" not in table.found:
+            find_offset_columns(table)
         if "known" in table.found and "time" not in table.found:
             table.found["time"] = table.found.pop("known")
-    timed = [table for table in tables if "time" in table.found]
+    if "time" in stays.found and not stays.found.keys() & {"value", "text"} and "admitted" not in stays.found:
+        del stays.found["time"]  # some offset of the stay's own
+    timed = [table for table in tables if "time" in table.found or (table is not stays and _has_diagnoses(table))]
+    has_offsets = any(offsets_of(table, ["time"], FILL_IN) for table in timed)
+    draft = _Draft(stays, undated=has_offsets and not stays.found.keys() & {"admitted", "icu_entered"})
 
     lines = ["# A draft from the headers alone. Check every line: an input must be known at its time.", "stays:"]
-    lines += _stays(stays)
+    lines += draft.of_stays()
     if stays not in timed and is_header(stays.header) and (unused := _unmapped_columns(stays)):
         lines.append(f"  # Not used: {_yaml(list(unused))}")
     if events := [table for table in timed if "text" not in table.found]:
         lines.append("events:")
         for table in events:
-            lines += _events(table)
+            lines += draft.of_events(table)
     if notes := [table for table in timed if "text" in table.found]:
         lines.append("notes:")
         for table in notes:
-            lines += _table(table, NotesMapping.REQUIRED, NotesMapping.OPTIONAL)
+            lines += draft.of_items(table, NotesMapping.REQUIRED, NotesMapping.OPTIONAL)
     lines += [f"# Not recognised: {_yaml(table.source.path.name)}" for table in tables if table not in (stays, *timed)]
     return "\n".join(lines) + "\n"
 
 
-def _stays(table: Table) -> list[str]:
-    static = [name for name in AT_ADMISSION if name in table.found]
-    optional = [*StaysMapping.OUTCOMES, "icu_entered", "hospital", *static]
-    return [*_table(table, StaysMapping.REQUIRED, optional, opening="  "), f"  static: {_yaml(static)}"]
+@dataclass(frozen=True)
+class _Draft:
+    """Writes the lines of each table."""
+
+    stays: Table
+    undated: bool
+
+    def of_stays(self) -> list[str]:
+        table = self.stays
+        static = [name for name in AT_ADMISSION if name in table.found]
+        required = [name for name in StaysMapping.REQUIRED if not (self.undated and name == "admitted")]
+        lines = _table(table, required, [*StaysMapping.OUTCOMES, "icu_entered", "hospital", *static], opening="  ")
+        if self.undated:
+            lines.append("  zero: admitted  # no dates: all times count from this moment")
+        if offsets := offsets_of(table, list(StaysMapping.TIMES), self._usual_origin):
+            lines.append(f"  offsets: {_yaml(offsets)}")
+        return [*lines, f"  static: {_yaml(static)}"]
+
+    def of_events(self, table: Table) -> list[str]:
+        """A table with a column of values is long, whatever it calls its column of names."""
+        if "value" in table.found:
+            return self.of_items(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
+        if table is not self.stays and table.found.keys() & set(CODES):
+            return self._of_codes(table)
+        unmapped = _unmapped_columns(table)
+        cells = next(table.blocks({VARIABLE + header: place for header, place in unmapped.items()}))
+        variables = [
+            name for name in unmapped if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()
+        ]
+        if "name" in table.found and not variables:
+            return self._of_codes(table)
+        return [*self.of_items(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
+
+    def of_items(self, table: Table, required: Sequence[str], optional: Sequence[str]) -> list[str]:
+        is_history = _is_keyed_by_patient(table) and "stay_id" in self.stays.found
+        is_history &= not _is_keyed_by_patient(self.stays)
+        if is_history:
+            required = ["patient_id" if name == "stay_id" else name for name in required]
+        lines = _table(table, required, optional)
+        if is_history:
+            lines.append("    history: true  # its rows reach each of the patient's stays")
+        if offsets := offsets_of(table, list(EventsMapping.TIMES), self._usual_origin):
+            lines.append(f"    offsets: {_yaml(offsets)}")
+        return lines
+
+    def _of_codes(self, table: Table) -> list[str]:
+        """Events without a value. Diagnoses have a stay's date or none, and are assigned when it ends."""
+        found = table.found
+        code = next(name for name in (*CODES, "name") if name in found)
+        found["name"] = found[code]
+        if "time" not in found and "admitted" in found:
+            found["time"] = found["admitted"]
+        required = ["stay_id", "time", "name"] if "time" in found else ["stay_id", "name"]
+        lines = [*self.of_items(table, required, ["known", "description"]), "    valueless: true"]
+        if "time" not in found:
+            lines.append("    at: admitted")
+        if code == "drug":
+            lines.append("    known_at: time")
+        elif code != "name" and "known" not in found:
+            lines.append("    known_at: discharge  # if these are not assigned for billing, but on the spot: time")
+        if "time" not in found and not self.undated and not _is_keyed_by_patient(table):
+            lines.append("    history: true  # so they are inputs for the patient's later stays")
+        return lines
+
+    @property
+    def _usual_origin(self) -> str:
+        """Where the stays have two times that an offset may count from, only its header can tell."""
+        return FILL_IN if "icu_entered" in self.stays.found else "admitted"
 
 
-def _events(table: Table) -> list[str]:
-    """A table with a column of values is long, whatever it calls its column of names."""
-    if "value" in table.found:
-        return _table(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
-    unmapped = _unmapped_columns(table)
-    cells = next(table.blocks({VARIABLE + header: place for header, place in unmapped.items()}))
-    variables = [name for name in unmapped if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()]
-    return [*_table(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
+def _likeness_to_stays(table: Table) -> tuple[bool, int]:
+    return "admitted" in table.found, len(table.found.keys() & {"patient_id", "discharged", "died", *AT_ADMISSION})
+
+
+def _has_diagnoses(table: Table) -> bool:
+    return table.found.keys() >= {"stay_id", "diagnosis_codes"}
+
+
+def _is_keyed_by_patient(table: Table) -> bool:
+    return "patient_id" in table.found and table.found.get("stay_id") in (None, table.found["patient_id"])
 
 
 def _table(table: Table, required: Sequence[str], optional: Sequence[str], opening: str = "  - ") -> list[str]:
@@ -93,7 +172,7 @@ def _table(table: Table, required: Sequence[str], optional: Sequence[str], openi
         if name in table.found:
             lines.append(f"{indent}  {name}: {_yaml(table.header[table.found[name]])}")
         elif name in required:
-            lines.append(f"{indent}  {name}: FILL IN")
+            lines.append(f"{indent}  {name}: {FILL_IN}")
     if "stay_id" in table.found:
         cells = next(table.blocks())
         if cells.filled("stay_id").null_count() > cells.frame.height / 2:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from chartfuse.data.corpora.emr.descriptions import Descriptions
 from chartfuse.data.corpora.emr.export import VARIABLE
 from chartfuse.data.corpora.emr.mapping import EventsMapping
 from chartfuse.data.corpora.emr.spelling import Names, name_key
@@ -26,7 +27,8 @@ class Events:
     known which variables are numeric. New data follows what was decided for the training data, in `ledger.reading`.
     """
 
-    def __init__(self, ledger: Ledger, format_1: bool) -> None:
+    def __init__(self, ledger: Ledger, format_1: bool = False) -> None:
+        self.descriptions = Descriptions()
         self._ledger = ledger
         self._format_1 = format_1
         self._names = Names()
@@ -35,13 +37,34 @@ class Events:
         self._with_blanks: set[str] = set()
         self._waiting: list[Path] = []
 
-    def from_long(self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping) -> pl.DataFrame:
-        names = cells.names("name")
+    def from_long(
+        self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping, what: str = "event rows"
+    ) -> pl.DataFrame:
+        names = cells.filled("name") if mapping.valueless is True else cells.names("name")
+        if mapping.prefix:
+            names = mapping.prefix + names
         if not self._format_1:
             names = self._names.of_all(names)
-        values = self._values(cells, "value", _listed(names, mapping.categories), _listed(names, mapping.amounts))
-        events = rows.hstack(values).with_columns(name=names, unit=cells.filled("unit"))
-        return self._valued(in_one_unit(events, cells, "value", mapping.units, self._ledger.units))
+        if "description" in cells.headers:
+            self.descriptions.add(names, cells.filled("description"))
+
+        rows = rows.with_columns(name=names)
+        if not mapping.valueless:
+            return self._measurements(rows, cells, mapping)
+        valueless = is_valueless(cells, mapping)
+        codes = self._ledger.keep(rows.filter(valueless), pl.col("name").is_not_null(), f"{what} without a name")
+        codes = codes.with_columns(value=pl.lit(None, pl.Float64))
+        if valueless.all():
+            return codes
+        measured = self._measurements(rows.filter(~valueless), cells.over(cells.frame.filter(~valueless)), mapping)
+        return pl.concat([codes, measured.select(codes.columns)])
+
+    def _measurements(self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping) -> pl.DataFrame:
+        codes = _listed(rows["name"], (mapping.prefix + name for name in mapping.categories))
+        amounts = _listed(rows["name"], (mapping.prefix + name for name in mapping.amounts))
+        units = {mapping.prefix + name: factors for name, factors in mapping.units.items()}
+        events = rows.hstack(self._values(cells, "value", codes, amounts)).with_columns(unit=cells.filled("unit"))
+        return self._valued(in_one_unit(events, cells, "value", units, self._ledger.units))
 
     def from_wide(
         self, rows: pl.DataFrame, cells: Cells, mapping: EventsMapping, variables: Iterable[str]
@@ -99,6 +122,13 @@ class Events:
             name = pl.when(pl.col("number").is_null()).then(pl.col("name") + "=" + pl.col("word")).otherwise("name")
             events = events.with_columns(name=name)
         return events.with_columns(value=pl.col("number").fill_null(1))
+
+
+def is_valueless(cells: Cells, mapping: EventsMapping) -> pl.Series:
+    """The rows that the mapping says have no value. A measurement whose value is blank is not among them."""
+    valueless = mapping.valueless
+    rows = valueless if isinstance(valueless, bool) else _listed(cells.names("name"), valueless)
+    return pl.repeat(rows, cells.frame.height, eager=True) if isinstance(rows, bool) else rows
 
 
 def _listed(names: pl.Series, listed: Iterable[str]) -> pl.Series | bool:

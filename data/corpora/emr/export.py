@@ -7,7 +7,14 @@ import polars as pl
 
 from chartfuse.data.base.console import progress
 from chartfuse.data.base.errors import InputError, nearest
-from chartfuse.data.corpora.emr.mapping import EventsMapping, Span, StaysMapping, TableMapping, find_mapping
+from chartfuse.data.corpora.emr.mapping import (
+    EventsMapping,
+    ExportMapping,
+    ItemsMapping,
+    Span,
+    StaysMapping,
+    TableMapping,
+)
 from chartfuse.data.corpora.emr.spelling import name_key, value_key
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, fold
@@ -16,19 +23,31 @@ from chartfuse.data.tables.zones import between_zones
 VARIABLE = "variable:"
 """What comes before a wide table's variable, in the name of its column."""
 RENAME = "Name the right header under `columns` in the mapping."
+OTHER_REMEDIES = {
+    "admitted": "If the export has no dates, set `zero` and `offsets`.",
+    "stay_id": "If the rows belong to patients and not to stays, set `history: true`.",
+    "time": "If all rows are from one time of their stay, name it under `at`.",
+    "value": "If the events have none, set `valueless: true`.",
+}
+"""For a table that lacks one of these columns."""
 
 
 class Export:
-    """Opens every table at once, so that a missing file or column is reported before any long work."""
+    """Opens every table at once, so that a missing file or column is reported before any long work.
 
-    def __init__(self, path: Path) -> None:
-        self.mapping, self._folder = find_mapping(path)
+    A published database has a mapping that its user cannot edit. Its `remedy` is then the advice for a missing column.
+    """
+
+    def __init__(self, mapping: ExportMapping, folder: Path, remedy: str | None = None) -> None:
+        self.mapping = mapping
+        self._folder = folder
+        self._remedy = remedy
         self.folder = self._folder.resolve()
         self.stays = self._open_stays(self.mapping.stays)
         self.events = [self._open_events(events) for events in self.mapping.events]
         self.notes = [self._open(notes) for notes in self.mapping.notes]
         for table, notes in zip(self.notes, self.mapping.notes, strict=True):
-            table.require([*dict.fromkeys([*notes.REQUIRED, *notes.columns])], RENAME)
+            self._require_items(table, notes)
         self.variables = [
             self._variables(table, events) for table, events in zip(self.events, self.mapping.events, strict=True)
         ]
@@ -37,6 +56,10 @@ class Export:
     def zoned(self) -> bool:
         """Once the stays are read: whether their times have offsets from UTC, with no zone named."""
         return bool(self.stays.source.conventions.zoned)
+
+    @property
+    def undated(self) -> bool:
+        return self.mapping.stays.zero is not None
 
     def on_clock(self, rows: pl.DataFrame, columns: Sequence[str], timezone: str | None) -> pl.DataFrame:
         """Times of this export, on the clock of the store that it is pooled into."""
@@ -53,7 +76,7 @@ class Export:
             missing=tuple(export.missing),
             timezone=export.timezone,
             midnight=mapping.midnight or export.midnight or "date",
-            mapped=True,
+            mapped=self._remedy is None,
         )
         encoding = mapping.encoding or export.encoding
         encodings = [encoding] if encoding else ANY_ENCODING
@@ -66,7 +89,10 @@ class Export:
         # An export of current patients has no outcomes yet, and can still be read with the same mapping.
         excused = () if table.found.keys() & set(mapping.OUTCOMES) else mapping.OUTCOMES
         named = [name for name in mapping.columns if name not in excused]
-        table.require([*dict.fromkeys([*mapping.REQUIRED, *mapping.static, *named])], RENAME)
+        required = [name for name in mapping.REQUIRED if name != mapping.zero]
+        origins = [name for name in self._origins() if name != mapping.zero and name not in excused]
+        self._require(table, [*dict.fromkeys([*required, *mapping.static, *named, *origins])])
+        self._refuse_dates(table, mapping)
         self._refuse_outcomes(table, [table.found[name] for name in mapping.static], "static")
         return table
 
@@ -75,20 +101,48 @@ class Export:
         variables = [span.first, span.last] if isinstance(span, Span) else span or []
         table = self._open(mapping, variables)
 
-        essential = ("stay_id", "time") if variables else mapping.REQUIRED
-        required = [*dict.fromkeys([*essential, *mapping.columns])]
         absent = [name for name in variables if VARIABLE + name not in table.found]
-        if absent and table.found.keys() >= set(required):
+        if absent and table.found.keys() >= set(mapping.needed):
             raise InputError(f"{table.source} has no column {absent[0]}. {nearest(absent[0], table.header)}")
-        table.require([*required, *(VARIABLE + name for name in variables)], RENAME)
+        self._require_items(table, mapping, [VARIABLE + name for name in variables])
         return table
+
+    def _origins(self) -> Iterator[str]:
+        """The stays' times that any table counts from."""
+        yield from (offsets.origin for offsets in self.mapping.stays.offsets)
+        for table in (*self.mapping.events, *self.mapping.notes):
+            yield from table.counted_from
+
+    def _require_items(self, table: Table, mapping: ItemsMapping, variables: Sequence[str] = ()) -> None:
+        needed = [*mapping.needed, *variables]
+        if mapping.history and "stay_id" not in table.found:
+            needed = [*dict.fromkeys(["patient_id", *needed])]
+            if of_stay := next((name for name in mapping.counted_from if name in StaysMapping.TIMES), None):
+                raise InputError(
+                    f"{table.source} has no column stay_id, so its times cannot count from {of_stay}: a patient may "
+                    "have several stays. Map its stay_id, or count from a time that all of a patient's stays share."
+                )
+        self._require(table, needed)
+        self._refuse_dates(table, mapping)
+
+    def _require(self, table: Table, names: Sequence[str]) -> None:
+        others = [OTHER_REMEDIES[name] for name in names if name in OTHER_REMEDIES and name not in table.found]
+        table.require(names, self._remedy or " ".join([RENAME, *others[:1]]))
+
+    def _refuse_dates(self, table: Table, mapping: TableMapping) -> None:
+        dated = [name for name in mapping.times if name in table.found and not mapping.offsets_of(name)]
+        if self.undated and dated:
+            raise InputError(
+                f"{table.source} has times in the column {table.header[table.found[dated[0]]]}, and `zero` says that "
+                "the export has no dates. Give their unit and origin under that table's `offsets` in the mapping."
+            )
 
     def _variables(self, table: Table, mapping: EventsMapping) -> dict[str, int]:
         """A wide table's variables, with their columns' places. Those in a list are spelled as they are there."""
         span = mapping.variables
         if isinstance(span, Span):
             first, last = sorted(table.found[VARIABLE + name] for name in (span.first, span.last))
-            keys = {table.found.get(name) for name in ("stay_id", "time", "known")}
+            keys = {table.found.get(name) for name in ("stay_id", "patient_id", "time", "known")}
             places = (place for place in range(first, last + 1) if place not in keys and table.header[place])
             variables = {name_key(table.header[place]): place for place in places}
         else:

@@ -6,18 +6,23 @@ import polars as pl
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.corpora.emr.export import Export, mapped_blocks
+from chartfuse.data.corpora.emr.mapping import StaysMapping
+from chartfuse.data.corpora.emr.offsets import offset_times, zeros
 from chartfuse.data.corpora.emr.spelling import Names
 from chartfuse.data.corpora.emr.values import read_format_1_values, read_values, with_canonical_numbers
 from chartfuse.data.corpora.timelines import keep_whole_stays
 from chartfuse.data.record import STAY, Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import BLANKS, ROW, Cells
 
-TIMES = ("admitted", "icu_entered", "discharged")
+TIMES = StaysMapping.TIMES
+ORIGIN = "origin:"
+"""What comes before the name of a time that offsets may count from. Such columns are no part of the record."""
 LONGEST_STAY = timedelta(days=20 * 365)
 """A discharge that is further off, such as 2050-12-31, stands for "not yet"."""
+MEANING = "Say what it means under `values: {died: ...}` in the mapping"
 
 
-def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) -> pl.DataFrame:
+def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool = False) -> pl.DataFrame:
     """The stays by their `key`, on the export's own clock."""
     mapping = export.mapping.stays
     blocks = list(mapped_blocks(export.stays, mapping))
@@ -34,14 +39,14 @@ def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) ->
         _note_unusable(name, values, ledger)
         static.append(static_value(fields.of(name), pl.lit(values["number"]), pl.lit(values["word"])))
 
-    stays = _times(cells, ledger).with_columns(
+    stays = _times(cells, mapping, ledger).with_columns(
         id=cells.ids("stay_id"),
         key=same_id(cells.ids("stay_id")),
         patient_id=(export.mapping.patient_prefix or "") + same_id(cells.ids("patient_id")),
         site=cells.ids("hospital"),
         unit=cells.ids("unit"),
         age=cells.numbers("age", strict=False),
-        died=cells.flags("died", "Say what it means under `values: {died: ...}` in the mapping"),
+        died=cells.flags("died", MEANING if cells.conventions.mapped else "Mend or empty that cell"),
         diagnoses=cells.filled("diagnosis_codes").str.to_uppercase().str.extract_all(r"[^\s,;|、+]+"),
         static=static_column(static).cast(STAY["static"]),
     )
@@ -49,8 +54,13 @@ def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool) ->
     first = _first_rows(stays, cells)
     if repeats := row_count - int(first.sum()):
         ledger.noted["rows that repeat a stay"] += repeats
-    _note_dates(cells.over(cells.frame.filter(first)), ledger)
-    return keep_whole_stays(stays.filter(first), ledger).sort("key")
+    _note_dates(cells.over(cells.frame.filter(first)), mapping, ledger)
+    return keep_whole_stays(stays.filter(first), ledger, dated=not mapping.offsets_of("discharged")).sort("key")
+
+
+def as_records(stays: pl.DataFrame) -> pl.DataFrame:
+    """Without the columns that only place other tables' rows."""
+    return stays.drop("key", "stay", "patient", f"^{ORIGIN}.*$")
 
 
 def _static_values(cells: Cells, name: str, export: Export, format_1: bool) -> pl.DataFrame:
@@ -79,15 +89,22 @@ def _note_unusable(name: str, values: pl.DataFrame, ledger: Ledger) -> None:
         ledger.noted[f"values of {name} too rare to be categories: prose belongs in a table of notes"] += rare
 
 
-def _times(cells: Cells, ledger: Ledger) -> pl.DataFrame:
-    cells.show_date_order(TIMES)
-    times = pl.DataFrame([cells.times(name).alias(name) for name in TIMES])
+def _times(cells: Cells, mapping: StaysMapping, ledger: Ledger) -> pl.DataFrame:
+    cells.show_date_order([name for name in mapping.times if not mapping.offsets_of(name)])
+    columns: dict[str, pl.Series] = {mapping.zero: zeros(cells.frame.height)} if mapping.zero else {}
+    for name in mapping.times_in_order:
+        if offsets := mapping.offsets_of(name):
+            columns[name] = offset_times(cells, name, offsets, columns[offsets.origin])
+        else:
+            columns[name] = cells.times(name)
+
     not_yet = pl.col("discharged") - pl.col("admitted") > LONGEST_STAY
-    times = times.with_columns(discharged=pl.when(not_yet).then(None).otherwise("discharged"))
-    for name in TIMES:
-        if placeholders := cells.filled(name).count() - times[name].count():
-            ledger.noted[f"placeholder dates in the column {name}, read as missing"] += placeholders
-    return times
+    times = pl.DataFrame(columns).with_columns(discharged=pl.when(not_yet).then(None).otherwise("discharged"))
+    for name in mapping.times:
+        unread = "placeholders or offsets without an origin" if mapping.offsets_of(name) else "placeholder dates"
+        if count := cells.filled(name).count() - times[name].count():
+            ledger.noted[f"{unread} in the column {name}, read as missing"] += count
+    return times.select(*TIMES, pl.all().name.prefix(ORIGIN))
 
 
 def _first_rows(stays: pl.DataFrame, cells: Cells) -> pl.Series:
@@ -103,7 +120,7 @@ def _first_rows(stays: pl.DataFrame, cells: Cells) -> pl.Series:
     return first
 
 
-def _note_dates(cells: Cells, ledger: Ledger) -> None:
+def _note_dates(cells: Cells, mapping: StaysMapping, ledger: Ledger) -> None:
     for name, what in (("admitted", "admissions"), ("icu_entered", "ICU entries")):
-        if count := int(cells.has_only_date(name).sum()):
+        if not mapping.offsets_of(name) and (count := int(cells.has_only_date(name).sum())):
             ledger.noted[f"{what} with only a date, whose hours count from its midnight"] += count
