@@ -1,1 +1,1 @@
-"""MIMIC-III and MIMIC-IV, as PhysioNet ships the full databases and the demos."""
+"""MIMIC-III, as PhysioNet ships the full database and the demo."""
