@@ -99,13 +99,15 @@ class _Bench:
         @torch.no_grad()
         def theirs(order: np.ndarray, size: int) -> None:
             for samples in np.array_split(order, -(-len(order) // size)):
-                stock(self.engine.to_device(stock_batch(self.arrays, samples, "padded")))
+                stock(self.engine.to_device(stock_batch(self.features, samples, "padded")))
 
         by_length = rows[self.tokens[rows].argsort()]
         loops = {
             f"sorted by length, {size} at a time": lambda _, size=size: theirs(by_length, size) for size in (32, 128)
         }
-        loops["chartfuse"] = lambda _: Scorer(self.engine, Batcher(self.arrays, self.model.layout)).outputs(rows)
+        loops["chartfuse"] = lambda _: Scorer(
+            self.engine, Batcher(self.arrays, self.features.spec, self.model.layout)
+        ).outputs(rows)
         theirs(rows[:8], 8)
         spent = in_turns(loops, range(1))
         show_table(
@@ -115,7 +117,9 @@ class _Bench:
 
     def _ours(self, samples: np.ndarray, step: int) -> torch.Tensor:
         (hand,) = deal(samples, self.arrays.tokens, 1, self.engine.budget.training)
-        batches = [Batcher(self.arrays, self.model.layout).collate(micro, 0, step) for micro in hand]
+        batches = [
+            Batcher(self.arrays, self.features.spec, self.model.layout).collate(micro, 0, step) for micro in hand
+        ]
         self.computed += sum(batch.tokens[1] for batch in batches)
         return self.engine.step(batches, len(samples), 0.1, 0.1)
 
@@ -126,7 +130,7 @@ class _Bench:
         def loop(step: int) -> torch.Tensor:
             total = 0
             for micro in deal(batches[step], self.tokens, 1, self.engine.budget.training)[0]:
-                loss = model(self.engine.to_device(stock_batch(self.arrays, micro.samples, way, step))) / len(
+                loss = model(self.engine.to_device(stock_batch(self.features, micro.samples, way, step))) / len(
                     batches[step]
                 )
                 loss.backward()

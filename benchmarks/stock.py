@@ -44,9 +44,10 @@ def all_tokens(arrays) -> np.ndarray:
     return np.bincount(arrays.sample_notes.owners(), by_note, len(arrays.sample_notes)).astype(np.int64)
 
 
-def stock_batch(arrays, samples: np.ndarray, way: str, step: int = 0):
+def stock_batch(features, samples: np.ndarray, way: str, step: int = 0):
     """`padded` is one call. `grouped` and `packed` sort the chunks by length, and call the LM on a part at a time."""
-    batch = Batcher(arrays, "padded").collate(MicroBatch(samples, 1), 0, step)
+    arrays = features.arrays
+    batch = Batcher(arrays, features.spec, "padded").collate(MicroBatch(samples, 1), 0, step)
     members = arrays.note_chunks.take(arrays.sample_notes.take(samples).values)
     chunks = arrays.chunks.take(members.values)
     if len(chunks):

@@ -16,7 +16,7 @@ from chartfuse.data.corpora.eicu.reader import read_eicu
 from chartfuse.data.corpora.emr.draft import draft_mapping
 from chartfuse.data.corpora.emr.reader import read_emr
 from chartfuse.data.corpora.meds.reader import read_meds
-from chartfuse.data.corpora.mimic.reader import read_mimic3
+from chartfuse.data.corpora.mimic.reader import read_mimic3, read_mimic4
 from chartfuse.data.corpora.mimic.variables import SHIPPED_VARIABLES
 from chartfuse.data.corpora.neiss.reader import read_neiss
 from chartfuse.data.corpora.table.layout import ColumnOptions
@@ -26,6 +26,7 @@ from chartfuse.data.record import Ledger
 from chartfuse.data.store import SHARDS, Manifest, Store, write_store
 from chartfuse.data.synth.emr import synth_emr
 from chartfuse.data.synth.mimic3 import synth_mimic3
+from chartfuse.data.synth.mimic4 import synth_mimic4
 from chartfuse.data.synth.neiss import synth_neiss
 from chartfuse.data.tables.frames import Frame
 from chartfuse.data.traits import traits_of
@@ -39,14 +40,20 @@ Reader = Callable[..., Iterator[pl.DataFrame]]
 READERS: dict[str, Reader] = {
     "neiss": read_neiss,
     "mimic3": read_mimic3,
+    "mimic4": read_mimic4,
     "eicu": read_eicu,
     "emr": read_emr,
     "meds": read_meds,
     "text": read_text_collection,
     "table": read_table,
 }
-GENERATORS: dict[str, Callable[..., None]] = {"neiss": synth_neiss, "mimic3": synth_mimic3, "emr": synth_emr}
-SHIPPED_DRAFTS = {"mimic3": SHIPPED_VARIABLES}
+GENERATORS: dict[str, Callable[..., None]] = {
+    "neiss": synth_neiss,
+    "mimic3": synth_mimic3,
+    "mimic4": synth_mimic4,
+    "emr": synth_emr,
+}
+SHIPPED_DRAFTS = {"mimic3": SHIPPED_VARIABLES, "mimic4": SHIPPED_VARIABLES}
 DRAFTERS = {"emr": draft_mapping}
 GENERATED = "GENERATED.md"
 
@@ -66,8 +73,8 @@ def prepare(
 ) -> Manifest:
     """Read a corpus's raw files into the store `out`.
 
-    `columns` gives the files' own headers for columns of NEISS, MIMIC-III or MEDS: `{"narrative": "what_happened"}`.
-    `variables` is an edited table of MIMIC-III's variables. `untimed` is for MEDS: whether a timed code's rows that
+    `columns` gives the files' own headers for columns of NEISS, MIMIC or MEDS: `{"narrative": "what_happened"}`.
+    `variables` is an edited table of MIMIC's variables. `untimed` is for MEDS: whether a timed code's rows that
     lack a time are to `drop`, or `static`. `column` and `patient_column` are for `text`. `table` takes `label` and the
     other column options of `fit`, and a data frame in place of `paths`.
     """
@@ -102,11 +109,11 @@ def synth(
 
 
 def draft(corpus: str, folder: Location | None = None) -> str:
-    """YAML to edit: a mapping drafted from an EMR export's headers, or the table of MIMIC-III's variables."""
+    """YAML to edit: a mapping drafted from an EMR export's headers, or the table of MIMIC's variables."""
     if corpus in SHIPPED_DRAFTS:
         return SHIPPED_DRAFTS[corpus].read_text(encoding="utf-8")
     if corpus not in DRAFTERS or folder is None:
-        raise InputError("Say `chartfuse draft emr FOLDER` or `chartfuse draft mimic3`.")
+        raise InputError("Say `chartfuse draft emr FOLDER`, `chartfuse draft mimic3` or `chartfuse draft mimic4`.")
     return DRAFTERS[corpus](as_paths(folder)[0])
 
 

@@ -40,6 +40,13 @@ STAY: dict[str, Any] = {
 }
 LABEL = "label"
 """A further column, of text, that only the rows of a table have."""
+FURTHER: dict[str, Any] = {
+    LABEL: pl.String,
+    "icd_versions": pl.List(pl.UInt8),  # 9 or 10 for each of `diagnoses`, where a corpus mixes them
+    "earliest_year": pl.Int32,  # where dates are shifted: the real year of admission lies between these two
+    "latest_year": pl.Int32,
+}
+"""Columns that a store has only if its reader gives them."""
 
 Wording = dict[str, dict[str, str]]
 """For each coded static field, the words for its codes."""
@@ -123,8 +130,10 @@ def as_stays(frame: pl.DataFrame) -> pl.DataFrame:
         if name in TIMED:
             column = _timeline(column)
         columns.append(column)
-    if LABEL in frame.columns:
-        columns.append(frame[LABEL].cast(pl.String))
+    for name, dtype in FURTHER.items():
+        if name in frame.columns:
+            column = frame[name].cast(dtype)
+            columns.append(column.fill_null([]) if isinstance(dtype, pl.List) else column)
     return pl.DataFrame(columns)
 
 
@@ -132,7 +141,7 @@ def _check_columns(frame: pl.DataFrame) -> None:
     """Refuse unknown columns, since a misspelt one would be dropped silently. A duplicate of `id` is harmless."""
     has_ids = {"id", "patient_id"} <= set(frame.columns)
     for name in frame.columns:
-        if name in STAY or name == LABEL or (has_ids and frame[name].equals(frame["id"])):
+        if name in STAY or name in FURTHER or (has_ids and frame[name].equals(frame["id"])):
             continue
         raise InputError(
             f"The reader yields a column {name}, which is not one of a stay's. {nearest(name, STAY)} "

@@ -78,6 +78,8 @@ class Manifest(Versioned):
 class Store:
     """Reads only, and takes no locks. The shards are mapped into memory on first use."""
 
+    is_on_disk = True
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = Manifest.load(path)
@@ -85,7 +87,11 @@ class Store:
     @cached_property
     def table(self) -> Any:
         self.manifest.verify(self.path)
-        return _datasets().load_from_disk(str(self.path), keep_in_memory=False).data.table
+        return _mapped(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker maps the shards itself."""
+        return _reopened, (self.path.absolute(), self.manifest)
 
     @cached_property
     def stays(self) -> pl.DataFrame:
@@ -127,6 +133,19 @@ class Store:
         if self.manifest.format == 1:  # it stores one time, which serves as both `time` and `known`
             return items.list.eval(pl.element().struct.with_fields(known=pl.field("time")))
         return items.list.eval(pl.element().struct.rename_fields(list(TIMED[column].to_schema())))
+
+
+def _mapped(path: Path) -> Any:
+    return _datasets().load_from_disk(str(path), keep_in_memory=False).data.table
+
+
+def _reopened(path: Path, manifest: Manifest) -> Store:
+    """The process that sent it has verified the shards."""
+    store = Store(path)
+    if store.manifest.fingerprint != manifest.fingerprint:
+        raise InputError(f"{path} was replaced while it was being read. Run the command again.")
+    store.table = _mapped(path)
+    return store
 
 
 def write_store(folder: Path, corpus: str, frames: Iterable[pl.DataFrame], ledger: Ledger) -> Manifest:

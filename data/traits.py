@@ -17,6 +17,10 @@ class Traits(Settings):
     """A case is one narrative with coded fields, and has no course in time."""
     shifted_dates: bool = False
     """Each patient's years are shifted, so dates cannot be compared between patients."""
+    family: str | None = None
+    """Corpora of one family are read by one table of variables, and may hold the same patients under other ids."""
+    icd_version: int | None = None
+    """Of all its diagnosis codes."""
     undated: bool = False
     """Its times were offsets, so only their differences within a stay mean anything."""
     histories: bool = False
@@ -33,7 +37,8 @@ class Traits(Settings):
 
 TRAITS = {
     "neiss": Traits(records="cases", population="emergency visits in NEISS", stratified=True, narrative=True),
-    "mimic3": Traits(title="MIMIC-III", shifted_dates=True),
+    "mimic3": Traits(title="MIMIC-III", shifted_dates=True, family="MIMIC", icd_version=9),
+    "mimic4": Traits(title="MIMIC-IV", shifted_dates=True, family="MIMIC"),
     "eicu": Traits(title="eICU", population="stays in intensive care"),
     "emr": Traits(mapped=True),
     "meds": Traits(histories=True, meds_predictions=True),
@@ -44,3 +49,9 @@ TRAITS = {
 
 def traits_of(corpus: str) -> Traits:
     return TRAITS.get(corpus, Traits())
+
+
+def are_related(corpus: str, other: str) -> bool:
+    """Whether these are two corpora of one family, as MIMIC-III and MIMIC-IV are."""
+    family = traits_of(corpus).family
+    return corpus != other and family is not None and family == traits_of(other).family

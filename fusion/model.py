@@ -23,6 +23,7 @@ from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.fusion.text.encoder import ChunkEncoder, NoteEncoder
+from chartfuse.fusion.towers import CodeTower
 
 FUSIONS: dict[str, Callable[[ModelSettings, Needs, Sizes], Any]] = {
     "tmag": TMag,
@@ -44,16 +45,27 @@ FUSIONS: dict[str, Callable[[ModelSettings, Needs, Sizes], Any]] = {
 
 
 class Member(nn.Module):
+    """Coded events have a tower beside the fusion, so that every kind of fusion can read them."""
+
     def __init__(self, settings: ModelSettings, needs: Needs, sizes: Sizes, target: Target) -> None:
         super().__init__()
-        self.fusion = FUSIONS[settings.fusion](settings, needs, sizes)
+        has_other_inputs = needs.static_table or needs.temporal_table or needs.notes
+        reads_codes = needs.codes and settings.fusion != "glaucoma"  # there, trees read the tables
+        self.fusion = FUSIONS[settings.fusion](settings, needs, sizes) if has_other_inputs else None
+        self.code_tower = CodeTower(sizes, settings.width, settings.dropout) if reads_codes else None
+        width = sum(part.width for part in (self.fusion, self.code_tower) if part is not None)
         self.dropout = SampleDropout(settings.dropout)
-        self.head = nn.Linear(self.fusion.width, target.width)
+        self.head = nn.Linear(width, target.width)
         self.head.bias.data = torch.tensor(target.prior)  # or the first steps would saturate the LSTM to learn it
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs, and the patient's vector that they come from."""
-        vectors = self.fusion(batch, notes_ND)
+        parts = []
+        if self.fusion is not None:
+            parts.append(self.fusion(batch, notes_ND))
+        if self.code_tower is not None:
+            parts.append(self.code_tower(batch))
+        vectors = torch.cat(parts, dim=1)
         return self.head(self.dropout(vectors, batch.noise_S)), vectors
 
 

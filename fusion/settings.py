@@ -94,7 +94,8 @@ class ModelSettings(Settings):
     def needs(self) -> Needs:
         side = {"text": "notes", "tables": "table"}.get(self.fusion, "")
         wanted = {name: name in self.modalities and name.endswith(side) for name in MODALITIES}
-        return Needs(**wanted, words=self.fusion == "hybrid", encoder="counts" if self.classical else "lm")
+        encoder: Literal["counts", "lm"] = "counts" if self.classical else "lm"
+        return Needs(**wanted, codes=wanted["temporal_table"], words=self.fusion == "hybrid", encoder=encoder)
 
     @property
     def classical(self) -> bool:
@@ -107,7 +108,7 @@ class ModelSettings(Settings):
     def classical_share(self, needs: Needs) -> float:
         """The share of the output that comes from no network."""
         if self.fusion == "glaucoma":
-            if not (needs.static_table or needs.temporal_table):
+            if not (needs.static_table or needs.reads("temporal_table")):
                 return 0.0
             return 0.5 if needs.notes else 1.0
         return self.blend if self.blends else float(self.classical)

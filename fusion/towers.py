@@ -47,6 +47,10 @@ def before_cutoff(steps_S: Tensor, steps: int) -> Tensor:
     return torch.arange(steps, device=steps_S.device) < steps_S[:, None]
 
 
+def last_window(batch: Batch, sizes: Sizes) -> Tensor:
+    return (batch.steps_S - 1) // sizes.window_steps
+
+
 def at_place(states_STD: Tensor, places_S: Tensor) -> Tensor:
     return states_STD.take_along_dim(places_S[:, None, None], dim=1)[:, 0]
 
@@ -168,3 +172,31 @@ class SeriesTower(nn.Module):
             by_variable = series.summaries_SWF.nan_to_num().unflatten(-1, (inputs.shape[2], -1))
             vectors = vectors + self.summaries((by_variable * kept[..., None]).flatten(-2)).tanh()
         return vectors
+
+
+class CodeTower(nn.Module):
+    """Each window's codes are a bag of embeddings. An LSTM reads the bags in order, and their sum stands beside it."""
+
+    def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
+        super().__init__()
+        self.width = 2 * width
+        self._sizes = sizes
+        self.dropout = SampleDropout(dropout / 2)
+        self.embedding = nn.EmbeddingBag(sizes.codes + 1, width, mode="sum", padding_idx=0)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.lstm = two_layer_lstm(width)
+
+    def forward(self, batch: Batch) -> Tensor:
+        assert batch.codes is not None
+        ids_SWK = batch.codes.ids_SWK
+        every_code = self.embedding.weight.new_ones(len(ids_SWK), 1, self._sizes.codes + 1)
+        kept = self.dropout(every_code, batch.noise_S).take_along_dim(ids_SWK, dim=2)
+        weights = kept * batch.codes.counts_SWK.to(kept.dtype).log1p()
+        bags = self.embedding(ids_SWK.flatten(0, 1), per_sample_weights=weights.flatten(0, 1))
+        bags_SWD = bags.unflatten(0, ids_SWK.shape[:2])
+
+        # Divided by the root of their number, a thousand codes are as long a vector as ten.
+        sizes_SW1 = (ids_SWK > 0).sum(dim=2, keepdim=True)
+        whole = bags_SWD.sum(dim=1) / sizes_SW1.sum(dim=1).clamp_min(1).sqrt()
+        states = self.lstm(bags_SWD / sizes_SW1.clamp_min(1).sqrt())[0]
+        return torch.cat([at_place(states, last_window(batch, self._sizes)), whole], dim=1)

@@ -8,7 +8,8 @@ import polars as pl
 
 from chartfuse.data.audit.leaks import Finding, audit
 from chartfuse.data.audit.survey import survey
-from chartfuse.data.batching.columns import ARRAYS, Columns
+from chartfuse.data.batching.columns import Columns
+from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features
 from chartfuse.data.features.settings import FeatureSettings
@@ -21,10 +22,7 @@ def audit_cohort(store: Store, samples: pl.DataFrame, target: Target, settings: 
     spec = fit_features(store, samples, target, settings)
     without_notes = replace(spec.needs, static_notes=False, temporal_notes=False)
     featurizer = Featurizer(spec.model_copy(update={"needs": without_notes}), None)
-    parts = [
-        {name: part[name] for name in ARRAYS if name in part} for part in featurizer.encode(store, samples, Counter())
-    ]
-    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    arrays = Arrays.held(featurizer.encode(store, samples, Counter()))
     columns = Columns.from_arrays(arrays, np.arange(samples.height), spec)
 
     dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""

@@ -12,8 +12,8 @@ from chartfuse.data.base.association import balanced_accuracy, quantile_bins, va
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.columns import Columns
-from chartfuse.data.features.series import STAY_SUMMARIES
 from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.features.summaries import STAY_SUMMARIES
 from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target

@@ -1,6 +1,7 @@
 """One pass over what is known of each sample at its cut-off: who it is, and which words it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import sparse
 from chartfuse.data.audit.stated_labels import label_patterns, named_labels, stated_amounts
 from chartfuse.data.audit.words import count_words, count_words_as_format_1
 from chartfuse.data.base.console import progress
-from chartfuse.data.features.cutoff import known, parts
-from chartfuse.data.features.notes import choose_notes
+from chartfuse.data.features.cutoff import known, over_parts
+from chartfuse.data.features.events import Events
+from chartfuse.data.features.notes import chosen_notes, with_history
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.definitions import Task
@@ -41,35 +43,44 @@ def survey(
 ) -> Survey:
     """`dictionary` is jieba's, as the model has it. `format_1` counts words for the baseline of such a run."""
     patterns = label_patterns(store.manifest, spec.target, task)
-    segmenter = Segmenter(dictionary)
-    people = []
-    mentions = []
-    digests = []
-    words = []
+    surveys = []
     samples_before = 0
     with progress("surveying", samples.height, " samples") as bar:
-        for part in parts(store, samples):
-            static = known(store, part, "static")
-            events = known(store, part, "events")
-            notes = known(store, part, "notes")
-            counts = [
-                pl.Series(name, np.bincount(items["sample"], minlength=part.height))
-                for name, items in (("fields", static), ("measurements", events), ("notes", notes))
-            ]
-            people.append(_people(part, static, store).with_columns(counts))
+        for found in over_parts(partial(_survey_part, spec, patterns, Segmenter(dictionary), format_1), store, samples):
+            surveys.append(replace(found, notes=found.notes.with_columns(pl.col("sample") + samples_before)))
+            samples_before += found.people.height
+            bar.update(found.people.height)
+    return Survey(
+        people=pl.concat(found.people for found in surveys),
+        mentions=pl.concat(found.mentions for found in surveys),
+        notes=pl.concat(found.notes for found in surveys),
+        words=sparse.vstack([found.words for found in surveys], format="csr") if spec.needs.notes else None,
+    )
 
-            notes = choose_notes(notes, part, spec.grid, spec.text, spec.needs)
-            texts = _texts(notes, part.height)
-            amounts = stated_amounts(texts if OUTCOMES[spec.target.kind].is_amount else texts.clear(part.height))
-            mentions.append(amounts.to_frame("amounts").with_columns(named=named_labels(texts, patterns)))
-            telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
-            digests.append(telling.select(pl.col("sample") + samples_before, digest=pl.col("text").hash()))
-            if spec.needs.notes:
-                words.append(count_words_as_format_1(texts) if format_1 else count_words(texts, segmenter))
-            samples_before += part.height
-            bar.update(part.height)
-    bags = sparse.vstack(words, format="csr") if words else None
-    return Survey(pl.concat(people), pl.concat(mentions), pl.concat(digests), bags)
+
+def _survey_part(
+    spec: FeatureSpec, patterns: dict[str, str], segmenter: Segmenter, format_1: bool, store: Store, part: pl.DataFrame
+) -> Survey:
+    static = known(store, part, "static")
+    events = Events.of(store, part)
+    _, event_spans = events.by_sample(events.rows.select("stay", "known"))
+    people = _people(part, static, store).with_columns(
+        fields=np.bincount(static["sample"], minlength=part.height),
+        measurements=event_spans.lengths,
+        notes=np.bincount(known(store, part, "notes")["sample"], minlength=part.height),
+    )
+
+    notes = chosen_notes(store, part, spec)
+    telling = notes.filter(pl.col("text").str.len_bytes() >= TELLING_BYTES)
+    digests = telling.select("sample", digest=pl.col("text").hash())
+
+    texts = _texts(with_history(notes, store, part, spec), part.height)
+    amounts = stated_amounts(texts if OUTCOMES[spec.target.kind].is_amount else texts.clear(part.height))
+    mentions = amounts.to_frame("amounts").with_columns(named=named_labels(texts, patterns))
+    words = None
+    if spec.needs.notes:
+        words = count_words_as_format_1(texts) if format_1 else count_words(texts, segmenter)
+    return Survey(people, mentions, digests, words)
 
 
 def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFrame:

@@ -8,7 +8,12 @@ from chartfuse.data.base.console import say
 from chartfuse.data.base.limits import MIN_PATIENTS
 
 MOST_NAMED = 12
-HARMLESS = ("rows that repeat a stay", "event values that are text", "table DIAGNOSES_ICD is absent")
+HARMLESS = (
+    "rows that repeat a stay",
+    "event values that are text",
+    "table DIAGNOSES_ICD is absent",
+    "table diagnoses_icd is absent",
+)
 _HELD: ContextVar[list[str] | None] = ContextVar("held cautions", default=None)
 
 

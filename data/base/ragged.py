@@ -1,4 +1,4 @@
-"""Rows of different lengths in two flat arrays, which can be saved and mapped into memory."""
+"""Rows of different lengths in two flat arrays, which can be saved and mapped into memory. Rows may overlap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+VALUES_PER_GROUP = 500_000
+
+
+def group_starts(sizes: Array, most: float) -> Array:
+    """Where to cut a sequence into groups that pass the size `most` by no more than their first member's."""
+    return np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,17 @@ class Ragged:
         return self.values[self.starts[row] : self.starts[row] + self.lengths[row]]
 
     def take(self, rows: Array) -> Self:
+        return self.of(np.asarray(self.values[self.places(rows)]), np.asarray(self.lengths[rows], np.int64))
+
+    def places(self, rows: Array) -> Array:
+        """Where these rows' values are, one row after another."""
         lengths = np.asarray(self.lengths[rows], np.int64)
         new_starts = np.cumsum(lengths) - lengths
-        places = np.repeat(self.starts[rows] - new_starts, lengths) + np.arange(lengths.sum())
-        return self.of(np.asarray(self.values[places]), lengths)
+        return np.asarray(np.repeat(self.starts[rows] - new_starts, lengths) + np.arange(lengths.sum()))
+
+    def groups(self, rows: Array) -> list[Array]:
+        """The rows, in order, in groups whose values fit in memory, however much the rows overlap."""
+        return np.split(rows, group_starts(self.lengths[rows], VALUES_PER_GROUP))
 
     def owners(self) -> Array:
         """The row of each value."""

@@ -17,6 +17,7 @@ class Sizes:
     windows: int
     window_summaries: int
     stay_summaries: int
+    codes: int = 0
 
     @property
     def steps(self) -> int:

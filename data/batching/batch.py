@@ -1,13 +1,13 @@
 """The typed batch that every model reads, and how it is gathered from encoded samples.
 
-Shapes are in the names: S samples, T steps, W windows, V variables, F fields, N notes, G groups of notes, and
-M members of a group (-1 where it has fewer). A missing number is NaN.
+Shapes are in the names: S samples, T steps, W windows, V variables, F fields, K codes of a window, N notes,
+G groups of notes, and M members of a group (-1 where it has fewer). A missing number is NaN.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,9 +16,12 @@ from torch import Tensor
 from chartfuse.data.base.ragged import Array, Ragged
 from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.batching.packing import Layout, Pack, pack_chunks
+from chartfuse.data.batching.windows import measured_steps, window_codes
 from chartfuse.data.features.arrays import Arrays
 
-SERIES = ("series", "counts", "windows", "summaries")
+if TYPE_CHECKING:
+    from chartfuse.data.features.spec import FeatureSpec
+
 STATES_PER_TOKEN = 16
 """A token in the LM takes the memory of at least this many kept states."""
 
@@ -66,6 +69,13 @@ class Series:
 
 
 @dataclass
+class Codes:
+    ids_SWK: Tensor
+    """The distinct codes of each window, counted from 1, and then zeros."""
+    counts_SWK: Tensor
+
+
+@dataclass
 class Batch:
     noise_S: Tensor
     """Seeds each sample's dropout, from the run's seed, the step and the sample alone."""
@@ -78,6 +88,7 @@ class Batch:
     """How many steps lie before the cut-off. The others are padding."""
     series: Series | None
     notes: Notes | None
+    codes: Codes | None = None
 
     @property
     def tokens(self) -> tuple[int, int]:
@@ -95,6 +106,7 @@ type ChunkValues = Callable[[Array], Array]
 @dataclass(frozen=True)
 class Batcher:
     arrays: Arrays
+    spec: FeatureSpec
     layout: Layout | None
     """Without one, nothing reads the notes' tokens in order."""
     vectors: ChunkValues | None = None
@@ -134,9 +146,30 @@ class Batcher:
             numbers_SF=rows_of("numbers"),
             categories_SF=rows_of("categories"),
             steps_S=rows_of("steps"),
-            series=Series(*map(rows_of, SERIES)) if "series" in arrays else None,
+            series=_series(arrays, samples, self.spec),
             notes=_notes(self, samples, micro.slices, counted=step is None) if "tokens" in arrays else None,
+            codes=_codes(arrays, samples, self.spec),
         )
+
+
+def _series(arrays: Arrays, samples: Array, spec: FeatureSpec) -> Series | None:
+    if not spec.series:
+        return None
+    steps = measured_steps(arrays, samples, spec)
+    values = spec.series.filled(steps.values_STV)
+    return Series(*map(torch.from_numpy, (values, steps.counts_STV, steps.summaries_SWF, arrays["summaries"][samples])))
+
+
+def _codes(arrays: Arrays, samples: Array, spec: FeatureSpec) -> Codes | None:
+    if not spec.codes:
+        return None
+    counts = window_codes(arrays, samples, spec)
+
+    def padded(values: Array) -> Tensor:
+        by_window = Ragged.of(values, np.diff(counts.indptr)).padded(0)
+        return torch.from_numpy(by_window.reshape(len(samples), spec.grid.windows, -1))
+
+    return Codes(padded(counts.indices + 1), padded(counts.data))
 
 
 def _notes(batcher: Batcher, samples: Array, slices: int, counted: bool) -> Notes:

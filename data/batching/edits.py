@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from chartfuse.data.batching.batch import Batch, Series
+from chartfuse.data.batching.batch import Batch, Codes, Series
 
 Change = Callable[[Tensor, float], Tensor]
 """Takes a variable's part of a tensor, and the value that means missing there."""
@@ -42,6 +42,19 @@ def change_variable(batch: Batch, variable: int, change: Change) -> Batch:
         summaries_SF=_changed(series.summaries_SF, variable, count, torch.nan, change),
     )
     return replace(batch, series=changed)
+
+
+def change_codes(batch: Batch, change: Change) -> Batch:
+    codes = batch.codes
+    assert codes is not None
+    return replace(batch, codes=Codes(change(codes.ids_SWK, 0), change(codes.counts_SWK, 0)))
+
+
+def without_code(batch: Batch, code: int) -> Batch:
+    """`code` is its place among the model's."""
+    assert batch.codes is not None
+    is_code = batch.codes.ids_SWK == code + 1
+    return change_codes(batch, lambda values, missing: values.masked_fill(is_code, missing))
 
 
 def without_note(batch: Batch, note: int) -> Batch:

@@ -1,11 +1,16 @@
 """The cut-off. Features see a stay only through `known`, so nothing recorded later can reach them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
+from chartfuse.data.base.ragged import group_starts
+from chartfuse.data.base.workers import in_workers
 from chartfuse.data.features.grid import Grid
-from chartfuse.data.store import Store
+from chartfuse.data.store import ITEM_BYTES, Store
 from chartfuse.data.tasks.samples import age_at_cutoff
 
 PART_BYTES = 32 << 20
@@ -46,13 +51,26 @@ def _with_one_time(items: pl.DataFrame) -> pl.DataFrame:
     return items.with_columns(time="known").sort("sample", "time", *others)
 
 
-def parts(store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0) -> Iterator[pl.DataFrame]:
+def parts(store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0) -> list[pl.DataFrame]:
     """The samples in parts that fit in memory, where each also needs `bytes_per_sample` for its features.
 
-    Scales are fitted on a draw from each part, so the parts depend on these samples alone, and on no test patient.
+    A stay's events count once, however many samples it has. Scales are fitted on a draw from each part, so the parts
+    depend on these samples alone, and on no test patient.
     """
-    stay_bytes = int(store.sizes[samples["row"].to_numpy()].sum()) // max(samples.height, 1)
     if store.manifest.format == 1:  # its unfinished runs must find the same scales again
-        stay_bytes = store.table.nbytes // store.table.num_rows
-    size = PART_BYTES // (stay_bytes + bytes_per_sample + 1)
-    return samples.iter_slices(max(1, min(PART_SAMPLES, size)))
+        size = PART_BYTES // (store.table.nbytes // store.table.num_rows + bytes_per_sample + 1)
+        return list(samples.iter_slices(max(1, min(PART_SAMPLES, size))))
+
+    rows = samples["row"].to_numpy()
+    repeats_stay = np.diff(rows, prepend=-1) == 0
+    sizes = store.sizes[rows] - repeats_stay * ITEM_BYTES * store.counts["events"][rows] + bytes_per_sample
+    edges = [0, *group_starts(sizes.clip(PART_BYTES / PART_SAMPLES), PART_BYTES), samples.height]
+    return [samples[int(start) : int(end)] for start, end in pairwise(edges) if end > start]
+
+
+def over_parts[Result](
+    work: Callable[[Store, pl.DataFrame], Result], store: Store, samples: pl.DataFrame, bytes_per_sample: int = 0
+) -> Iterator[Result]:
+    """Each part's result, in order. Many parts are shared among the cores, each of which maps the store's shards."""
+    tasks = parts(store, samples, bytes_per_sample)
+    return in_workers(partial(work, store), tasks) if store.is_on_disk else map(partial(work, store), tasks)

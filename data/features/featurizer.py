@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from tokenizers import Tokenizer
 
 from chartfuse.data.base.console import progress
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.features.cutoff import known, parts
+from chartfuse.data.features.codes import encode_codes
+from chartfuse.data.features.cutoff import known, over_parts
+from chartfuse.data.features.events import Events
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
+from chartfuse.data.features.series import draw_hidden
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.outcomes import OUTCOMES
@@ -23,6 +27,11 @@ from chartfuse.data.text.words import WordChunker
 
 TOKENIZER = "tokenizer.json"
 DICTIONARY = "dictionary.txt"
+POINTERS = {"note_chunks": "chunk_lengths", "event_starts": "event_times", "code_starts": "code_times"}
+"""The arrays that hold places in another, which each part counts from its own start."""
+SUMMARY_BYTES = 16
+HISTORY_BYTES = 100
+"""Of working memory, for each of a sample's summaries and for each code in its text."""
 
 
 class Featurizer:
@@ -36,6 +45,12 @@ class Featurizer:
             self.chunker = Chunker(tokenizer, spec.text.chunk_tokens, spec.text.lowercase, dictionary)
         elif tokenizer:
             self.chunker = WordChunker(tokenizer, dictionary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker builds its own chunker, since a pickled tokenizer forgets how to treat special tokens."""
+        if not self.chunker:
+            return Featurizer, (self.spec, None)
+        return Featurizer, (self.spec, self.chunker.tokenizer, self.chunker.segmenter.dictionary, self._doc2vec)
 
     def save(self, folder: Path) -> None:
         if self.chunker:
@@ -64,21 +79,43 @@ class Featurizer:
         With `augment`, each sample has a `copy`, which says how its notes are changed.
         """
         spec = self.spec
-        chunks_before = 0
+        sample_bytes = SUMMARY_BYTES * spec.sizes.stay_summaries + HISTORY_BYTES * spec.text.history
+        written = dict.fromkeys(POINTERS, 0)
         with progress("features", samples.height, " samples") as bar:
-            for part in parts(store, samples, 16 * spec.grid.steps * spec.sizes.variables):
-                arrays = spec.static.encode(known(store, part, "static"), part.height)
-                arrays["labels"] = OUTCOMES[spec.target.kind].encode(part["label"], spec.target)
-                arrays["steps"] = spec.grid.lengths(part)
-                if spec.series:
-                    events = known(store, part, "events", spec.grid)
-                    arrays |= spec.series.encode(events, part, spec.grid, left_out, spec.needs.hidden)
-                if self.chunker:
-                    notes = notes_to_read(store, part, spec, augment)
-                    arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)
-                    if self._doc2vec:
-                        arrays["documents"] = documents(arrays, self._doc2vec)
-                    arrays["note_chunks"] += chunks_before
-                    chunks_before += len(arrays["chunk_lengths"])
+            for arrays, part_left_out in over_parts(partial(self._encode_part, augment), store, samples, sample_bytes):
+                for pointers, target in POINTERS.items():
+                    if pointers in arrays:
+                        arrays[pointers] = arrays[pointers] + written[pointers]
+                        written[pointers] += len(arrays[target])
+                left_out.update(part_left_out)
                 yield arrays
-                bar.update(part.height)
+                bar.update(len(arrays["labels"]))
+
+    def _encode_part(
+        self, augment: Augmenter | None, store: Store, part: pl.DataFrame
+    ) -> tuple[dict[str, Array], Counter[str]]:
+        spec = self.spec
+        left_out = Counter[str]()
+        arrays = spec.static.encode(known(store, part, "static"), part.height)
+        arrays["labels"] = OUTCOMES[spec.target.kind].encode(part["label"], spec.target)
+        arrays["steps"] = spec.grid.lengths(part)
+        if spec.series or spec.codes:
+            arrays |= _encode_events(Events.of(store, part, spec.grid), part, spec, left_out)
+        if self.chunker:
+            notes = notes_to_read(store, part, spec, augment)
+            arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)
+            if self._doc2vec:
+                arrays["documents"] = documents(arrays, self._doc2vec)
+        return arrays, left_out
+
+
+def _encode_events(events: Events, part: pl.DataFrame, spec: FeatureSpec, left_out: Counter[str]) -> dict[str, Array]:
+    arrays = {"origins": spec.grid.origins(part)}
+    if spec.series:
+        arrays |= spec.series.encode(events, part, spec.grid, left_out)
+    if spec.format > 1:
+        coded = encode_codes(events, spec.codes, left_out)  # without any, it counts what is left out
+        arrays |= coded if spec.codes else {}
+    if spec.needs.hidden:
+        arrays["hidden"] = draw_hidden(part["id"], (spec.grid.steps, spec.sizes.variables), spec.needs.hidden)
+    return arrays

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.base.limits import MIN_PATIENTS
-from chartfuse.data.features.cutoff import known, parts
+from chartfuse.data.base.ragged import Array
+from chartfuse.data.features.cutoff import known, over_parts, parts
+from chartfuse.data.features.events import Events, last_samples
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.grid import Grid
+from chartfuse.data.features.names import commonest, holders_of
 from chartfuse.data.features.notes import notes_to_read
-from chartfuse.data.features.series import SeriesSpec
+from chartfuse.data.features.series import VALUES_PER_PART, SeriesSpec, some_values
 from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.static import StaticSpec
@@ -24,6 +28,8 @@ from chartfuse.data.text.words import WordChunker, fit_words
 
 PROFILED_PATIENTS = 5000
 DOC2VEC_PATIENTS = 20_000
+SCALED_VALUES = 20_000
+"""A variable's scale is fitted on at most about this many of its values."""
 
 
 def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: FeatureSettings) -> FeatureSpec:
@@ -32,10 +38,11 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     grid = Grid.plan(training, settings)
     values = known(store, training, "static")
     static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
-    series = _fit_series(store, training, grid, settings) if needs.temporal_table else None
+    series, codes = _fit_events(store, training, grid, settings) if needs.temporal_table else (None, [])
 
-    needs = replace(needs, static_table=needs.static_table and bool(static.fields), temporal_table=bool(series))
-    if not (needs.static_table or needs.temporal_table or needs.notes):
+    static_table = needs.static_table and bool(static.fields)
+    needs = replace(needs, static_table=static_table, temporal_table=bool(series), codes=bool(codes))
+    if not (needs.static_table or needs.temporal_table or needs.codes or needs.notes):
         raise InputError(
             f"{store.path} has none of this model's inputs, for at least {MIN_PATIENTS} training patients, by the "
             "prediction time. Check model.modalities, task.at and the times in the files."
@@ -50,7 +57,14 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     # The two files' paths would tell of the trainer's machine, and their contents travel with the features.
     text = settings.text.model_copy(update={"dictionary": None, "glossary": None, "static_kinds": static_kinds})
     return FeatureSpec(
-        target=target, needs=needs, grid=grid, text=text, static=static, series=series, stated_format=settings.format
+        target=target,
+        needs=needs,
+        grid=grid,
+        text=text,
+        static=static,
+        series=series,
+        codes=codes,
+        stated_format=settings.format,
     )
 
 
@@ -93,16 +107,40 @@ def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
     return training.filter(pl.col("patient_id").is_last_distinct()).filter(pl.col("draw").rank("ordinal") <= count)
 
 
-def _fit_series(store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings) -> SeriesSpec | None:
-    events = (known(store, part, "events", grid) for part in parts(store, training))
-    series = SeriesSpec.fit(events, settings.series, any_case=settings.format > 1)
-    if not series.variables:
-        return None
-    profiled = _some_patients(training, PROFILED_PATIENTS)
-    summaries = [
-        series.unscaled_summaries(known(store, part, "events", grid), part, grid) for part in parts(store, profiled)
-    ]
-    return series.refined(np.concatenate(summaries))
+def _fit_events(
+    store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings
+) -> tuple[SeriesSpec | None, list[str]]:
+    """The variables, if any, and the codes that most training patients have."""
+    any_case = settings.format > 1
+    values_per_part = VALUES_PER_PART
+    surveyed = training
+    if settings.format > 1:
+        surveyed = last_samples(training)
+        values_per_part = max(min(VALUES_PER_PART, SCALED_VALUES // len(parts(store, surveyed))), MIN_PATIENTS)
+    found = over_parts(partial(_survey_events, grid, values_per_part), store, surveyed)
+    measured, coded, values = zip(*found, strict=True)
+
+    codes = commonest(pl.concat(coded), settings.series.max_codes, any_case) if settings.needs.codes else []
+    variables = commonest(pl.concat(measured), settings.series.max_variables, any_case)
+    if not variables:
+        return None, codes
+    series = SeriesSpec.fit(variables, values, settings.series, any_case)
+    summaries = over_parts(partial(_summaries, series, grid), store, _some_patients(training, PROFILED_PATIENTS))
+    return series.refined(np.concatenate(list(summaries))), codes
+
+
+def _survey_events(
+    grid: Grid, values_per_variable: int, store: Store, part: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Who has each variable, who has each code, and some of the variables' values."""
+    events = known(store, part, "events", grid)
+    measurements = events.drop_nulls("value")
+    coded = events.filter(pl.col("value").is_null())
+    return holders_of(measurements), holders_of(coded), some_values(measurements, values_per_variable)
+
+
+def _summaries(series: SeriesSpec, grid: Grid, store: Store, part: pl.DataFrame) -> Array:
+    return series.unscaled_summaries(Events.of(store, part, grid), part, grid)
 
 
 def _kinds(store: Store, training: pl.DataFrame) -> Iterator[pl.Series]:

@@ -16,6 +16,8 @@ RETROSPECTIVE_SPAN = "30d"
 WIDENING = 4
 COVERED_SHARE = 0.99
 MICROSECONDS = 1_000_000
+UNTIMED = -(1 << 61)
+"""Earlier than any time."""
 
 
 class Grid(Settings):
@@ -43,7 +45,9 @@ class Grid(Settings):
         span = max(map(seconds, [RETROSPECTIVE_SPAN] if task.retrospective else task.at))
         windows = series.windows or max(math.ceil(span / window), 1)
         wide = 0
-        if not (series.windows or task.retrospective or settings.format == 1):
+        if series.history and not task.retrospective:
+            wide = _wide_windows(seconds(series.history) - windows * window, window)
+        elif not (series.windows or task.retrospective or settings.format == 1):
             wide = _wide_windows(_history_seconds(training) - windows * window, window)
 
         grid = cls(
@@ -70,22 +74,27 @@ class Grid(Settings):
 
     def lengths(self, samples: pl.DataFrame) -> Array:
         """How many steps each sample has up to its cut-off."""
-        return self._step(samples["cutoff"], self._origins(samples)) + 1
+        return self.step_at(microseconds(samples["cutoff"]) - self.origins(samples)) + 1
 
     def steps_of(self, items: pl.DataFrame, samples: pl.DataFrame) -> Array:
-        return self._step(items[self.placed_by], self._origins(samples).gather(items["sample"]))
+        return self.step_at(microseconds(items[self.placed_by]) - self.origins(samples)[items["sample"].to_numpy()])
 
-    def _origins(self, samples: pl.DataFrame) -> pl.Series:
-        earliest = pl.col("cutoff") - pl.duration(seconds=int(self.edges[-1]))
-        if self.wide_windows:
-            return samples.select(earliest).to_series()
-        return samples.select(pl.max_horizontal("anchor", earliest) if self.slides else "anchor").to_series()
+    def origins(self, samples: pl.DataFrame) -> Array:
+        """When each sample's first step begins. Without that time, all that it has is in its first step."""
+        origin = pl.col("cutoff") - pl.duration(seconds=int(self.edges[-1]))
+        if not self.wide_windows:
+            origin = pl.max_horizontal("anchor", origin) if self.slides else pl.col("anchor")
+        return microseconds(samples.select(origin).to_series(), unknown=-UNTIMED)
 
-    def _step(self, times: pl.Series, origins: pl.Series) -> Array:
-        elapsed = (times - origins).dt.total_microseconds().fill_null(0).to_numpy()
+    def step_at(self, elapsed: Array) -> Array:
+        """From the microseconds since the origin."""
         if self.wide_windows:
             return np.asarray(np.searchsorted(self.edges[1:-1] * MICROSECONDS, elapsed))
         return np.asarray(np.clip((elapsed - 1) // (self.step_seconds * MICROSECONDS), 0, self.steps - 1))
+
+
+def microseconds(times: pl.Series, unknown: int = UNTIMED) -> Array:
+    return times.dt.epoch("us").fill_null(unknown).to_numpy()
 
 
 def _history_seconds(training: pl.DataFrame) -> float:

@@ -8,14 +8,12 @@ import polars as pl
 from chartfuse.data.base.ragged import Array, Ragged
 from chartfuse.data.base.sizes import DOCUMENT_WIDTH
 from chartfuse.data.features.cutoff import known
-from chartfuse.data.features.grid import Grid
-from chartfuse.data.features.settings import Needs
+from chartfuse.data.features.history import history_lines
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.chunker import Chunker
 from chartfuse.data.text.doc2vec import Doc2Vec
-from chartfuse.data.text.settings import ChunkSettings
 from chartfuse.data.text.words import WordChunker
 
 
@@ -23,7 +21,7 @@ def notes_to_read(
     store: Store, samples: pl.DataFrame, spec: FeatureSpec, augment: Augmenter | None = None
 ) -> pl.DataFrame:
     """The samples' notes as the model is given them."""
-    notes = choose_notes(known(store, samples, "notes", spec.grid), samples, spec.grid, spec.text, spec.needs)
+    notes = with_history(chosen_notes(store, samples, spec), store, samples, spec)
     if augment and samples["copy"].max():
         owners = samples.select("id", "copy")[notes["sample"]]
         changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"], strict=True)
@@ -34,14 +32,15 @@ def notes_to_read(
     return notes.with_columns(patient_id=samples["patient_id"].gather(notes["sample"]))
 
 
-def choose_notes(
-    notes: pl.DataFrame, samples: pl.DataFrame, grid: Grid, text: ChunkSettings, needs: Needs
-) -> pl.DataFrame:
+def chosen_notes(store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
     """The notes to read, each with its `slot`: 0 for a static note, and otherwise one more than its step."""
+    text = spec.text
+    needs = spec.needs
+    notes = known(store, samples, "notes", spec.grid)
     static = pl.col("sample").is_first_distinct()
     if text.static_kinds is not None:
         static = pl.col("kind").str.to_lowercase().is_in([kind.lower() for kind in text.static_kinds])
-    step_slots = pl.Series(grid.steps_of(notes, samples) + 1)
+    step_slots = pl.Series(spec.grid.steps_of(notes, samples) + 1)
     notes = notes.with_columns(slot=pl.when(static).then(0).otherwise(step_slots))
 
     is_static = pl.col("slot") == 0
@@ -49,6 +48,16 @@ def choose_notes(
     if text.first_of_day:
         reads_temporal &= pl.struct("sample", pl.col("time").dt.date(), is_static).is_first_distinct()
     return notes.filter((is_static & needs.static_notes) | reads_temporal)
+
+
+def with_history(notes: pl.DataFrame, store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
+    """With `text.history`, the lines of each step's codes are one more note."""
+    if not (spec.text.history and spec.needs.temporal_notes):
+        return notes
+    lines = history_lines(store, samples, spec.text.history)
+    lines = lines.with_columns(slot=pl.Series(spec.grid.steps_of(lines, samples) + 1))
+    by_step = lines.group_by("sample", "slot", maintain_order=True).agg(pl.col("text").str.join("\n"))
+    return pl.concat([notes, by_step], how="diagonal_relaxed").sort("sample", maintain_order=True)
 
 
 def _with_words(notes: pl.DataFrame, words: list[str]) -> pl.DataFrame:

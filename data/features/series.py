@@ -1,4 +1,4 @@
-"""Events as values by step, with summaries by window and for the whole stay."""
+"""Measurements: which variables a model reads, their scales, and each sample's summaries."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,27 +9,23 @@ import polars as pl
 
 from chartfuse.data.base.documents import Settings
 from chartfuse.data.base.limits import MIN_PATIENTS
-from chartfuse.data.base.ragged import Array
-from chartfuse.data.base.spellings import matched, usual_spellings
+from chartfuse.data.base.ragged import Array, Ragged
+from chartfuse.data.features.events import Events
 from chartfuse.data.features.filling import carry, fill_from_context, fit_prototypes, interpolate
-from chartfuse.data.features.grid import Grid
+from chartfuse.data.features.grid import Grid, microseconds
+from chartfuse.data.features.names import numbered
 from chartfuse.data.features.scales import Scale, standardise
 from chartfuse.data.features.settings import SeriesSettings
+from chartfuse.data.features.summaries import STAY_SUMMARIES, stay_summaries
 
 VALUES_PER_PART = 2000
-_VALUE = pl.col("scaled")
-_RECENT = pl.col("recent")
-WINDOW_SUMMARIES = {"mean": _VALUE.mean(), "min": _VALUE.min(), "max": _VALUE.max()}
-# "Recent" is the later half of the steps. Totals matter for amounts, such as urine and doses.
-STAY_SUMMARIES = WINDOW_SUMMARIES | {
-    "first": _VALUE.first(),
-    "last": _VALUE.last(),
-    "recent mean": _VALUE.filter(_RECENT).mean(),
-    "count": pl.len().log1p(),
-    "recent count": _RECENT.sum().log1p(),
-    "recent total": pl.col("amount").filter(_RECENT).sum().arcsinh(),
-}
-_ZERO_IF_ABSENT = np.array([name in ("count", "recent count") for name in STAY_SUMMARIES])
+
+
+def some_values(measurements: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Up to `most` evenly spaced values of each variable, to fit its scale on."""
+    place = pl.int_range(pl.len()).over("name")
+    stride = pl.len().over("name") // most + 1
+    return measurements.select("name", "value").filter(place % stride == 0)
 
 
 class SeriesSpec(Settings):
@@ -42,27 +38,11 @@ class SeriesSpec(Settings):
     """Whether a variable's name matches in any letter case. In format 1 it does not."""
 
     @classmethod
-    def fit(cls, parts: Iterable[pl.DataFrame], settings: SeriesSettings, any_case: bool) -> Self:
-        """Choose and scale the variables, from the training samples' events."""
-        patients = []
-        values = []
-        for events in parts:
-            patients.append(events.select("name", "patient_id").unique())
-            place = pl.int_range(pl.len()).over("name")
-            stride = pl.len().over("name") // VALUES_PER_PART + 1
-            values.append(events.filter(place % stride == 0).select("name", "value"))
-        holders = pl.concat(patients).unique()
-        some_values = pl.concat(values)
-
-        if any_case:
-            usual = usual_spellings(holders["name"])
-            holders = holders.with_columns(matched(holders["name"], usual)).unique()
-            some_values = some_values.with_columns(matched(some_values["name"], usual))
-
-        counts = holders["name"].value_counts().filter(pl.col("count") >= MIN_PATIENTS)
-        chosen = counts.sort("count", "name", descending=[True, False]).head(settings.max_variables)
-        by_variable = some_values.join(chosen, "name", "semi").group_by("name").agg("value").sort("name")
-        variables = {name: Scale.fit(np.array(sampled)) for name, sampled in by_variable.iter_rows()}
+    def fit(cls, names: list[str], values: Iterable[pl.DataFrame], settings: SeriesSettings, any_case: bool) -> Self:
+        """Scale these variables, on some of the training samples' measurements."""
+        numbers = pl.concat(numbered(part, names, any_case).select("number", "value") for part in values)
+        by_variable = numbers.group_by("number").agg("value").sort("number")["value"]
+        variables = {name: Scale.fit(sampled.to_numpy()) for name, sampled in zip(names, by_variable, strict=True)}
         return cls(settings=settings, variables=variables, any_case=any_case)
 
     def refined(self, summaries: Array) -> Self:
@@ -78,81 +58,69 @@ class SeriesSpec(Settings):
         }
         return self.model_copy(update=learned)
 
-    def encode(
-        self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid, left_out: Counter[str], hidden: float = 0
-    ) -> dict[str, Array]:
-        """`counts` says how many measurements each step's value is the mean of; a value with none was filled in."""
-        rows = self._scaled(events, samples, grid)
-        if others := events.height - rows.height:
-            left_out["measurements of variables that are rare, new or past series.max_variables"] += others
-
-        keys = ["sample", "step", "variable"]
-        variables = len(self.variables)
-        steps = _table(rows, keys, [_VALUE.mean(), pl.len()], (samples.height, grid.steps, variables))
-        by_window = rows.with_columns(pl.col("step") // grid.window_steps)
-        windows = _table(by_window, keys, WINDOW_SUMMARIES.values(), (samples.height, grid.windows, variables))
-        summaries = (self._summaries(rows, samples.height) - self.summary_centers) / self.summary_spreads
-
-        answers = {"hidden": _hide(steps, samples["id"], hidden)} if hidden else {}
-        return answers | {
-            "series": self._filled(steps[..., 0]),
-            "counts": np.nan_to_num(steps[..., 1]).clip(max=2**15 - 1).astype(np.int16),
-            "windows": windows.reshape(samples.height, grid.windows, -1),
+    def encode(self, events: Events, samples: pl.DataFrame, grid: Grid, left_out: Counter[str]) -> dict[str, Array]:
+        """Each measurement once, where each sample's are among them, and each sample's summaries."""
+        rows, spans = self._scaled(events, left_out)
+        summaries = (self._summaries(rows, spans, samples, grid) - self.summary_centers) / self.summary_spreads
+        return {
+            "event_variables": rows["number"].cast(pl.Int16).to_numpy(),
+            "event_values": rows["scaled"].to_numpy(),
+            "event_times": microseconds(rows["time"]),
+            "event_starts": spans.starts,
+            "event_counts": spans.lengths,
             "summaries": standardise(summaries, 0, 1),
         }
 
-    def unscaled_summaries(self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid) -> Array:
-        return self._summaries(self._scaled(events, samples, grid), samples.height)
+    def unscaled_summaries(self, events: Events, samples: pl.DataFrame, grid: Grid) -> Array:
+        return self._summaries(*self._scaled(events, Counter()), samples, grid)
 
-    def _scaled(self, events: pl.DataFrame, samples: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-        numbers: dict[str, int | None] = {name: number for number, name in enumerate(self.variables)}
-        if self.any_case:
-            spellings = events["name"].unique()
-            numbers = dict(zip(spellings, map(numbers.get, matched(spellings, self.variables)), strict=True))
-        variable = pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32)
-        rows = events.with_columns(variable=variable).drop_nulls("variable")
-
-        scales = np.array([(scale.center, scale.spread) for scale in self.variables.values()])
-        center, spread = scales[rows["variable"].to_numpy()].T
-        values = rows["value"].to_numpy()
-        steps = grid.steps_of(rows, samples)
-        return rows.select("sample", "variable").with_columns(
-            step=steps,
-            scaled=standardise(values, center, spread).astype(np.float64),
-            amount=values / spread,
-            recent=steps >= (grid.lengths(samples) // 2)[rows["sample"].to_numpy()],
-        )
-
-    def _summaries(self, rows: pl.DataFrame, count: int) -> Array:
-        table = _table(rows, ["sample", "variable"], STAY_SUMMARIES.values(), (count, len(self.variables)))
-        return np.where(_ZERO_IF_ABSENT, np.nan_to_num(table), table).reshape(count, -1)
-
-    def _filled(self, values: Array) -> Array:
+    def filled(self, values_STV: Array) -> Array:
         match self.settings.fill:
             case "mean":
                 means = np.array(self.summary_centers[:: len(STAY_SUMMARIES)], np.float32)
-                return np.where(np.isnan(values), means, values)
+                return np.where(np.isnan(values_STV), means, values_STV)
             case "carry":
-                return carry(values)
+                return carry(values_STV)
             case "interpolate":
-                return interpolate(values)
+                return interpolate(values_STV)
             case "contextual":
-                return fill_from_context(values, np.array(self.prototypes, np.float32), self.settings.donors)
-        return values  # a network fills them
+                return fill_from_context(values_STV, np.array(self.prototypes, np.float32), self.settings.donors)
+        return values_STV  # a network fills them
+
+    def _scaled(self, events: Events, left_out: Counter[str]) -> tuple[pl.DataFrame, Ragged]:
+        # Format 1 read an event without a value as a measurement of 1.
+        measured = events.measurements() if self.any_case else events.rows.with_columns(pl.col("value").fill_null(1))
+        rows = numbered(measured, self.variables, self.any_case)
+        if others := measured.height - rows.height:
+            left_out["measurements of variables that are rare, new or past series.max_variables"] += others
+
+        scales = np.array([(scale.center, scale.spread) for scale in self.variables.values()])
+        center, spread = scales[rows["number"].to_numpy()].T
+        values = rows["value"].to_numpy()
+        rows = rows.select("stay", "known", "time", "place", "number")
+        return events.by_sample(rows.with_columns(scaled=standardise(values, center, spread), amount=values / spread))
+
+    def _summaries(self, rows: pl.DataFrame, spans: Ragged, samples: pl.DataFrame, grid: Grid) -> Array:
+        times = microseconds(rows["time"])
+        origins = grid.origins(samples)
+        first_recent_steps = grid.lengths(samples) // 2
+        variable_count = len(self.variables)
+
+        summaries = []
+        for group in spans.groups(np.arange(samples.height)):
+            taken = spans.take(group)
+            owners = taken.owners()
+            numbers, values, amounts, places = (
+                rows[name].to_numpy()[taken.values] for name in ("number", "scaled", "amount", "place")
+            )
+            steps = grid.step_at(times[taken.values] - origins[group][owners])
+            recent = steps >= first_recent_steps[group][owners]
+            cells = owners * variable_count + numbers
+            summaries.append(stay_summaries(cells, values, amounts, places, recent, len(group) * variable_count))
+        return np.concatenate(summaries).reshape(samples.height, -1)
 
 
-def _hide(steps: Array, ids: pl.Series, share: float) -> Array:
-    """Take values out of `steps`, by a draw from the stay's id alone. They are returned, with NaN for the others."""
+def draw_hidden(ids: pl.Series, shape: tuple[int, int], share: float) -> Array:
+    """Which steps of which variables to hide from each sample, as packed bits. The draw is from the stay's id alone."""
     rngs = (np.random.default_rng(list(stay_id.encode())) for stay_id in ids)
-    chosen = np.stack([rng.random(steps.shape[1:3]) < share for rng in rngs])
-    hidden = np.where(chosen, steps[..., 0], np.nan)
-    steps[chosen] = np.nan
-    return hidden
-
-
-def _table(rows: pl.DataFrame, keys: list[str], summaries: Iterable[pl.Expr], shape: tuple[int, ...]) -> Array:
-    """An array with an axis for each key and one for the summaries; NaN where there are no rows."""
-    groups = rows.group_by(keys).agg(summary.alias(str(number)) for number, summary in enumerate(summaries))
-    table = np.full((*shape, groups.width - len(keys)), np.nan, np.float32)
-    table[tuple(groups[key].to_numpy() for key in keys)] = groups.drop(keys).cast(pl.Float32).to_numpy()
-    return table
+    return np.stack([np.packbits(rng.random(shape) < share) for rng in rngs])

@@ -24,6 +24,8 @@ class SeriesSettings(Settings):
     windows: int | None = Field(default=None, ge=1)
     """How many windows there are. By default, enough for the latest `task.at`, after ever wider ones for a longer
     history before a label table's prediction times."""
+    history: Duration | None = None
+    """Add ever wider windows before those, until they reach this far back from the prediction time, such as `3650d`."""
     fill: Literal["mean", "carry", "interpolate", "contextual", "msda", "gain"] = "carry"
     """How a step without a measurement gets its value. The model is always told that it was not measured.
     `msda` and `gain` are networks, which train beside it."""
@@ -31,6 +33,8 @@ class SeriesSettings(Settings):
     """Contextual filling averages this many of the most similar donors."""
     max_variables: int = Field(default=256, ge=1, le=10_000)
     """Keep the variables that most training patients have. The others' measurements are counted as left out."""
+    max_codes: int = Field(default=8192, ge=0, le=100_000)
+    """Of the events without a value, such as diagnoses and drugs, keep the codes that most training patients have."""
 
     @model_validator(mode="after")
     def _windows_hold_whole_steps(self) -> Self:
@@ -47,11 +51,16 @@ class Needs:
     static_notes: bool = False
     temporal_table: bool = False
     temporal_notes: bool = False
+    codes: bool = False
+    """Events without a value. Settings count them in the temporal table, which here is the measurements alone."""
     words: bool = False
     """Whether the static fields are written before the text."""
     encoder: Literal["lm", "paper", "counts"] = "lm"
     hidden: float = 0
     """The share of measurements to hide, so that filling can be scored on them."""
+
+    def reads(self, modality: str) -> bool:
+        return getattr(self, modality) or (self.codes and modality == "temporal_table")
 
     @property
     def lm(self) -> bool:

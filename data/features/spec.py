@@ -5,9 +5,10 @@ from typing import ClassVar
 from chartfuse.data.base.documents import Versioned
 from chartfuse.data.base.sizes import Sizes
 from chartfuse.data.features.grid import Grid
-from chartfuse.data.features.series import STAY_SUMMARIES, WINDOW_SUMMARIES, SeriesSpec
+from chartfuse.data.features.series import SeriesSpec
 from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.static import StaticSpec
+from chartfuse.data.features.summaries import STAY_SUMMARIES, WINDOW_SUMMARIES
 from chartfuse.data.tasks.settings import FORMAT
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.added_tokens import AddedTokens
@@ -26,6 +27,7 @@ class FeatureSpec(Versioned):
     text: ChunkSettings
     static: StaticSpec
     series: SeriesSpec | None
+    codes: list[str] = []  # noqa: RUF012
     added: AddedTokens | None = None
     vocabulary: int = 0
 
@@ -41,4 +43,5 @@ class FeatureSpec(Versioned):
             windows=self.grid.windows,
             window_summaries=variables * len(WINDOW_SUMMARIES),
             stay_summaries=variables * len(STAY_SUMMARIES),
+            codes=len(self.codes),
         )

@@ -9,8 +9,8 @@ from chartfuse.data.base.cautions import listed
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.features.arrays import Arrays
-from chartfuse.data.features.cutoff import known, parts
-from chartfuse.data.features.notes import choose_notes
+from chartfuse.data.features.cutoff import parts
+from chartfuse.data.features.notes import chosen_notes
 from chartfuse.data.features.settings import Needs
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
@@ -26,7 +26,7 @@ def unused_inputs(store: Store, samples: pl.DataFrame, spec: FeatureSpec, asked:
     cautions = []
     if spec.needs.notes:
         cautions += _unread_notes(store, training, spec)
-    if asked.temporal_table and store.manifest.kept["events"] and not spec.series:
+    if asked.temporal_table and store.manifest.kept["events"] and not (spec.series or spec.codes):
         cautions.append(
             f"None of the store's {store.manifest.kept['events']:,} measurements reached the model: no variable was "
             f"known for {MIN_PATIENTS} training patients by the prediction time. Check task.at and the events' times."
@@ -40,7 +40,7 @@ def _unread_notes(store: Store, training: pl.DataFrame, spec: FeatureSpec) -> li
     with_notes = np.count_nonzero(store.counts["notes"][training["row"].to_numpy()])
     reading = 0
     for part in parts(store, training):
-        notes = choose_notes(known(store, part, "notes", spec.grid), part, spec.grid, spec.text, spec.needs)
+        notes = chosen_notes(store, part, spec)
         reading += notes["sample"].n_unique()
     if reading >= LEAST_SHARE * with_notes:
         return []

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from chartfuse.data.synth.mimic import DRUGS, ITEMS, URINE, charted_value, item, shifted
 from chartfuse.data.synth.notes import ENGLISH
 from chartfuse.data.synth.stays import CODES, LABS, Part, append_csv, generate, hours, named
 
@@ -25,34 +26,17 @@ HEADERS = {
     "FORM_UNIT_DISP ROUTE",
     "NOTEEVENTS": "ROW_ID SUBJECT_ID HADM_ID CHARTDATE CHARTTIME STORETIME CATEGORY DESCRIPTION CGID ISERROR TEXT",
 }
-# Each variable's item in MetaVision and in CareVue. Both chart the temperature in Fahrenheit.
-ITEMS = {
-    "heart_rate": (220045, 211),
-    "systolic_pressure": (220179, 455),
-    "respiratory_rate": (220210, 618),
-    "temperature": (223761, 678),
-    "oxygen_saturation": (220277, 646),
-    "lactate": (50813, 50813),
-    "creatinine": (50912, 50912),
-    "sodium": (50983, 50983),
-}
 CALCULATED_CELSIUS = 677  # CareVue stores each temperature a second time, in Celsius
 UNREAD_ITEMS = {212: "Normal Sinus", 128: "Full Code", 742: "1", 1125: "MICU"}
 KINDS = {"admission": "Physician ", "progress": "Nursing", "discharge": "Discharge summary"}
 HOURS_PER_YEAR = 8766
 _CAREVUE = pl.col("id") % 2 == 1
-_SHIFTED = pl.col(pl.Datetime).dt.offset_by("47482d")  # by 130 years
 
 
 def synth_mimic3(folder: Path, size: int, seed: int, copied: float = 0.33, note_words: int = 350) -> None:
     next_row_id = dict.fromkeys(HEADERS, 1)
-    for part in generate(size, seed, ENGLISH, copied, note_words):
-        shifted = Part(
-            stays=part.stays.with_columns(_SHIFTED),
-            events=part.events.with_columns(_SHIFTED),
-            notes=part.notes.with_columns(_SHIFTED),
-        )
-        tables = _stay_tables(shifted.stays) | _timed_tables(shifted)
+    for part in map(shifted, generate(size, seed, ENGLISH, copied, note_words)):
+        tables = _stay_tables(part.stays) | _timed_tables(part)
         for name, rows in tables.items():
             rows = rows.with_columns(SUBJECT_ID="patient_id", HADM_ID="id", ICUSTAY_ID=pl.col("id") + 100_000)
             rows = rows.with_row_index("ROW_ID", next_row_id[name])
@@ -95,7 +79,7 @@ def _stay_tables(stays: pl.DataFrame) -> dict[str, pl.DataFrame]:
         "PRESCRIPTIONS": stays.with_columns(
             STARTDATE=admitted.dt.truncate("1d"),
             ENDDATE=pl.col("discharged").dt.truncate("1d"),
-            DRUG=named(pl.col("id") % 3, "Heparin", "Furosemide", "Docusate Sodium"),
+            DRUG=named(pl.col("id") % 3, *DRUGS),
         ),
     }
 
@@ -110,7 +94,7 @@ def _timed_tables(part: Part) -> dict[str, pl.DataFrame]:
         "LABEVENTS": events.filter(is_lab),
         "OUTPUTEVENTS": events.filter(name="temperature").with_columns(
             ITEMID=pl.when(_CAREVUE).then(40055).otherwise(226559),
-            VALUE=100 + 10 * (time.dt.minute().cast(pl.Int64) % 20),
+            VALUE=URINE,
         ),
         "NOTEEVENTS": part.notes.with_columns(
             CHARTDATE=time.dt.date(),
@@ -123,13 +107,9 @@ def _timed_tables(part: Part) -> dict[str, pl.DataFrame]:
 
 
 def _with_event_columns(events: pl.DataFrame) -> pl.DataFrame:
-    name = pl.col("name")
-    metavision = name.replace_strict({variable: item for variable, (item, _) in ITEMS.items()})
-    carevue = name.replace_strict({variable: item for variable, (_, item) in ITEMS.items()})
-    fahrenheit = (pl.col("value") * 1.8 + 32).round(1)
-    number = pl.when(name == "temperature").then(fahrenheit).otherwise(pl.col("value"))
+    number = charted_value()
     return events.with_columns(
-        ITEMID=pl.when(_CAREVUE).then(carevue).otherwise(metavision),
+        ITEMID=item(_CAREVUE),
         CHARTTIME=pl.col("time"),
         STORETIME=pl.col("time") + hours(pl.lit(0.25)),
         VALUE=number.cast(pl.String),
@@ -140,8 +120,8 @@ def _with_event_columns(events: pl.DataFrame) -> pl.DataFrame:
 
 def _chart_events(vitals: pl.DataFrame) -> pl.DataFrame:
     unread = [  # most of the real table's rows are of items that no one reads
-        vitals.with_columns(ITEMID=pl.lit(item, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
-        for item, text in UNREAD_ITEMS.items()
+        vitals.with_columns(ITEMID=pl.lit(other, pl.Int64), VALUE=pl.lit(text), VALUENUM=pl.lit(None, pl.Float64))
+        for other, text in UNREAD_ITEMS.items()
     ]
 
     celsius = ((pl.col("VALUENUM") - 32) / 1.8).round(4)

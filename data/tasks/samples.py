@@ -11,6 +11,7 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
+from chartfuse.data.tasks.icd import has_diagnosis, uncovered_version
 from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, read_labels
 from chartfuse.data.tasks.outcomes import OUTCOMES, Outcome
 from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
@@ -38,6 +39,8 @@ class Cohort:
     excluded: Counter[str] = field(default_factory=Counter)
     why_unlabelled: str | None = None
     """Why no sample can have a label, which stops training and scoring but not predicting."""
+    icd_version: int | None = None
+    """Of all the corpus's diagnosis codes, if it states one."""
 
     @property
     def outcome(self) -> Outcome:
@@ -57,7 +60,8 @@ class Cohort:
 
 def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Cohort:
     """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
-    cohort = Cohort(stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted"))
+    anchored = stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted")
+    cohort = Cohort(anchored, icd_version=manifest.traits.icd_version)
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
     _label(cohort, task, manifest, format)
@@ -108,9 +112,9 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
     cohort.keep(scorable, unscorable)
 
     if task.cohort:
-        cohort.keep(_has_diagnosis(COHORTS[task.cohort]), f"no diagnosis code of the {task.cohort} cohort")
+        _keep_diagnosed(cohort, COHORTS[task.cohort], f"the {task.cohort} cohort")
     if task.icd:
-        cohort.keep(_has_diagnosis(task.icd), "no diagnosis code of task.icd")
+        _keep_diagnosed(cohort, task.icd, "task.icd")
 
     age = pl.coalesce("age", age_at_cutoff())
     if task.min_age is not None:
@@ -119,7 +123,7 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
         cohort.keep(age.floor() <= task.max_age, f"older than {task.max_age:g}, or of unknown age")
 
     if task.units:
-        cohort.keep(pl.col("unit").str.to_lowercase().is_in([unit.lower() for unit in task.units]), "in another unit")
+        cohort.keep(_is_in_unit(task.units), "in another unit")
     if condition := task.definition.condition(cohort.samples):
         cohort.keep(*condition)
     cohort.keep(pl.col("label").is_not_null(), task.definition.why_no_label)
@@ -129,11 +133,20 @@ def age_at_cutoff() -> pl.Expr:
     return (pl.col("cutoff") - pl.col("born")) / YEAR
 
 
-def _has_diagnosis(prefixes: list[str]) -> pl.Expr:
-    """Dots do not count, so the prefix `I67.8` matches the code `I6781`."""
-    code = pl.element().str.replace_all(r"\.", "")
-    matches = pl.any_horizontal(code.str.starts_with(prefix.upper().replace(".", "")) for prefix in prefixes)
-    return pl.col("diagnoses").list.eval(matches).list.any()
+def _keep_diagnosed(cohort: Cohort, prefixes: list[str], source: str) -> None:
+    is_diagnosed = has_diagnosis(cohort.samples, prefixes, cohort.icd_version)
+    reason = pl.lit(f"no diagnosis code of {source}")
+    if "icd_versions" in cohort.samples.columns and (version := uncovered_version(prefixes)):
+        is_uncovered = pl.col("icd_versions").list.first() == version
+        reason = pl.when(is_uncovered).then(pl.lit(f"coded in ICD-{version}, which {source} lacks")).otherwise(reason)
+    cohort.keep(is_diagnosed, reason)
+
+
+def _is_in_unit(units: list[str]) -> pl.Expr:
+    """`Coronary Care Unit (CCU)` is also `CCU`."""
+    wanted = [unit.lower() for unit in units]
+    unit = pl.col("unit").str.to_lowercase()
+    return unit.is_in(wanted) | unit.str.extract(r"\(([^()]+)\)$").is_in(wanted)
 
 
 def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:

@@ -44,7 +44,7 @@ class TaskSettings(Settings):
     cohort: Literal["ami", "stroke"] | None = None
     """The T-MAG paper's cohorts, by ICD-10 and ICD-9 codes."""
     icd: Several[str] | None = None
-    """Keep stays with a diagnosis code that starts with one of these."""
+    """Keep stays with a diagnosis code that starts with one of these. `icd9:V58` or `icd10:E87` states its version."""
     min_age: float | None = None
     """Keep patients of at least this age."""
     max_age: float | None = None
@@ -91,9 +91,11 @@ class SplitSettings(Settings):
     test: float = Field(default=0.1, ge=0, lt=1)
     """The share of patients that is scored once, at the end."""
     test_from: date | None = None
-    """By date: the test period's first day, on the store's clock. By default, the last `test` share of patients."""
+    """By date: the test period's first day, on the store's clock or, for MIMIC-IV, in real years. By default, the last
+    `test` share of patients."""
     validation_from: date | None = None
-    """By date: the validation period's first day. By default, the last `validation` share before the test period."""
+    """By date: the validation period's first day. By default, the last `validation` share before the test period;
+    for MIMIC-IV, that share of all the patients before it."""
     test_hospitals: Several[str] | None = None
     """By hospital: the hospitals that make the test split. By default, some that hold about the `test` share."""
     validation_hospitals: Several[str] | None = None

@@ -80,6 +80,8 @@ def _with_validation(stays: pl.DataFrame, share: float) -> pl.DataFrame:
 def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     """A patient belongs to the period of the first stay. Stays in a later period are left out."""
     traits = store.manifest.traits
+    if "earliest_year" in store.stays.columns:
+        return _by_years(store, settings)
     if traits.undated:
         raise InputError(
             f"split.by=date needs dates, and {store.path} has only offsets. Split by hospital or at random."
@@ -110,6 +112,28 @@ def _by_date(store: Store, settings: SplitSettings) -> pl.Expr:
     stay_period = period(admitted)
     patient_period = period(admitted.min().over("patient_id"))
     return pl.when(stay_period == patient_period, admitted.is_not_null()).then(stay_period)
+
+
+def _by_years(store: Store, settings: SplitSettings) -> pl.Expr:
+    """For stays that are dated only to a span of years. One whose span crosses a period's start is in no period.
+
+    A span is too wide for a validation period of a tenth of the patients, so by default they are drawn at random.
+    """
+    earliest = pl.date("earliest_year", 1, 1)
+    latest = pl.date("latest_year", 12, 31)
+    firsts = store.stays.group_by("patient_id").agg(first=earliest.min())["first"].drop_nulls().sort()
+    if firsts.n_unique() < 2:
+        raise InputError(f"split.by=date needs patients of several periods; {store.path} has one. Set split.by=random.")
+    starts = [*firsts, date.max]
+    test_from = settings.test_from or starts[round(len(firsts) * (1 - settings.test))]
+
+    def period(day: pl.Expr) -> pl.Expr:
+        if settings.validation_from:
+            return _named(day >= test_from, day >= settings.validation_from)
+        return _named(day >= test_from, pl.col("draw") < settings.validation)
+
+    patient_period = period(earliest.min().over("patient_id"))
+    return pl.when(period(latest) == patient_period, latest.is_not_null()).then(patient_period)
 
 
 def _midnight(store: Store, key: str, day: date) -> datetime:

@@ -18,6 +18,8 @@ class ChunkSettings(Settings):
     """The kinds of note that count as static. By default, a stay's first note does."""
     first_of_day: bool = False
     """Of the other notes, read only each day's first, as the T-MAG paper does."""
+    history: int = Field(default=0, ge=0)
+    """Also give the LM this many of the latest codes, as dated lines of their descriptions."""
     dictionary: Place | None = None
     """A jieba user dictionary. Its Chinese terms are not cut between chunks."""
     glossary: Place | None = None

@@ -40,7 +40,7 @@ class Labelled:
 @dataclass(frozen=True)
 class Baseline:
     words: Array
-    """The columns of words and pairs that it reads, the commonest first."""
+    """The columns of words, pairs and codes that it reads, the commonest first."""
     rarity: Array
     """Their inverse document frequencies."""
     weights: Array
@@ -96,7 +96,8 @@ class Baseline:
 
     @classmethod
     def _with_words_of(cls, training: Columns) -> Self:
-        frequencies = np.zeros(0) if training.word_counts is None else training.word_counts.getnnz(axis=0)
+        counts = training.counts
+        frequencies = np.zeros(0) if counts is None else counts.getnnz(axis=0)
         repeated = np.flatnonzero(frequencies > 1)
         words = repeated[np.argsort(-frequencies[repeated], kind="stable")[:MOST_WORDS]]
         rarity = np.log((1 + len(training.numbers)) / (1 + frequencies[words])) + 1
@@ -140,7 +141,7 @@ class Baseline:
         """Of its own words."""
         if not len(self.words):
             return sparse.csr_matrix((len(columns.numbers), 0), dtype=np.float32)
-        return columns.word_counts[:, self.words]
+        return columns.counts[:, self.words]
 
     def _linear_matrix(self, columns: Columns, counts: Any) -> Any:
         """Many numbers together weigh as much as a few, so one penalty suits them and words."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from chartfuse.data.batching.batch import Batch, Series
+from chartfuse.data.batching.edits import change_codes
 from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.dropout import uniform
 from chartfuse.fusion.settings import MODALITIES
@@ -34,6 +35,9 @@ def without(batch: Batch, absent_SM: Tensor) -> Batch:
             groups_ST=notes.groups_ST.masked_fill(torch.where(first_slot, static_notes, temporal_notes), -1),
         )
 
+    if batch.codes is not None:
+        batch = change_codes(batch, lambda values, missing: values.masked_fill(temporal_table[..., None], missing))
+
     numbers = batch.numbers_SF.masked_fill(static_table, torch.nan)
     categories = batch.categories_SF * ~static_table
     return replace(batch, numbers_SF=numbers, categories_SF=categories, series=series, notes=notes)
@@ -41,7 +45,7 @@ def without(batch: Batch, absent_SM: Tensor) -> Batch:
 
 def drop_modalities(batch: Batch, needs: Needs, rate: float) -> Batch:
     """Modality dropout. A sample that would lose every modality that the model reads loses none."""
-    read = batch.weights_S.new_tensor([getattr(needs, name) for name in MODALITIES]).bool()
+    read = batch.weights_S.new_tensor([needs.reads(name) for name in MODALITIES]).bool()
     absent = uniform(batch.noise_S, 0, torch.Size([len(batch.noise_S), len(MODALITIES)])) < rate
     keeps_some = (read & ~absent).any(dim=1, keepdim=True)
     return without(batch, absent & keeps_some)

@@ -19,6 +19,7 @@ from chartfuse.fusion.towers import (
     WindowLSTM,
     at_place,
     has_static_table,
+    last_window,
     note_slots,
     two_layer_lstm,
 )
@@ -128,7 +129,7 @@ class TMag(nn.Module):
             if self.backtracking is not None:
                 windows = self.backtracking(windows)
             days = torch.cat([days, windows], dim=1)
-            last = (batch.steps_S - 1) // self._sizes.window_steps + 1
+            last = last_window(batch, self._sizes) + 1
         states = self.lstm(self.dropout(days, batch.noise_S))[0]
         return at_place(states, last)
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from chartfuse.data.base.errors import InputError
 
-Corpus = Annotated[str, Argument(help="neiss, mimic3, emr or (for prepare) eicu, meds, table or text.")]
+Corpus = Annotated[str, Argument(help="neiss, mimic3, mimic4, emr or (for prepare) eicu, meds, table or text.")]
 RecipeName = Annotated[str, Argument(help="A YAML file, or a name from `chartfuse recipes`.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the recipe's.")]
 Run = Annotated[Path, Argument(help="A run's folder, or its model/ folder.")]
@@ -19,7 +19,7 @@ Mapped = Annotated[
     Option(
         "--map",
         metavar="NAME=HEADER",
-        help="neiss, mimic3, meds, table: the files' header for a column. May be repeated.",
+        help="neiss, mimic3, mimic4, meds, table: the files' header for a column. May be repeated.",
     ),
 ]
 Labels = Annotated[Path | None, Option(help="A table of labels or prediction times.")]

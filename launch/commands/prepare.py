@@ -16,7 +16,7 @@ def command(
     paths: Annotated[list[Path], Argument(help="Raw files, or folders of them.")],
     out: Annotated[Path, Option(help="The store's folder.")],
     mapped: Mapped = None,
-    variables: Annotated[Path | None, Option(help="mimic3: an edited `chartfuse draft mimic3`.")] = None,
+    variables: Annotated[Path | None, Option(help="mimic3, mimic4: an edited `chartfuse draft`.")] = None,
     untimed: Annotated[str | None, Option(help="meds: drop a timed code's rows without a time, or static.")] = None,
     column: Annotated[str | None, Option(help="text: the tables' column of text. [default: text]")] = None,
     patient_column: Annotated[str | None, Option(help="text: their column of patient ids.")] = None,

@@ -152,7 +152,8 @@ class Differences:
                 absent.append(name)
             elif count >= MIN_PATIENTS and share < usual - 0.3:
                 scarce.append(f"{name} ({share:.0%} of the samples, and {usual:.0%} in training)")
-        if self.spec.needs.notes and not (self.store.manifest.kept["notes"] and self.arrays.tokens.any()):
+        has_text = self.store.manifest.kept["notes"] or self.spec.text.history
+        if self.spec.needs.notes and not (has_text and self.arrays.tokens.any()):
             absent.append("notes")
         if absent:
             yield f"No sample has {listed(absent)}, which the model was trained with. Check the names and the times."
@@ -216,7 +217,7 @@ class Differences:
 
     def _hours(self) -> Iterator[str]:
         """A stay that has not reached its prediction time looks like one in which nothing more was measured."""
-        if not (self.spec.series or self.spec.needs.temporal_notes):
+        if not (self.spec.needs.reads("temporal_table") or self.spec.needs.temporal_notes):
             return
         grid = self.spec.grid
         count = self.samples.height

@@ -19,9 +19,11 @@ from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.prepare import open_stays
 from chartfuse.data.store import Store
 from chartfuse.data.tables.frames import Frame
+from chartfuse.data.tasks.icd import with_versions
 from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
 from chartfuse.data.tasks.settings import TaskSettings
+from chartfuse.data.traits import are_related, traits_of
 from chartfuse.launch.inference.differences import Differences, check_units
 from chartfuse.launch.runs.expected import Shifts
 from chartfuse.launch.runs.saved_model import SavedModel
@@ -58,7 +60,7 @@ class NewData:
     def encode(self, model: SavedModel, folder: Path) -> Encoded:
         """The features, and the stays of raw files, are written into `folder`."""
         info = model.info
-        reading = info.reading if self.corpus == info.corpus else {}
+        reading = info.reading if self.corpus == info.corpus or are_related(self.corpus, info.corpus) else {}
         store = open_stays(self.corpus, self.paths, folder / "stays", columns=self.columns, reading=reading)
         is_raw = store.path.is_relative_to(folder)
         if not is_raw and store.manifest.label and info.reading and self.corpus == info.corpus:
@@ -105,7 +107,12 @@ class NewData:
 
         cautions = []
         if self.external:
-            keep_scorable(cohort, self.task, spec.format)
+            keep_scorable(cohort, self._task_for(store, model.info.corpus), spec.format)
+            if are_related(store.manifest.corpus, model.info.corpus):
+                cautions.append(
+                    f"{traits_of(model.info.corpus).title} and {store.manifest.traits.title} share patients under "
+                    "other ids and dates: cannot tell whether the model has seen these, so its scores may be too high."
+                )
             if matches is None:
                 cautions.append(
                     "This model came without its run's split.parquet: cannot tell whether it has seen these patients."
@@ -120,6 +127,13 @@ class NewData:
         if cohort.samples.is_empty():
             raise InputError(f"Nothing to score in {self.paths[0]}.{cohort.why_empty()}")
         return cohort, cautions
+
+    def _task_for(self, store: Store, trained_on: str) -> TaskSettings:
+        """The task, with codes that mean in this store what they meant in training."""
+        version = traits_of(trained_on).icd_version
+        if not (version and self.task.icd) or store.manifest.corpus == trained_on:
+            return self.task
+        return self.task.model_copy(update={"icd": with_versions(self.task.icd, version)})
 
     def _one_sample(self, samples: pl.DataFrame) -> pl.DataFrame:
         if self.at and self.at not in samples["at"]:

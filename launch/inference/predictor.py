@@ -235,7 +235,7 @@ class Predictor:
             yield encoded, Arrays(encoded.folder)
 
     def _scorer(self, arrays: Arrays) -> Scorer:
-        return Scorer(self._engine, Batcher(arrays, self._model.layout))
+        return Scorer(self._engine, Batcher(arrays, self._saved.featurizer.spec, self._model.layout))
 
     def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
         return prediction_table(

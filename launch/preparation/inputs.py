@@ -91,9 +91,10 @@ def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
     if hidden_share := recipe.task.definition.hidden_share:
         needs = Needs(temporal_table=True, hidden=hidden_share)
     if not store.manifest.kept["notes"] and not needs.words:
-        needs = replace(needs, static_notes=False, temporal_notes=False)
+        writes_history = recipe.text.history > 0 and store.manifest.kept["events"] > 0
+        needs = replace(needs, static_notes=False, temporal_notes=needs.temporal_notes and writes_history)
     if store.manifest.traits.labelled_rows:
-        needs = replace(needs, temporal_table=False, temporal_notes=False)
+        needs = replace(needs, temporal_table=False, codes=False, temporal_notes=False)
 
     augment = recipe.augment if needs.notes and recipe.augment.extra else AugmentSettings()
     sections = {name: getattr(recipe, name) for name in ("task", "split", "static", "series")}

@@ -12,6 +12,7 @@ from chartfuse.data.audit.cohort import audit_cohort
 from chartfuse.data.base.cautions import noted_cautions
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import scratch_folder
+from chartfuse.data.batching.windows import measured_steps, window_codes
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.featurizer import Featurizer
@@ -24,7 +25,7 @@ from chartfuse.data.tasks.training_cohort import training_cohort
 from chartfuse.launch.preparation.inputs import Inputs, feature_settings
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 
-NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series")
+NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series", "codes")
 
 
 def inspect(
@@ -115,7 +116,9 @@ def _input(featurizer: Featurizer, arrays: Arrays, row: int) -> dict[str, Any]:
     if spec.needs.static_table:
         shown |= _static_input(spec, arrays, row)
     if spec.series:
-        shown["scaled_series"] = _series_input(list(spec.series.variables), arrays, row)
+        shown["scaled_series"] = _series_input(spec, arrays, row)
+    if spec.codes:
+        shown["codes"] = _code_input(spec, arrays, row)
     if featurizer.chunker:
         shown["notes"] = [_note_input(featurizer, arrays, note) for note in arrays.sample_notes[row]]
     return shown
@@ -131,18 +134,27 @@ def _static_input(spec: FeatureSpec, arrays: Arrays, row: int) -> dict[str, Any]
     }
 
 
-def _series_input(variables: list[str], arrays: Arrays, row: int) -> dict[str, Any]:
-    steps = int(arrays["steps"][row])
-    series = arrays["series"][row, :steps].T.astype(float).round(4)
-    counts = arrays["counts"][row, :steps].T
+def _series_input(spec: FeatureSpec, arrays: Arrays, row: int) -> dict[str, Any]:
+    assert spec.series is not None
+    length = int(arrays["steps"][row])
+    steps = measured_steps(arrays, np.array([row]), spec)
+    series = spec.series.filled(steps.values_STV)[0, :length].T.astype(float).round(4)
+    counts = steps.counts_STV[0, :length].T
     shown = {}
-    for name, values, measurements in zip(variables, series, counts, strict=True):
+    for name, values, measurements in zip(spec.series.variables, series, counts, strict=True):
         if not np.isnan(values).all():
             shown[name] = {
                 "values": [None if np.isnan(value) else value for value in values.tolist()],
                 "measurements": measurements.tolist(),
             }
     return shown
+
+
+def _code_input(spec: FeatureSpec, arrays: Arrays, row: int) -> dict[str, list[int]]:
+    """How often each of the sample's codes was recorded in each window."""
+    counts = window_codes(arrays, np.array([row]), spec)
+    by_code = zip(spec.codes, counts.T.toarray().astype(int), strict=True)
+    return {code: by_window.tolist() for code, by_window in by_code if by_window.any()}
 
 
 def _note_input(featurizer: Featurizer, arrays: Arrays, note: int) -> dict[str, Any]:

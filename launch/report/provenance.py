@@ -91,7 +91,7 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     if not recipe.task.definition.has_label_table:
         task += f", {when}"
 
-    inputs = [name.replace("_", " ") for name in MODALITIES if getattr(spec.needs, name)]
+    inputs = [name.replace("_", " ") for name in MODALITIES if spec.needs.reads(name)]
     model = f"{recipe.model.fusion} fusion of {', '.join(inputs)}"
     if recipe.model.blends:
         model += f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"

@@ -9,18 +9,19 @@ import polars as pl
 from chartfuse.data.base.documents import Settings
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.windows import last_recorded_steps
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cache import Features
+from chartfuse.data.features.codes import ALL_CODES
 from chartfuse.data.features.fitting import PROFILED_PATIENTS
 from chartfuse.data.features.scales import Scale
-from chartfuse.data.features.series import STAY_SUMMARIES
 from chartfuse.data.features.spec import FeatureSpec
+from chartfuse.data.features.summaries import STAY_SUMMARIES
 from chartfuse.data.store import Manifest
 from chartfuse.data.tasks.settings import DISCHARGE, TaskSettings
 
 Profile = dict[str, tuple[float, float | None]]
 """Each variable's share of samples that have it, and its scaled mean if enough do."""
-SAMPLES_PER_PART = 1000
 
 
 class Range(Settings):
@@ -104,6 +105,8 @@ def variable_values(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str,
     if spec.series:
         means = arrays["summaries"][rows, :: len(STAY_SUMMARIES)].T
         values |= {_series_name(name, spec): mean for name, mean in zip(spec.series.variables, means, strict=True)}
+    if spec.codes:
+        values[ALL_CODES] = np.where(arrays["code_counts"][rows] > 0, 0, np.nan)
     return values
 
 
@@ -139,12 +142,8 @@ def prediction_hours(samples: pl.DataFrame) -> Array:
 
 
 def quiet_hours(arrays: Arrays, rows: Array, spec: FeatureSpec) -> Array:
-    """The time from each sample's last step with a measurement or a note to its cut-off. NaN if it has no such step."""
-    last_step = np.zeros(len(rows), np.int64)  # counted from 1
-    if spec.series:
-        steps = np.arange(1, spec.grid.steps + 1)
-        parts = np.array_split(rows, len(rows) // SAMPLES_PER_PART + 1)
-        last_step = np.concatenate([(arrays["counts"][part].any(axis=2) * steps).max(axis=1) for part in parts])
+    """The time from each sample's last step with a measurement, code or note to its cut-off. NaN if it has none."""
+    last_step = last_recorded_steps(arrays, rows, spec)
     if spec.needs.temporal_notes:
         notes = arrays.sample_notes.take(rows)
         np.maximum.at(last_step, notes.owners(), arrays["note_slots"][notes.values])

@@ -10,6 +10,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching import edits
 from chartfuse.data.batching.batch import Batch, Notes
 from chartfuse.data.batching.order import MicroBatch
+from chartfuse.data.batching.windows import measured_steps, window_codes
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.spec import FeatureSpec
@@ -72,6 +73,9 @@ def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, ca
     measured = _measured(spec, arrays, steps)
     absent = set(spec.series.variables if spec.series else ()) - measured.keys()
     variables = {name: change(edit(batch)) for name, edit in variable_edits(spec, edits.removed) if name not in absent}
+    if spec.codes:
+        recorded = np.unique(window_codes(arrays, rows, spec).indices)
+        variables |= {spec.codes[code]: change(edits.without_code(batch, code)) for code in recorded}
 
     window_count = (steps - 1) // spec.grid.window_steps + 1
     windows = None
@@ -112,7 +116,7 @@ def _explained_notes(
 def _measured(spec: FeatureSpec, arrays: Arrays, steps: int) -> dict[str, Array]:
     if not spec.series:
         return {}
-    by_step = np.where(arrays["counts"][0] > 0, arrays["series"][0], np.nan)[:steps].T
+    by_step = measured_steps(arrays, np.zeros(1, np.int64), spec).values_STV[0, :steps].T
     return {
         name: values for name, values in zip(spec.series.variables, by_step, strict=True) if not np.isnan(values).all()
     }

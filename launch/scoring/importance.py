@@ -15,6 +15,7 @@ from chartfuse.data.batching import edits
 from chartfuse.data.batching.batch import Batch, Batcher
 from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
 from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.features.codes import ALL_CODES
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.fusion.classical.model import ClassicalModel
 from chartfuse.fusion.model import FusedModel
@@ -56,7 +57,7 @@ def classical_importance(
 ) -> Importance:
     """On the same subsample as a network's. Most edits leave a batch's notes alone, so their words are counted once."""
     rows = _subsample(rows, size)
-    batches = _batches(Batcher(arrays, layout=None), rows)
+    batches = _batches(Batcher(arrays, spec, layout=None), rows)
     word_counts = {id(batch.notes): model.word_counts(batch) for batch in batches}
 
     def predict(batch: Batch) -> torch.Tensor:
@@ -77,7 +78,7 @@ def _batches(batcher: Batcher, rows: Array) -> list[Batch]:
 def _importance(
     predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array
 ) -> Importance:
-    modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if getattr(spec.needs, name)}
+    modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if spec.needs.reads(name)}
     variables = dict(variable_edits(spec, edits.from_a_neighbour))
     with progress("what the model uses", 1 + len(modalities) + len(variables), " passes") as bar:
 
@@ -104,6 +105,8 @@ def variable_edits(spec: FeatureSpec, change: edits.Change) -> Iterator[tuple[st
             yield label, edit
     for place, name in enumerate(variables):
         yield name, partial(edits.change_variable, variable=place, change=change)
+    if spec.codes:
+        yield ALL_CODES, partial(edits.change_codes, change=change)
 
 
 def _without(modality: int, batch: Batch) -> Batch:

@@ -46,7 +46,7 @@ class Scorer:
             return self
         arrays = self.batcher.arrays
         vectors = read_chunks(encoder.pool, encoder, arrays.chunks, arrays.chunks_of(samples), self.engine, keeping)
-        return replace(self, batcher=Batcher(arrays, encoder.layout, vectors, stand_in=samples[0]))
+        return replace(self, batcher=Batcher(arrays, self.batcher.spec, encoder.layout, vectors, stand_in=samples[0]))
 
 
 @dataclass

@@ -35,6 +35,7 @@ class FrozenReading:
         self._engine = engine
         self._limit = inputs.recipe.train.kept_states_gb * 1e9
         self._arrays = features.arrays
+        self._spec = features.spec
         self._lengths = self._arrays.chunks.lengths if encoder.pools_tokens else None
 
         settings = inputs.recipe.text.model_dump(include={"pooling", "quantize"})
@@ -84,7 +85,7 @@ class FrozenReading:
         return self._batcher_of(lambda chunks: rng.random((self._rows(chunks), width), np.float32))
 
     def _batcher_of(self, kept: ChunkValues) -> Batcher:
-        batcher = Batcher(self._arrays, self._encoder.layout)
+        batcher = Batcher(self._arrays, self._spec, self._encoder.layout)
         return replace(batcher, states=kept) if self._encoder.pools_tokens else replace(batcher, vectors=kept)
 
     def _rows(self, chunks: Array) -> int:

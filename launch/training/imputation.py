@@ -7,6 +7,7 @@ import numpy as np
 
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.batching.batch import Batcher
+from chartfuse.data.batching.windows import hidden_values
 from chartfuse.data.features.cache import Features
 from chartfuse.launch.distributed.engine import Engine, Weights
 from chartfuse.launch.distributed.signals import StopWish
@@ -26,7 +27,7 @@ class Imputation(Objective):
         self._inputs = inputs
         self._engine = engine
         self._features = Features(features)
-        self._batcher = Batcher(self._features.arrays, layout=None)
+        self._batcher = Batcher(self._features.arrays, self._features.spec, layout=None)
         self.model = build_filling(inputs.recipe, self._features.spec)
         self.lm = None
         self.chunk_tokens = 0
@@ -47,7 +48,7 @@ class Imputation(Objective):
 
     def _scores(self, scorer: Scorer, split: str) -> dict[str, Any]:
         rows = self._features.rows(split)
-        errors = np.abs(scorer.outputs(rows) - self._features.arrays["hidden"][rows])
+        errors = np.abs(scorer.outputs(rows) - hidden_values(self._features.arrays, rows, self._features.spec))
         errors = errors[~np.isnan(errors)].astype(np.float64)
         if not len(errors):
             raise InputError(f"The {split} split has too few measurements to hide any. Prepare more stays.")

@@ -31,7 +31,7 @@ def initialise_parts(model: FusedModel, features: Features, engine: Engine, seed
 
 
 def table_batches(features: Features, rows: Array) -> Iterator[Batch]:
-    batcher = Batcher(features.arrays, layout=None)
+    batcher = Batcher(features.arrays, features.spec, layout=None)
     for first in range(0, len(rows), MAX_SAMPLES):
         yield batcher.collate(MicroBatch(rows[first : first + MAX_SAMPLES], 1))
 

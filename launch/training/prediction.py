@@ -119,7 +119,7 @@ class Prediction(Objective):
         return used if used < total else None
 
     def _batcher(self, frozen: bool = False) -> Batcher:
-        return Batcher(self._features.arrays, self.model.layout, frozen=frozen)
+        return Batcher(self._features.arrays, self._features.spec, self.model.layout, frozen=frozen)
 
     def _job(self, batcher: Batcher) -> Job:
         return sample_job(self._inputs, self._features, self._engine, batcher, self._validate)

@@ -54,6 +54,8 @@ def read_meds(
                 category_counts.append(categories.agg(pl.min("words"), pl.len()))
             else:
                 static = _static_of_format_1(rows)
+                is_measurement = pl.col("number").is_null() & ~IS_NOTE  # of 1, as a code was then
+                rows = rows.with_columns(number=pl.when(is_measurement).then(1).otherwise("number"))
 
             stays = _subjects(rows, static)
             if twice := seen.intersection(stays["id"]):
@@ -194,5 +196,5 @@ def _with_timelines(stays: pl.DataFrame, rows: pl.DataFrame, ledger: Ledger) -> 
     rows = rows.filter(pl.col("time").is_not_null(), ~BIRTH).join(stays.select("id").with_row_index("stay"), "id")
     timelines = Timelines(stays, ledger)
     timelines.add("notes", rows.filter(IS_NOTE).with_columns(kind="code"))
-    timelines.add("events", rows.filter(~IS_NOTE).with_columns(value=pl.col("number").fill_null(1)))
+    timelines.add("events", rows.filter(~IS_NOTE).with_columns(value="number"))
     return timelines.stays()

@@ -1,1 +1,1 @@
-"""MIMIC-III, as PhysioNet ships the full database and the demo."""
+"""MIMIC-III and MIMIC-IV, as PhysioNet ships the full databases and the demos."""

@@ -13,13 +13,14 @@ from chartfuse.data.tables.writer import write_parquet
 STAYS_AT_ONCE = 4_000
 FIRST_METAVISION_ITEM = 220_000
 METAVISION_LAG = timedelta(hours=1)
-"""About half of MetaVision's copies are charted exactly this long after their lab result."""
+"""In MIMIC-III, about half of MetaVision's copies are charted exactly this long after their lab result."""
 
 
 class Copies:
     """Holds the rows that may repeat each other, on disk, until every table has been read."""
 
-    def __init__(self, variables: Variables, ledger: Ledger) -> None:
+    def __init__(self, variables: Variables, ledger: Ledger, some_are_late: bool) -> None:
+        self._some_are_late = some_are_late
         self._tolerances = {name: variable.tolerance for name, variable in variables.variables.items()}
         self._ledger = ledger
         self._files: list[Path] = []
@@ -43,7 +44,9 @@ class Copies:
             return
         for first in range(0, stays, STAYS_AT_ONCE):
             part = pl.col("stay").is_between(first, first + STAYS_AT_ONCE, closed="left")
-            rows = _at_the_labs_time(pl.scan_parquet(self._files, glob=False).filter(part).collect())
+            rows = pl.scan_parquet(self._files, glob=False).filter(part).collect()
+            if self._some_are_late:
+                rows = _at_the_labs_time(rows)
             tolerance = pl.col("name").replace_strict(self._tolerances, return_dtype=pl.Float64)
             same_moment = pl.all_horizontal(pl.col(key) == pl.col(key).shift() for key in ("stay", "name", "time"))
             repeats = (same_moment & (pl.col("value").diff() <= tolerance)).fill_null(False)

@@ -1,4 +1,4 @@
-"""Turns rows of CHARTEVENTS, LABEVENTS and OUTPUTEVENTS into values of the variables, in their units."""
+"""Turns rows of the chart, lab and output tables into values of the variables, in their units."""
 
 import polars as pl
 
@@ -6,17 +6,21 @@ from chartfuse.data.corpora.mimic.variables import Variables
 from chartfuse.data.record import Ledger, same_id
 from chartfuse.data.tables.cells import Cells
 
-MEASURED = {"CHARTEVENTS": "chart", "LABEVENTS": "lab", "OUTPUTEVENTS": "output"}
+MEASURED = {"chartevents": "chart", "labevents": "lab", "outputevents": "output"}
 
 # A result beyond the assay's range: "GREATER THAN 150", "LESS THAN 0.01 NG/ML", "150 IS HIGHEST MEASURED PTT".
 _NUMBER = r"(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
 _THAN = r"(?:GREATER|MORE|HIGHER|LESS|LOWER|FEWER) ?TH[AE]N(?: OR EQUAL(?: TO)?)?"
 _BEYOND = rf"(?:{_THAN}|ABOVE|BELOW|OVER|UNDER|AT LEAST|[GL]T|[<>]=?|[≤≥])"
 _BOUND = rf"(?i)^(?:(?:RESULT |VALUE )?(?:IS )?{_BEYOND}\s*{_NUMBER}\.?(?:[^\d:,.].*)?|{_NUMBER} IS (?:HIGH|LOW)EST.*)$"
+# MIMIC-IV leaves such a result's value empty, and makes it the first sentence of the comment: "<0.01.  cTropnT > 0.10".
+_OPENING_BOUND = rf"(?i)^\s*({_BEYOND}\s*{_NUMBER})\*?(?:\.\s|\.?\s*$)"
+MASKED = "___"
 
 
 def measurements(cells: Cells, variables: Variables, table: str, ledger: Ledger, format_1: bool) -> pl.DataFrame:
-    items = variables.items(MEASURED[table])
+    kind = MEASURED[table.lower()]
+    items = variables.items(kind)
     rows = cells.frame.with_columns(cells.ids("itemid"))
     wanted = pl.col("itemid").is_in(items["itemid"].implode())
     cells = cells.over(ledger.keep(rows, wanted, f"{table} rows of other items"))
@@ -25,12 +29,12 @@ def measurements(cells: Cells, variables: Variables, table: str, ledger: Ledger,
         patient_id=same_id(cells.ids("subject_id")),
         time=cells.times("charttime"),
         known=cells.times("storetime"),
-        withdrawn=cells.flags("error" if table == "CHARTEVENTS" else "iserror"),
+        withdrawn=cells.flags("error" if kind == "chart" else "iserror"),
         text=cells.raw("value"),
         value=_numbers(cells, worded_bounds=not format_1),
     )
-    if table == "LABEVENTS":
-        rows = rows.with_columns(known=pl.col("time") + variables.delays.of("lab"))
+    if kind == "lab":
+        rows = rows.with_columns(pl.col("known").fill_null(pl.col("time") + variables.delays.of("lab")))
 
     rows = ledger.keep(rows, pl.col("withdrawn").ne_missing(True), f"{table} rows marked as errors")
     rows = _with_words(rows.join(items, "itemid"), variables)
@@ -45,7 +49,8 @@ def _numbers(cells: Cells, worded_bounds: bool) -> pl.Series:
     lacking = number.is_null()
     unread = cells.over(cells.frame.filter(lacking))
     if worded_bounds:
-        texts = unread.filled("value")
+        texts = unread.filled("value").replace(MASKED, None)
+        texts = texts.fill_null(unread.raw("comments").str.extract(_OPENING_BOUND))
         bounds = texts.unique().drop_nulls()
         bounds = bounds.filter(bounds.str.contains(_BOUND))
         if len(bounds):

@@ -1,4 +1,4 @@
-"""The editable table that says which of MIMIC-III's items make which variable."""
+"""The editable table that says which of MIMIC's items make which variable."""
 
 from datetime import timedelta
 from pathlib import Path

@@ -1,8 +1,9 @@
-# The variables that `chartfuse prepare mimic3` reads. To edit them:
+# The variables that `chartfuse prepare mimic3` and `mimic4` read. To edit them, for either:
 #   chartfuse draft mimic3 > variables.yaml
 #   chartfuse prepare mimic3 FOLDER --variables variables.yaml --out STORE
 #
 # chart, lab, output: item ids in CHARTEVENTS (CareVue below 220000, MetaVision above), LABEVENTS and OUTPUTEVENTS.
+#   MIMIC-IV has MetaVision's items only.
 # convert: for items in another unit, value * factor + offset, as [factor] or [factor, offset].
 # either_unit: items under which staff also enter the variable's other unit. A value that is plausible only in that unit
 #   is converted from it.
@@ -15,7 +16,7 @@
 # tolerance: how far apart a value and its rounded twin may be.
 # separate: items of a bedside device, whose values are never copies.
 
-# The tables do not say when these became known.
+# For rows that do not say when they became known, as none of MIMIC-III's labs and radiology reports do.
 delays:
   lab: 2h  # from the specimen to the result
   report: 12h  # from a radiology exam to its report; also for any other note with a charttime and no storetime
@@ -87,7 +88,7 @@ variables:
   calcium: {unit: mg/dL, lab: [50893], range: [1, 30]}
   chloride: {unit: mEq/L, lab: [50806, 50902], range: [50, 180]}
   creatine_kinase: {unit: IU/L, lab: [50910], range: [0, 500000]}
-  creatinine: {unit: mg/dL, lab: [50912], range: [0.05, 60]}
+  creatinine: {unit: mg/dL, lab: [50912, 52024], range: [0.05, 60]}
   hematocrit: {unit: "%", lab: [50810, 51221], range: [2, 80]}
   hemoglobin: {unit: g/dL, lab: [50811, 51222], range: [1, 28]}
   inr: {lab: [51237], range: [0.3, 50]}

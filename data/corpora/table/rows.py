@@ -49,6 +49,8 @@ class Rows:
 class RowStore(Store):
     """It has no shards, and reads and writes no file."""
 
+    is_on_disk = False
+
     def __init__(self, rows: Rows, ledger: Ledger) -> None:
         self._rows = rows
         self.path = Path(ledger.sources[0])

@@ -1,7 +1,6 @@
 """Nothing from the future: whatever is recorded after the prediction time, a sample's input stays the same."""
 
 import shutil
-from collections import Counter
 from datetime import timedelta
 from functools import cache
 
@@ -16,6 +15,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.launch.recipe import load_recipe
+from support.dense import encoded_densely
 from support.exports import TIME, as_meds, write_meds
 
 LATER = timedelta(days=3)
@@ -134,7 +134,7 @@ def label_table(store, minutes, path):
 
 def inputs(featurizer, store, task):
     samples = draw_samples(store.stays, task, store.manifest).samples
-    (arrays,) = featurizer.encode(store, samples, Counter())
+    arrays = encoded_densely(featurizer, store, samples)
     return samples.select("id", "cutoff"), {name: array for name, array in arrays.items() if name != "labels"}
 
 

@@ -1,6 +1,5 @@
 """Where an item lies in a sample's input, which spellings are one, and what the run is told of unused inputs."""
 
-from collections import Counter
 from datetime import timedelta
 
 import numpy as np
@@ -12,6 +11,7 @@ from chartfuse.data.features.cache import Features
 from chartfuse.data.features.notes import notes_to_read
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.settings import TaskSettings
+from support.dense import dense, encoded_densely
 from support.exports import after
 from support.stores import category, event, note, store_of
 
@@ -25,8 +25,7 @@ def samples_of(store, **task):
 
 
 def encoded(featurizer, store):
-    (arrays,) = featurizer.encode(store, samples_of(store), Counter())
-    return arrays
+    return encoded_densely(featurizer, store, samples_of(store))
 
 
 def read_notes(spec, store, **task):
@@ -52,8 +51,8 @@ def charted_late(tmp_path_factory):
 
 def test_items_lie_where_they_were_measured_or_written_if_known_by_the_cut_off(charted_late):
     found = features(charted_late)
-    assert np.flatnonzero(found.arrays["counts"][0]).tolist() == [2, 4]
-    assert found.arrays["series"][0, 2] > found.arrays["series"][0, 4]
+    assert np.flatnonzero(dense(found)["counts"][0]).tolist() == [2, 4]
+    assert dense(found)["series"][0, 2] > dense(found)["series"][0, 4]
     assert read_notes(found.spec, charted_late) == [(0, "first"), (5, "second")]
     assert read_notes(found.spec, charted_late, at="9h") == [(0, "second")]
 
@@ -91,7 +90,7 @@ def test_years_of_history_get_wider_steps_and_the_last_days_keep_theirs(tmp_path
     labels = store.stays.select(stay_id="id", label="died", prediction_time=after(0))
     labels.write_csv(tmp_path / "labels.csv")
     found = features(store, f"task.labels={tmp_path}/labels.csv")
-    counts, edges = found.arrays["counts"][0, :, 0], found.spec.grid.edges
+    counts, edges = dense(found)["counts"][0, :, 0], found.spec.grid.edges
     assert np.flatnonzero(counts[-48:]).tolist() == [27, 47]
     assert timedelta(seconds=int(edges[-1])) > timedelta(hours=hours[-1])
     assert counts.tolist() == np.histogram([edges[-1] - 3600 * hour - 1 for hour in hours], edges)[0].tolist()
@@ -113,8 +112,8 @@ def test_names_and_categories_match_in_any_case_in_training_and_in_new_data(tmp_
     assert mixed.spec.static.categories == clean.spec.static.categories == {"Größe": ["Short", "Tall"]}
     new = encoded(clean.featurizer, spelled(tmp_path / "new", lambda n, word: word.lower()))
     for name in ("categories", "series", "summaries"):
-        np.testing.assert_equal(mixed.arrays[name], clean.arrays[name])
-        np.testing.assert_equal(new[name], clean.arrays[name])
+        np.testing.assert_equal(dense(mixed)[name], dense(clean)[name])
+        np.testing.assert_equal(new[name], dense(clean)[name])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +153,7 @@ def test_inputs_that_give_the_model_nothing_are_named(tmp_path):
 def test_a_damaged_cache_is_made_again(charted_late, tmp_path, harm, capsys):
     folder = features(charted_late, f"cache={tmp_path}").folder
     whole = {path: path.read_bytes() for path in folder.iterdir()}
-    for name in ("series.bin", "samples.parquet", "features.json", "contents.json"):
+    for name in ("event_values.bin", "samples.parquet", "features.json", "contents.json"):
         (folder / name).write_bytes(harm(whole[folder / name])) if harm else (folder / name).unlink()
         features(charted_late, f"cache={tmp_path}")
         assert "is damaged, so it is made again" in capsys.readouterr().err

@@ -8,6 +8,7 @@ import chartfuse
 from chartfuse.data.features.cache import Features
 from chartfuse.data.features.filling import carry, fill_from_context, interpolate
 from chartfuse.data.features.scales import Scale, standardise
+from support.dense import dense
 from support.exports import after, export_store, stays
 
 NAN = np.nan
@@ -27,24 +28,24 @@ def measured(tmp_path_factory):
 
 def test_every_measurement_up_to_the_cut_off_counts_in_its_step(measured):
     events, features = measured
-    counts, sums = Counter(), Counter()
+    counts, sums, steps = Counter(), Counter(), dense(features)
     for stay, name, minute, value in events["stay_id", "name", "minute", "value"].rows():
         if minute <= 48 * 60:
             scale = features.spec.series.variables[name]
             place = features.samples["id"].index_of(str(stay)), max(-(-minute // 60) - 1, 0), "ab".index(name)
             counts[place] += 1
             sums[place] += standardise(np.float64(value), scale.center, scale.spread)
-    assert features.arrays["counts"].sum() == counts.total()
+    assert steps["counts"].sum() == counts.total()
     for place, count in counts.items():
-        assert features.arrays["counts"][place] == count
-        assert features.arrays["series"][place] == pytest.approx(sums[place] / count, abs=1e-5)
+        assert steps["counts"][place] == count
+        assert steps["series"][place] == pytest.approx(sums[place] / count, abs=1e-5)
 
 
 def test_a_missing_value_is_not_zero(measured):
     _, features = measured
-    never = features.arrays["counts"].cumsum(axis=1) == 0
+    never = dense(features)["counts"].cumsum(axis=1) == 0
     assert never[features.samples["id"].index_of("60")].all()
-    assert np.array_equal(np.isnan(features.arrays["series"]), never)
+    assert np.array_equal(np.isnan(dense(features)["series"]), never)
 
 
 def test_an_impossible_value_neither_moves_the_scale_nor_arrives_whole():

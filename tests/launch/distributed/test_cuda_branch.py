@@ -194,7 +194,7 @@ def test_no_model_mixes_devices(stays, case):
     if model.lm:
         model.lm.speed_up()
         model.lm.use("tree")
-    batch = Batcher(features.arrays, model.layout).collate(MicroBatch(np.arange(2), 2), step=0)
+    batch = Batcher(features.arrays, features.spec, model.layout).collate(MicroBatch(np.arange(2), 2), step=0)
     assert on_meta(model, batch)
 
 

@@ -15,6 +15,7 @@ from chartfuse.data.batching.batch import Batcher
 from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.settings import Classical, Network
+from support.dense import dense
 from support.exports import after, export_store, stays
 from support.runs import COMPARABLE, command, probabilities, resume_from, train_on_ranks, weight_gap
 
@@ -95,9 +96,10 @@ def test_each_learns_a_planted_signal_ignores_padding_and_survives_saving_and_tw
     assert {path.suffix for path in (run / "model").iterdir()} <= {".json", ".safetensors", ".md", ".txt"}
     assert not any(b"zebediah" in path.read_bytes().lower() for path in (run / "model").iterdir())
 
-    arrays, network = Features(chartfuse.featurize("emr-study", planted, CASES[case])).arrays, model._model.eval()
+    features, network = Features(chartfuse.featurize("emr-study", planted, CASES[case])), model._model.eval()
     alone, among = (
-        Batcher(arrays, network.layout).collate(MicroBatch(rows, 1)) for rows in (np.array([3]), np.arange(8))
+        Batcher(features.arrays, features.spec, network.layout).collate(MicroBatch(rows, 1))
+        for rows in (np.array([3]), np.arange(8))
     )
     assert alone.steps_S == 5
     padding = (torch.arange(12) >= 5)[:, None]
@@ -188,8 +190,10 @@ def test_a_hidden_value_is_scored_against_its_truth(planted, tmp_path):
     scores = train(settings, tmp_path, recipe="emr-imputation")["test"]
     hiding = Features(chartfuse.featurize("emr-imputation", settings))
     whole = Features(chartfuse.featurize("emr-study", settings, "model.modalities=temporal_table"))
-    rows, shown = hiding.rows("test"), hiding.arrays["counts"] > 0
-    hidden = ((whole.arrays["counts"] > 0) & ~shown)[rows]
-    errors = np.abs(np.nan_to_num(hiding.arrays["series"]) - whole.arrays["series"])[rows][hidden]
-    assert hidden.sum() / (whole.arrays["counts"][rows] > 0).sum() == pytest.approx(0.2, abs=0.05)
+    rows = hiding.rows("test")
+    hiding, whole = dense(hiding), dense(whole)
+    shown = hiding["counts"] > 0
+    hidden = ((whole["counts"] > 0) & ~shown)[rows]
+    errors = np.abs(np.nan_to_num(hiding["series"]) - whole["series"])[rows][hidden]
+    assert hidden.sum() / (whole["counts"][rows] > 0).sum() == pytest.approx(0.2, abs=0.05)
     assert (scores["n"], scores["mae"]) == (len(errors), pytest.approx(errors.mean()))

@@ -118,7 +118,7 @@ def test_slicing_a_stay_over_the_token_budget_keeps_the_gradients(stays, stays_r
 
 def test_a_dropped_modality_reads_as_one_that_was_never_recorded(stays_run, stays_raw, stays, tmp_path):
     model, features = chartfuse.load(stays_run), Features(chartfuse.featurize("mimic3-mortality", stays))
-    batch = Batcher(features.arrays, model._model.layout).collate(MicroBatch(np.arange(8), 1))
+    batch = Batcher(features.arrays, features.spec, model._model.layout).collate(MicroBatch(np.arange(8), 1))
     with torch.no_grad():
         dropped = model._model.eval()(without(batch, torch.tensor([[False, True, False, True]] * 8)))
     dropped = scoring_of(features.spec.target).values(dropped.numpy(), model._saved.info.calibration)
