@@ -9,6 +9,7 @@ from pathlib import Path
 
 from adaptation import adapt
 from commands import commands, one_row, prepare
+from full_size import large_histories, large_neiss, large_stays
 from random_lm import SHAPES, random_lm
 from scaling import frozen, long_stays, ranks, zero3
 from side_by_side import neiss, notes, predict
@@ -30,6 +31,9 @@ WORKS = {
         zero3,
         prepare,
         commands,
+        large_stays,
+        large_histories,
+        large_neiss,
     )
 }
 OF_A_LORA_STEP = (neiss, predict, notes, long_stays, ranks, zero3)
@@ -37,7 +41,7 @@ FULL_LORA = ["text.layers=null", "text.fields=null", "text.chunk_tokens=256", "l
 
 
 def main(words: list[str] | None = None) -> None:
-    listing = "\n".join(f"{name:12}{work.__doc__}" for name, work in WORKS.items())
+    listing = "\n".join(f"{name:16}{work.__doc__}" for name, work in WORKS.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", choices=WORKS)
     parser.add_argument("paths", nargs="*", type=Path)

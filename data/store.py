@@ -19,6 +19,7 @@ from chartfuse.data.base.documents import Versioned, fingerprint
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.record import INPUTS, TIMED, Ledger, Wording, as_stays, same_id
+from chartfuse.data.shards import STATE, MappedShards, take
 from chartfuse.data.traits import Traits, traits_of
 
 SHARDS = "data-*.arrow"
@@ -85,13 +86,19 @@ class Store:
         self.manifest = Manifest.load(path)
 
     @cached_property
-    def table(self) -> Any:
+    def _shards(self) -> MappedShards:
         self.manifest.verify(self.path)
-        return _mapped(self.path)
+        return MappedShards(self.path)
+
+    @property
+    def table(self) -> Any:
+        """Each use of it gives back the memory of the one before."""
+        self._shards.release()
+        return self._shards.table
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker maps the shards itself."""
-        return _reopened, (self.path.absolute(), self.manifest)
+        return _reopened, (self.path.absolute(), self.manifest.fingerprint)
 
     @cached_property
     def stays(self) -> pl.DataFrame:
@@ -124,10 +131,11 @@ class Store:
         return lists.explode("item").drop_nulls("item").unnest("item")
 
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
-        """One list column of the given rows, which should lie close together."""
-        first, last = rows.sort().gather([0, -1])
-        span = self.table.select([column]).slice(first, last - first + 1)
-        items = pl.DataFrame(span)[column].gather(rows - first)
+        """One list column of the given rows."""
+        distinct, places = np.unique(rows.to_numpy(), return_inverse=True)
+        items = pl.Series(column, take(self.table[column], distinct))
+        if not np.array_equal(distinct, rows):
+            items = items.gather(places)
         if column not in TIMED:
             return items
         if self.manifest.format == 1:  # it stores one time, which serves as both `time` and `known`
@@ -135,16 +143,12 @@ class Store:
         return items.list.eval(pl.element().struct.rename_fields(list(TIMED[column].to_schema())))
 
 
-def _mapped(path: Path) -> Any:
-    return _datasets().load_from_disk(str(path), keep_in_memory=False).data.table
-
-
-def _reopened(path: Path, manifest: Manifest) -> Store:
+def _reopened(path: Path, store_fingerprint: str) -> Store:
     """The process that sent it has verified the shards."""
     store = Store(path)
-    if store.manifest.fingerprint != manifest.fingerprint:
+    store._shards = MappedShards(path)
+    if store.manifest.fingerprint != store_fingerprint:
         raise InputError(f"{path} was replaced while it was being read. Run the command again.")
-    store.table = _mapped(path)
     return store
 
 
@@ -230,7 +234,7 @@ def _write_datasets_metadata(folder: Path, shards: _Shards, store_fingerprint: s
         "_output_all_columns": False,
         "_split": None,
     }
-    (folder / "state.json").write_text(json.dumps(state, indent=1))
+    (folder / STATE).write_text(json.dumps(state, indent=1))
 
 
 def as_shard(stays: pl.DataFrame) -> Any:
@@ -248,7 +252,7 @@ def _check_notes(stays: pl.DataFrame) -> None:
 
 
 def _datasets() -> Any:
-    import datasets  # a second to import, and a run with cached features never needs it
+    import datasets  # a second to import, which only writing needs
 
     datasets.disable_progress_bars()
     return datasets

@@ -37,6 +37,9 @@ def test_the_manuals_links_lead_somewhere():
         pytest.param("ranks", "seconds a step", marks=pytest.mark.long_benchmark),
         pytest.param("zero3", "ZeRO-3, rank 1", marks=pytest.mark.long_benchmark),
         pytest.param("prepare", "rows/s", marks=pytest.mark.long_benchmark),
+        pytest.param("large-stays", "GB written", marks=pytest.mark.long_benchmark),
+        pytest.param("large-histories", "GB written", marks=pytest.mark.long_benchmark),
+        pytest.param("large-neiss", "GB written", marks=pytest.mark.long_benchmark),
         pytest.param("commands", "evaluate", marks=pytest.mark.long_benchmark),
     ],
 )

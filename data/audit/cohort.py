@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
 from chartfuse.data.audit.leaks import Finding, audit
 from chartfuse.data.audit.survey import survey
-from chartfuse.data.batching.columns import Columns
+from chartfuse.data.batching.cohort_columns import CohortColumns
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features
@@ -22,9 +24,9 @@ def audit_cohort(store: Store, samples: pl.DataFrame, target: Target, settings: 
     spec = fit_features(store, samples, target, settings)
     without_notes = replace(spec.needs, static_notes=False, temporal_notes=False)
     featurizer = Featurizer(spec.model_copy(update={"needs": without_notes}), None)
-    arrays = Arrays.held(featurizer.encode(store, samples, Counter()))
-    columns = Columns.from_arrays(arrays, np.arange(samples.height), spec)
-
     dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
     task = settings.task.definition
-    return audit(samples, columns, survey(store, samples, spec, task, dictionary), spec, task)
+    with TemporaryDirectory() as scratch:
+        arrays = Arrays.write(Path(scratch), featurizer.encode(store, samples, Counter()))
+        columns = CohortColumns(arrays, np.arange(samples.height), spec)
+        return audit(samples, columns, survey(store, samples, spec, task, dictionary), spec, task)

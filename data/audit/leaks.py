@@ -8,10 +8,10 @@ import polars as pl
 from scipy import sparse, stats
 
 from chartfuse.data.audit.survey import Survey
-from chartfuse.data.base.association import balanced_accuracy, quantile_bins, variance_explained
+from chartfuse.data.base.association import association_strengths, balanced_accuracy, quantile_bins, variance_explained
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.columns import Columns
+from chartfuse.data.batching.cohort_columns import CohortColumns
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.summaries import STAY_SUMMARIES
 from chartfuse.data.tasks.definitions import Task
@@ -19,6 +19,7 @@ from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 
 AUDITED_SAMPLES = 20_000
+AUDITED_CODES = 100
 DECIDING = 0.93
 REPEATED_SHARE = 0.02
 NAMING_SHARE = 0.3
@@ -36,7 +37,9 @@ class Finding:
     alarm: bool
 
 
-def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, spec: FeatureSpec, task: Task) -> list[Finding]:
+def audit(
+    samples: pl.DataFrame, columns: CohortColumns, survey: Survey, spec: FeatureSpec, task: Task
+) -> list[Finding]:
     """Labels are read in the training split alone."""
     samples = samples.select("patient_id", "split", "label").hstack(survey.people).hstack(survey.mentions)
     samples = samples.with_row_index("sample")
@@ -44,18 +47,21 @@ def audit(samples: pl.DataFrame, columns: Columns, survey: Survey, spec: Feature
     return [
         _shared_patients(samples, columns),
         _identical_notes(samples, survey.notes),
-        _deciding_feature(training, columns, _column_names(spec), spec.target),
+        _deciding_feature(training, columns, spec),
         _stated_labels(training, survey.words, spec.target, task),
     ]
 
 
-def _shared_patients(samples: pl.DataFrame, columns: Columns) -> Finding:
+def _shared_patients(samples: pl.DataFrame, columns: CohortColumns) -> Finding:
     """A patient who has two ids shows as two samples with all the same measurements."""
     in_several = pl.col("split").n_unique() > 1
     by_id = samples.filter(in_several.over("patient_id"))["patient_id"].n_unique()
-    records = samples.with_columns(record=pl.Series([hash(row.tobytes()) for row in columns.numbers], dtype=pl.Int64))
-    telling = (pl.col("measurements") >= TELLING_MEASUREMENTS) & (columns.numbers.shape[1] >= TELLING_MEASUREMENTS)
-    twins = records.filter(telling).filter(in_several.over("record"))["record"].n_unique()
+    telling = samples.filter(pl.col("measurements") >= TELLING_MEASUREMENTS)
+    twins = 0
+    if columns.spec.sizes.numbers + columns.spec.sizes.stay_summaries >= TELLING_MEASUREMENTS:
+        blocks = columns.blocks(telling["sample"].to_numpy())
+        records = pl.Series([hash(row.tobytes()) for block in blocks for row in block.numbers], dtype=pl.Int64)
+        twins = telling.with_columns(record=records).filter(in_several.over("record"))["record"].n_unique()
     result = f"{by_id:,} by their id, and {twins:,} by having the same measurements under two ids"
     return Finding("Patients in more than one split", result, by_id + twins > 0)
 
@@ -71,17 +77,25 @@ def _identical_notes(samples: pl.DataFrame, notes: pl.DataFrame) -> Finding:
     return Finding("Identical notes across splits", result, count > REPEATED_SHARE * held_out)
 
 
-def _deciding_feature(training: pl.DataFrame, columns: Columns, names: list[str], target: Target) -> Finding:
+def _deciding_feature(training: pl.DataFrame, cohort: CohortColumns, spec: FeatureSpec) -> Finding:
     check = "A feature that nearly decides the label"
     training = training.gather_every(training.height // AUDITED_SAMPLES + 1)
     rows = training["sample"].to_numpy()
-    if not names or len(rows) < 4 * MIN_PATIENTS:
+    names = _column_names(spec)
+    if not (names or spec.codes) or len(rows) < 4 * MIN_PATIENTS:
         return Finding(check, "not checked: there are no tabular inputs, or too few samples", False)
 
-    outcome = OUTCOMES[target.kind]
-    audited = outcome.audited(training["label"], target)
+    columns = cohort[rows]
+    outcome = OUTCOMES[spec.target.kind]
+    audited = outcome.audited(training["label"], spec.target)
     in_first_half = (training["patient_id"].rank("dense") % 2 == 0).to_numpy()
-    binned = [*map(quantile_bins, columns.numbers[rows].T), *columns.categories[rows].T]
+    binned = [*map(quantile_bins, columns.numbers.T), *columns.categories.T]
+    if spec.codes:
+        recorded = columns.code_counts[:, : len(spec.codes)].sign().tocsc()
+        truths = audited if outcome.is_amount else [truth[:, None] == np.unique(truth) for truth in audited]
+        for code in np.argsort(-association_strengths(recorded, np.column_stack(truths)))[:AUDITED_CODES]:
+            names.append(f"the code {spec.codes[code]}")
+            binned.append(recorded[:, code].toarray()[:, 0].astype(np.int64))
     metric = variance_explained if outcome.is_amount else balanced_accuracy
     scores = [max(metric(bins, truth, in_first_half) for truth in audited) for bins in binned]
 

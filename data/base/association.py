@@ -1,5 +1,7 @@
 """How well one input tells a label by itself."""
 
+from typing import Any
+
 import numpy as np
 
 from chartfuse.data.base.ragged import Array
@@ -47,3 +49,11 @@ def variance_explained(bins: Array, amounts: Array, in_first_half: Array) -> flo
 
     residuals = (centred - means[bins])[~in_first_half]
     return float(1 - (residuals**2).mean() / max(centred[~in_first_half].var(), 1e-30))
+
+
+def association_strengths(present_SW: Any, truth_SK: Array) -> Array:
+    """How strongly each sparse column of zeros and ones is correlated with any column of the truth, up to a factor."""
+    frequencies = present_SW.getnnz(axis=0)
+    deviations_SK = (truth_SK - truth_SK.mean(axis=0)) / truth_SK.std(axis=0).clip(1e-12)
+    spreads = np.sqrt(frequencies * (1 - frequencies / len(truth_SK)) + 1)
+    return np.asarray(np.abs(present_SW.T @ deviations_SK).max(axis=1) / spreads)

@@ -28,6 +28,7 @@ from chartfuse.data.text.words import WordChunker, fit_words
 
 PROFILED_PATIENTS = 5000
 DOC2VEC_PATIENTS = 20_000
+MOST_STATIC_SAMPLES = 500_000
 SCALED_VALUES = 20_000
 """A variable's scale is fitted on at most about this many of its values."""
 
@@ -36,7 +37,7 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     training = samples.filter(split="train")
     needs = settings.needs
     grid = Grid.plan(training, settings)
-    values = known(store, training, "static")
+    values = known(store, _for_static_fields(training, settings), "static")
     static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
     series, codes = _fit_events(store, training, grid, settings) if needs.temporal_table else (None, [])
 
@@ -87,6 +88,13 @@ def fit_featurizer(
     text = spec.text.model_copy(update={"chunk_tokens": longest})
     learned = {"text": text, "added": vocabulary and vocabulary.added, "vocabulary": size}
     return Featurizer(spec.model_copy(update=learned), tokenizer, dictionary, doc2vec)
+
+
+def _for_static_fields(training: pl.DataFrame, settings: FeatureSettings) -> pl.DataFrame:
+    """All the samples or, of a very large cohort, one each of enough random patients."""
+    if training.height <= MOST_STATIC_SAMPLES or settings.format == 1:
+        return training
+    return _some_patients(training, MOST_STATIC_SAMPLES)
 
 
 def _notes(store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> Iterator[pl.DataFrame]:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.record import same_id
+from chartfuse.data.shards import take
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import YEAR
 from chartfuse.data.tasks.settings import SPLITS
@@ -57,7 +58,8 @@ class Matches:
 def split_record(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     """What a run keeps of the `stays` that have a `split`, to tell later whom it has seen."""
     splits = stays.select("id", "split").drop_nulls("split").unique(maintain_order=True)
-    return splits.join(_traits(store), "id", maintain_order="left")
+    traits = _traits(store, store.stays.join(splits, "id", "semi", maintain_order="left"))
+    return splits.join(traits, "id", maintain_order="left")
 
 
 def match_patients(record: pl.DataFrame, store: Store, ids_suffice: bool = False) -> Matches:
@@ -67,7 +69,7 @@ def match_patients(record: pl.DataFrame, store: Store, ids_suffice: bool = False
     """
     unrecorded = {name: pl.lit(None, dtype) for name, dtype in TRAITS.items() if name not in record.columns}
     seen = record.with_columns(same_id(pl.col("id")), **unrecorded)
-    stays = _traits(store).with_columns(same_id(pl.col("id")))
+    stays = _traits(store, store.stays).with_columns(same_id(pl.col("id")))
     earlier = seen.rename(lambda name: name if name == "split" else f"seen_{name}")
 
     namesakes = _pairs(stays, earlier, "patient_id")
@@ -153,14 +155,14 @@ def _most_exposed(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by("patient_id").agg(split)
 
 
-def _traits(store: Store) -> pl.DataFrame:
-    parts = [_part_traits(store, part) for part in store.stays.iter_slices(STAYS_PER_PART)]
+def _traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
+    parts = [_part_traits(store, part) for part in stays.iter_slices(STAYS_PER_PART)]
     return pl.concat(parts)
 
 
 def _part_traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     def opening(column: str, count: int | None) -> pl.DataFrame:
-        lists = store.table[column].slice(stays["row"][0], stays.height)
+        lists = take(store.table[column], stays["row"].to_numpy())
         items = stays.select("row", item=pl.Series(pc.list_slice(lists, 0, count) if count else lists))
         items = items.explode("item").drop_nulls("item").unnest("item")
         return items.with_columns(time="measured") if "measured" in items.columns else items

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from chartfuse.data.base.association import association_strengths
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.fusion.outcomes import Learner
@@ -97,9 +98,7 @@ def telling_words(counts_SW: Any, truth_SK: Array) -> list[int]:
     """The words whose presence is most correlated with any column of the truth. With more columns, there are fewer."""
     present_SW = counts_SW.sign()
     frequencies = present_SW.getnnz(axis=0)
-    deviations_SK = (truth_SK - truth_SK.mean(axis=0)) / truth_SK.std(axis=0).clip(1e-12)
-    spreads = np.sqrt(frequencies * (1 - frequencies / len(truth_SK)) + 1)
-    strengths = np.abs(present_SW.T @ deviations_SK).max(axis=1) / spreads
+    strengths = association_strengths(present_SW, truth_SK)
 
     common = np.flatnonzero(frequencies >= MIN_PATIENTS)
     strongest = common[np.argsort(-strengths[common], kind="stable")]

@@ -253,5 +253,7 @@ class Differences:
 def _last_time(store: Store) -> datetime | None:
     """The latest time of anything in the store. Its files were exported no earlier."""
     times = [store.stays[name].max() for name in ("admitted", "discharged")]
-    times += [pc.max(pc.struct_field(pc.list_flatten(store.table[name]), "time")).as_py() for name in TIMED]
+    for name in TIMED:
+        for number in range(store.table[name].num_chunks):
+            times.append(pc.max(pc.struct_field(pc.list_flatten(store.table[name].chunk(number)), "time")).as_py())
     return max((time for time in times if isinstance(time, datetime)), default=None)

@@ -8,7 +8,7 @@ import polars as pl
 
 from chartfuse.data.audit.survey import survey
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.columns import Columns
+from chartfuse.data.batching.cohort_columns import CohortColumns
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.store import Store
 from chartfuse.fusion.classical.baseline import Baseline
@@ -42,8 +42,8 @@ def external_evidence(
     scored_baseline = None
     if baseline.is_dir():
         fitted = Baseline.load(baseline)
-        columns = Columns.from_arrays(arrays, rows, spec, surveyed.words)
-        scored_baseline = (fitted.name, fitted.outputs(columns))
+        columns = CohortColumns(arrays, rows, spec, surveyed.words)
+        scored_baseline = (fitted.name, np.vstack([fitted.outputs(block) for block in columns.blocks()]))
 
     return Evidence(
         recipe=recipe,

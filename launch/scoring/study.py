@@ -12,7 +12,7 @@ from chartfuse.data.audit.survey import Survey, survey
 from chartfuse.data.base.cached import is_cached, new_cached_folder
 from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.columns import Columns
+from chartfuse.data.batching.cohort_columns import CohortColumns, fitted_samples
 from chartfuse.data.features.cache import Features, digest
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.store import Store
@@ -30,7 +30,7 @@ class Study:
     findings: list[Finding]
     baseline: Baseline
     outputs: Array
-    """The baseline's, for each sample."""
+    """The baseline's, for the test split or, without one, for validation."""
 
 
 def cached_study(store: Store, features: Features, task: Task) -> Study:
@@ -52,13 +52,16 @@ def _write_study(folder: Path, store: Store, features: Features, task: Task) -> 
     surveyed = survey(store, samples, spec, task, dictionary_of(features.featurizer))
     write_parquet(described(samples, surveyed).with_columns(row=rows), folder / "people.parquet")
 
-    columns = Columns.from_arrays(features.arrays, rows, spec, surveyed.words)
-    labelled = Labelled(columns, features.arrays["labels"][rows])
-    training = labelled[(samples["split"] == "train").arg_true().to_numpy()]
-    validation = labelled[(samples["split"] == "validation").arg_true().to_numpy()]
-    fitted = Baseline.fit(training, validation, outcomes.LEARNERS[spec.target.kind])
+    columns = CohortColumns(features.arrays, rows, spec, surveyed.words)
+
+    def labelled(split: str) -> Labelled:
+        chosen = fitted_samples((samples["split"] == split).arg_true().to_numpy(), spec.sizes)
+        return Labelled(columns[chosen], features.arrays["labels"][rows[chosen]])
+
+    fitted = Baseline.fit(labelled("train"), labelled("validation"), outcomes.LEARNERS[spec.target.kind])
     fitted.save(folder)
-    np.save(folder / "outputs.npy", fitted.outputs(columns))
+    reported = (samples["split"] == list(features.held_out_rows())[-1]).arg_true().to_numpy()
+    np.save(folder / "outputs.npy", np.vstack([fitted.outputs(block) for block in columns.blocks(reported)]))
 
     findings = audit(samples, columns, surveyed, spec, task)
     (folder / "audit.json").write_text(json.dumps([asdict(finding) for finding in findings]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.cohort_columns import fitted_samples
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
 from chartfuse.fusion.classical.shares import likely_share
@@ -14,7 +15,7 @@ from chartfuse.fusion.settings import ModelSettings
 from chartfuse.launch.distributed.engine import Weights
 from chartfuse.launch.scoring.importance import Importance, classical_importance
 from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
-from chartfuse.launch.training.initialisation import table_batches, training_patients
+from chartfuse.launch.training.initialisation import patient_numbers, table_batches
 from chartfuse.launch.training.scored_network import ScoredNetwork
 
 MOST_SHARE = 0.99
@@ -61,10 +62,12 @@ class Blend:
     def _fit_classical(self) -> None:
         say("Fitting the linear model or the trees.")
         features = self._features
-        rows = np.concatenate([features.rows("train"), features.rows("validation")])
+        sizes = features.spec.sizes
+        training = fitted_samples(features.rows("train"), sizes)
+        rows = np.concatenate([training, fitted_samples(features.rows("validation"), sizes)])
         labels = features.arrays["labels"][rows]
         learner = LEARNERS[features.spec.target.kind]
-        self._classical.fit(table_batches(features, rows), labels, learner, training_patients(features))
+        self._classical.fit(table_batches(features, rows), labels, learner, patient_numbers(features, training))
 
     def _score_classical(self, split: str) -> Array:
         batches = table_batches(self._features, self._features.rows(split))

@@ -7,6 +7,7 @@ import polars as pl
 
 from chartfuse.data.base.outputs import new_folder
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.batching.cohort_columns import fitted_samples
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.tables.writer import write_table
@@ -25,7 +26,7 @@ from chartfuse.launch.runs.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
-from chartfuse.launch.scoring.study import cached_study
+from chartfuse.launch.scoring.study import Study, cached_study
 from chartfuse.launch.training.blend import Blend
 from chartfuse.launch.training.cautions import run_cautions
 from chartfuse.launch.training.scored_network import ScoredNetwork
@@ -131,7 +132,7 @@ class _Conclusion:
             people=study.people,
             split=split,
             outputs=outputs,
-            baseline=(study.baseline.name, study.outputs[(study.people["split"] == split).to_numpy()]),
+            baseline=(_baseline_name(study, features), study.outputs),
             excluded=features.excluded,
             left_out=features.left_out,
             importance=importance,
@@ -140,3 +141,11 @@ class _Conclusion:
             log=self._run.logged(),
             network=self._network.outputs.get(split) if self._blend.share else None,
         )
+
+
+def _baseline_name(study: Study, features: Features) -> str:
+    training = features.rows("train")
+    fitted = fitted_samples(training, features.spec.sizes)
+    if len(fitted) == len(training):
+        return study.baseline.name
+    return f"{study.baseline.name} (fitted on {len(fitted):,} of the {len(training):,} training samples)"

@@ -52,7 +52,7 @@ def _standardise(encoder: NoteEncoder, features: Features, engine: Engine, rng: 
 
 
 def _fit_prototypes(model: FusedModel, features: Features, rng: np.random.Generator) -> None:
-    _, first_places = np.unique(training_patients(features), return_index=True)
+    _, first_places = np.unique(patient_numbers(features, features.rows("train")), return_index=True)
     first_per_patient = features.rows("train")[first_places]
     for part in model.modules():
         if isinstance(part, Mogonet):
@@ -60,9 +60,8 @@ def _fit_prototypes(model: FusedModel, features: Features, rng: np.random.Genera
             part.fit(list(table_batches(features, rows)))
 
 
-def training_patients(features: Features) -> Array:
-    """Each training sample's patient, by number."""
-    patient_ids = features.samples["patient_id"].gather(features.rows("train"))
+def patient_numbers(features: Features, rows: Array) -> Array:
+    patient_ids = features.samples["patient_id"].gather(rows)
     return (patient_ids.rank("dense").cast(pl.Int64) - 1).to_numpy()
 
 

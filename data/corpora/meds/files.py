@@ -1,13 +1,15 @@
 """The files of a MEDS data set, in versions 0.3 and 0.4, and as converters that come close to them write it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from chartfuse.data.base.errors import InputError, first_line
+from chartfuse.data.base.ragged import group_starts
 from chartfuse.data.corpora.headers import REMEDY, Headers
 from chartfuse.data.tables.times import TIME
 
@@ -22,12 +24,28 @@ COLUMNS = {
 }
 REQUIRED = ("subject_id", "time", "code")
 FORMAT_1_COLUMNS = ("subject_id", "patient_id", "time", "code", "numeric_value", "text_value")
+PIECE_ROWS = 2_000_000
 HOUR = timedelta(hours=1)
 SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")
 
 # A bound counts as its value. A leading zero makes a code, and a comma before exactly three digits groups thousands.
 _NUMBER = r"^\s*(?:[<>]=?|[≤≥])?\s*([-+]?(?:(?:0|[1-9]\d*)(?:\.\d*|,\d{1,2})?|\.\d+)(?:[eE][-+]?\d+)?)\s*$"
 _THOUSANDS = r"^\s*((?:[<>]=?|[≤≥])?\s*[-+]?[1-9]\d{0,2}),(\d{3}(?:\.\d+)?)\s*$"
+
+
+def find_files(paths: Sequence[Path], sources: list[str]) -> tuple[Path, list[Path]]:
+    """The folder that may hold `metadata/`, and the files of events, which are added to `sources`."""
+    root, *others = paths
+    if all(path.is_file() for path in paths):
+        sources.extend(map(str, paths))
+        roots = (folder.parent for folder in root.absolute().parents if folder.name == "data")
+        return next(roots, root.parent), sorted(set(paths))
+    files = sorted(file for file in (root / "data").rglob("[!.]*.parquet") if file.is_file())
+    if others or not files:
+        wanted = "one MEDS root folder, with data/**/*.parquet in it, or Parquet files of events"
+        raise InputError(f"Give {wanted}; {paths[-1]} is not that.")
+    sources.append(str(root / "data"))
+    return root, files
 
 
 class Shards:
@@ -75,6 +93,18 @@ class Shards:
             pl.col("number").fill_null(written.cast(pl.Float32, strict=False)),
             pl.when(text.str.contains(r"\S")).then(text),
         )
+
+    def pieces(self, after_file: Callable[[], object]) -> Iterator[tuple[Path, pl.DataFrame]]:
+        """Each shard's rows. A large one comes in pieces, each with all the rows of some subjects."""
+        for file in self.files:
+            with explained(file):
+                subjects = self.scan(file).group_by("order").len().sort("order").collect()
+            for group in np.split(np.arange(subjects.height), group_starts(subjects["len"].to_numpy(), PIECE_ROWS)):
+                wanted = pl.col("order").is_in(subjects["order"][group].implode(), nulls_equal=True)
+                with explained(file):
+                    rows = self.scan(file).filter(wanted).collect()
+                yield file, rows
+            after_file()
 
     def _find(self, file: Path, name: str) -> list[str]:
         headers = self._headers.choose(name, self._schemas[file])

@@ -9,7 +9,7 @@ from chartfuse.data.base.console import progress
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.corpora.meds.codes import Codes
-from chartfuse.data.corpora.meds.files import SPLIT_FILES, Shards, explained, read_descriptions
+from chartfuse.data.corpora.meds.files import SPLIT_FILES, Shards, find_files, read_descriptions
 from chartfuse.data.corpora.timelines import Timelines
 from chartfuse.data.record import Ledger, Wording, same_id
 from chartfuse.data.tables.times import TIME
@@ -29,12 +29,7 @@ def read_meds(
     untimed: str | None = None,
     format_1: bool = False,
 ) -> Iterator[pl.DataFrame]:
-    root, *others = paths
-    files = sorted(file for file in (root / "data").rglob("[!.]*.parquet") if file.is_file())
-    if others or not files:
-        raise InputError(f"Give one MEDS root folder, with data/**/*.parquet in it; {paths[-1]} is not that.")
-    ledger.sources.append(str(root / "data"))
-
+    root, files = find_files(paths, ledger.sources)
     shards = Shards(files, columns, format_1)
     splits = _splits(root / "metadata", ledger)
     ledger.timezone = shards.timezone
@@ -46,8 +41,8 @@ def read_meds(
     seen: set[str] = set()
     category_counts = []
     with progress("MEDS shards", len(files), " shards") as bar:
-        for file in files:
-            rows = _rows(shards, file, codes, ledger)
+        for file, rows in shards.pieces(bar.update):
+            rows = _usable(rows, file, codes, ledger)
             if codes:
                 static = _static(rows, ledger.descriptions)
                 categories = static.drop_nulls("category").group_by("name", "category")
@@ -64,7 +59,6 @@ def read_meds(
             if splits is not None:
                 stays = stays.join(splits, "patient_id", "left", maintain_order="left")
             yield from _with_timelines(stays, rows, ledger)
-            bar.update()
     if category_counts:
         ledger.wording = _wording(pl.concat(category_counts))
 
@@ -101,11 +95,8 @@ def _descriptions(metadata: Path, codes: Codes, ledger: Ledger) -> dict[str, str
     return {code: words for code, words in sorted(read_descriptions(file).items()) if code in codes.all}
 
 
-def _rows(shards: Shards, file: Path, codes: Codes | None, ledger: Ledger) -> pl.DataFrame:
+def _usable(rows: pl.DataFrame, file: Path, codes: Codes | None, ledger: Ledger) -> pl.DataFrame:
     """A shard's usable rows, each with the `name` of its variable. Format 1 had no `codes`."""
-    with explained(file):
-        rows = shards.scan(file).collect()
-
     code = pl.col("code")
     number = pl.col("number")
     rows = ledger.keep(rows, pl.col("id").is_not_null() & code.is_not_null(), "rows without a subject or a code")

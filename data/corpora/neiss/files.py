@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
@@ -34,6 +35,7 @@ COLUMNS = {
     "weight": ["Weight", "wt"],
 }
 REQUIRED = ("id", "date", "age", "sex", "race", "location", "fire", "body_part", "product", "narrative")
+PIECE_ROWS = 500_000
 ENCODINGS = ("ascii", "utf_8", "utf_16", "cp1252", "latin_1")
 # What R, pandas and SAS write under the headers of another year.
 _EMPTY = ["", "NA", "NaN", "nan", "NULL", "."]
@@ -52,19 +54,24 @@ def open_tables(paths: Sequence[Path], headers: Headers) -> Iterator[Table]:
         yield from recognised or tables
 
 
-def read_cases(table: Table, headers: Headers) -> Cells:
-    """A file that stacks years may have both `Sex` and `Gender`. A case takes the first of them that is filled."""
+def read_cases(table: Table, headers: Headers) -> Iterator[Cells]:
+    """A year's file in one piece, and a file that stacks years in several.
+
+    That may have both `Sex` and `Gender`. A case takes the first of them that is filled.
+    """
     headers.saw(table.header)
     chosen = {name: matches for name in COLUMNS if (matches := headers.choose(name, table.header))}
     headers.require(table, [name for name in REQUIRED if name not in chosen])
 
     places = {f"{name}/{n}": table.header.index(cell) for name in chosen for n, cell in enumerate(chosen[name])}
     table.found = {}
-    cells = table.read(places)
 
     merged = {name: _first_filled(name, len(matches)) for name, matches in chosen.items()}
     named = {name: " or ".join(matches) for name, matches in chosen.items()}
-    return replace(cells, frame=cells.frame.select(ROW, **merged), headers=named)
+    for _, blocks in groupby(table.blocks(places), lambda block: sum(block.frame[ROW].head(1)) // PIECE_ROWS):
+        pieces = list(blocks)
+        frame = pl.concat(piece.frame for piece in pieces)
+        yield replace(pieces[0], frame=frame.select(ROW, **merged), headers=named)
 
 
 def _first_filled(name: str, count: int) -> pl.Expr:

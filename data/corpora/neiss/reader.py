@@ -1,6 +1,6 @@
 """Reads NEISS cases in any of CPSC's layouts. Outcome columns other than the diagnosis are never read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -12,11 +12,13 @@ from chartfuse.data.corpora.neiss.files import COLUMNS, open_tables, read_cases
 from chartfuse.data.corpora.neiss.narrative import cut_narratives, join_parts
 from chartfuse.data.record import Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells
+from chartfuse.data.tables.writer import write_parquet
 
 PRODUCTS = ("product", "product_2", "product_3")
 # Fields with few values come first, so that more cases share the start of their text.
 INPUTS = ("sex", "age", "race", "hispanic", "location", "fire", "alcohol", "drug", "body_part", *PRODUCTS)
 CASES_AT_ONCE = 20_000
+HELD_CASES = 500_000
 MOST_UNREADABLE = 0.1
 """An input with a greater share of unreadable cells is taken to be coded in another way, and is refused."""
 SAS_TO_EXCEL_DAYS = 21_916
@@ -29,25 +31,56 @@ def read_neiss(
 ) -> Iterator[pl.DataFrame]:
     headers = Headers(COLUMNS, columns)
     codebook = Codebook()
-    tables = []
+    pieces = _Pieces(ledger.scratch)  # they wait for the code tables, which may come last
     for table in open_tables(paths, headers):
         ledger.sources.append(str(table.source))
         if "format" in table.found:
             table.require(list(FORMAT_COLUMNS))
             codebook.learn(table.read())
         else:
-            tables.append(read_cases(table, headers))
-    if not tables:
+            pieces.extend(read_cases(table, headers))
+    if not pieces.count:
         raise InputError(f"No NEISS cases in {', '.join(map(str, paths))}. Name the TSV, CSV or Excel files.")
     headers.check_found()
 
     ledger.wording = {**codebook.wording, **dict.fromkeys(PRODUCTS, codebook.wording["product"])}
-    cases = pl.concat(_cases(cells, codebook, ledger, format_1) for cells in tables)
-    cases = ledger.keep(cases, pl.col("id").is_not_null(), "rows without a case number")
-    if cases["id"].is_duplicated().any():
-        cases = ledger.keep(cases, pl.struct(pl.all()).is_first_distinct(), "repeats of a case")
-        cases = ledger.keep(cases, pl.col("id").is_first_distinct(), "other versions of a case (the first is kept)")
-    yield from map(_stays, cases.iter_slices(CASES_AT_ONCE))
+    seen = pl.DataFrame(schema={"id": pl.String, "contents": pl.UInt64})
+    for cells in pieces:
+        cases = _cases(cells, codebook, ledger, format_1)
+        cases = ledger.keep(cases, pl.col("id").is_not_null(), "rows without a case number")
+        cases = cases.with_columns(contents=cases.hash_rows())
+        earlier = seen.join(cases, "id", "semi")
+        seen = pl.concat([seen, cases.select(seen.columns)])
+        for key, reason in (("contents", "repeats of a case"), ("id", "other versions of a case (the first is kept)")):
+            is_new = pl.col(key).is_first_distinct() & ~pl.col(key).is_in(earlier[key].implode())
+            cases = ledger.keep(cases, is_new, reason)
+        yield from map(_stays, cases.iter_slices(CASES_AT_ONCE))
+
+
+class _Pieces:
+    """Cells in the order in which they came. Beyond a year's cases, they wait on the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pieces: list[tuple[Cells, Path | None]] = []
+        self._rows = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._pieces)
+
+    def extend(self, pieces: Iterable[Cells]) -> None:
+        for cells in pieces:
+            self._rows += cells.frame.height
+            path = self._folder / f"cases-{self.count}.parquet" if self._rows > HELD_CASES else None
+            if path:
+                write_parquet(cells.frame, path, compression="lz4")
+                cells = cells.over(pl.DataFrame())
+            self._pieces.append((cells, path))
+
+    def __iter__(self) -> Iterator[Cells]:
+        for cells, path in self._pieces:
+            yield cells.over(pl.read_parquet(path, glob=False)) if path else cells
 
 
 def _cases(cells: Cells, codebook: Codebook, ledger: Ledger, format_1: bool) -> pl.DataFrame:
