@@ -42,8 +42,11 @@ def test_neiss(follow):
     assert pl.read_csv("predictions.csv").height == 50
 
 
-def test_mimic3_and_meds(follow, stays, stays_raw):
+def test_mimic_and_meds(follow, stays, stays_raw):
     shutil.copytree(stays_raw, "physionet.org/files/mimiciii/1.4")
+    mimic4 = chartfuse.synth("mimic4", 100, "physionet.org/files/mimiciv/3.1", seed=1, note_words=10)
+    Path("physionet.org/files/mimic-iv-note/2.2").mkdir(parents=True)
+    shutil.move(mimic4 / "note", "physionet.org/files/mimic-iv-note/2.2")
     write_meds(Path("my-meds"), as_meds(store := Store(stays["store"])))
     Path("my-labels").mkdir()
     store.stays.select(

@@ -116,7 +116,9 @@ def _summaries_after_discharge(notes: pl.DataFrame, places: pl.DataFrame, ledger
 
 def _placed(rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
     """Give each row its `stay`. One without an admission joins the patient's stay, or the day before it."""
-    placed = rows.join(places.select("hadm_id", "stay"), "hadm_id", "left")
+    # A block names a few hundred of MIMIC-IV's half a million stays, and a left join would hash them all.
+    named = places.filter(pl.col("hadm_id").is_in(rows["hadm_id"].unique().implode()))
+    placed = rows.join(named.select("hadm_id", "stay"), "hadm_id", "left")
     if "patient_id" not in rows.columns or not rows["patient_id"].count():
         return placed
     loose = rows.filter(pl.col("hadm_id").is_null()).with_row_index("loose")
