@@ -247,12 +247,14 @@ def test_a_split_by_date_uses_real_years_and_leaves_out_what_may_cross_its_start
 def test_bad_input_names_the_table_and_the_remedy(tmp_path, stays_raw):
     raw = write_tables(tmp_path / "raw")
     other = write_tables(tmp_path / "other", diagnoses_icd=[(7, 1, "V58", None)])
+    numbered = write_tables(tmp_path / "numbered", diagnoses_icd=[(7, 1, 389, 9), (7, 2, 85, 9)])
     undated = write_tables(tmp_path / "undated", patients=[(1, "F", 60, 2147, "2011")])
     for corpus, paths, message in [
         ("mimic4", raw / "hosp", r"has no icustays\.csv.*hosp/ and icu/"),
         ("mimic4", [raw, tmp_path], "holds no table of MIMIC-IV"),
         ("mimic4", [raw, other], "is both in"),
         ("mimic4", other, r"diagnoses_icd\.csv, row 2, column icd_version.*neither 9 nor 10"),
+        ("mimic4", numbered, "row 3, column icd_code.*a spreadsheet has made numbers"),
         ("mimic4", undated, r"patients\.csv, row 2, column anchor_year_group.*2014 - 2016"),
         ("mimic4", stays_raw, "has no column anchor_age.*the corpus is mimic3"),
         ("mimic3", raw, "--corpus mimic4"),
