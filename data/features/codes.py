@@ -11,13 +11,13 @@ from chartfuse.data.features.names import numbered
 
 ALL_CODES = "coded events"
 """Their name where they count as one input."""
+UNREAD_CODES = "coded events that are rare, new or past series.max_codes"
 
 
 def encode_codes(events: Events, codes: list[str], left_out: Counter[str]) -> dict[str, Array]:
     coded = events.codes()
     rows, spans = events.by_sample(numbered(coded, codes, any_case=True))
-    if others := coded.height - rows.height:
-        left_out["coded events that are rare, new or past series.max_codes"] += others
+    left_out[UNREAD_CODES] += coded.height - rows.height
     return {
         "code_numbers": rows["number"].to_numpy(),
         "code_times": microseconds(rows["time"]),

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from chartfuse.data.base.console import progress
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.features.codes import encode_codes
+from chartfuse.data.features.codes import UNREAD_CODES, encode_codes
 from chartfuse.data.features.cutoff import known, over_parts
 from chartfuse.data.features.events import Events
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
@@ -87,7 +87,7 @@ class Featurizer:
                     if pointers in arrays:
                         arrays[pointers] = arrays[pointers] + written[pointers]
                         written[pointers] += len(arrays[target])
-                left_out.update(part_left_out)
+                left_out.update(+part_left_out)
                 yield arrays
                 bar.update(len(arrays["labels"]))
 
@@ -113,9 +113,10 @@ def _encode_events(events: Events, part: pl.DataFrame, spec: FeatureSpec, left_o
     arrays = {"origins": spec.grid.origins(part)}
     if spec.series:
         arrays |= spec.series.encode(events, part, spec.grid, left_out)
-    if spec.format > 1:
-        coded = encode_codes(events, spec.codes, left_out)  # without any, it counts what is left out
-        arrays |= coded if spec.codes else {}
+    if spec.codes:
+        arrays |= encode_codes(events, spec.codes, left_out)
+    elif spec.format > 1 and not spec.text.history:
+        left_out[UNREAD_CODES] += events.codes().height
     if spec.needs.hidden:
         arrays["hidden"] = draw_hidden(part["id"], (spec.grid.steps, spec.sizes.variables), spec.needs.hidden)
     return arrays

@@ -14,9 +14,10 @@ def dense(features):
 
 def encoded_densely(featurizer, store, samples):
     """The arrays of the stored events give way to what each sample reads of them."""
-    (part,) = featurizer.encode(store, samples, Counter())
-    per_sample = {name: array for name, array in part.items() if not name.startswith(("event_", "code_"))}
-    return per_sample | _dense(Arrays.held([part]), featurizer.spec)
+    parts = list(featurizer.encode(store, samples, Counter()))
+    arrays = Arrays.held(parts)
+    per_sample = {name: arrays[name] for name in parts[0] if not name.startswith(("event_", "code_"))}
+    return per_sample | _dense(arrays, featurizer.spec)
 
 
 def _dense(arrays, spec):

@@ -163,3 +163,19 @@ def test_a_model_of_format_1_gets_the_names_that_it_learned(tmp_path):
     rows = [(1, None, "UNIT//MICU", None, None), (1, after(0), "CREATININE", None, "1.4")]
     store = open_stays("meds", [write(tmp_path / "raw", rows)], tmp_path / "store", reading=None)
     assert (static(store), events(store)) == ([("UNIT", None, "MICU")], [("CREATININE=1.4", 1)])
+
+
+def test_a_large_shard_read_in_pieces_gives_the_same_store(tmp_path, monkeypatch):
+    rows = [(subject % 7, after(subject), f"CODE//{subject % 3}", None, None) for subject in range(40)]
+    raw = write(tmp_path / "raw", [*rows, (None, after(0), "HR", 1.0, "a")])
+    whole = prepared(raw).manifest
+    monkeypatch.setattr("chartfuse.data.corpora.meds.files.PIECE_ROWS", 10)
+    in_pieces = prepared(raw).manifest
+    assert (in_pieces.fingerprint, in_pieces.dropped) == (whole.fingerprint, {"rows without a subject or a code": 1})
+
+
+def test_a_single_shard_is_read_with_its_data_sets_splits(tmp_path):
+    splits = {"subject_id": [1], "split": ["held_out"]}
+    raw = write(tmp_path / "raw", [(1, after(0), "HR", 61.0, None)], subject_splits=splits)
+    chartfuse.prepare("meds", raw / "data" / "0.parquet", tmp_path / "store")
+    assert Store(tmp_path / "store").stays["split"].to_list() == ["test"]

@@ -184,3 +184,8 @@ def test_every_real_layout_loads_from_one_folder(tmp_path, real_data):
     manifest = chartfuse.prepare("neiss", real_data / "neiss" / "layouts", tmp_path / "store")
     assert manifest.kept["stays"] + sum(manifest.dropped.values()) == 2526 + 1971 + 1722 + 275 + 6 + 10 + 12
     assert manifest.wording["product"]["4076"] == "beds or bedframes"
+
+
+def test_cases_that_wait_on_the_disk_give_the_same_store(neiss_raw, neiss_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("chartfuse.data.corpora.neiss.reader.HELD_CASES", 0)
+    assert stays(neiss_raw, tmp_path / "store").equals(pl.DataFrame(Store(neiss_store).table))

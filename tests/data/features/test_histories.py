@@ -121,6 +121,15 @@ def test_history_is_written_as_dated_lines_of_the_latest_codes(tmp_path):
     ]
 
 
+def test_the_audit_finds_a_code_that_gives_the_label_away(tmp_path):
+    def history(stay):
+        return [event(1, f"drug {stay % 7}", None), *[event(2, "hospice", None)] * (stay % 3 == 0)]
+
+    findings = chartfuse.inspect("emr-history", store=store_of(tmp_path, 120, events=history).path)["audit"]
+    (alarm,) = (finding["result"] for finding in findings if finding["alarm"])
+    assert "the code hospice" in alarm
+
+
 @pytest.mark.slow
 def test_workers_give_the_same_features_as_one_process(tmp_path, monkeypatch, lm):
     store = store_of(tmp_path, events=random_events, notes=lambda n: [note(1, f"Seen {n} times. <|endoftext|>")])
