@@ -75,7 +75,10 @@ def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, ca
     variables = {name: change(edit(batch)) for name, edit in variable_edits(spec, edits.removed) if name not in absent}
     if spec.codes:
         recorded = np.unique(window_codes(arrays, rows, spec).indices)
-        variables |= {spec.codes[code]: change(edits.without_code(batch, code)) for code in recorded}
+        for code in recorded:
+            name = spec.codes[code]
+            label = f"{name} (without a value)" if name in variables else name
+            variables[label] = change(edits.without_code(batch, code))
 
     window_count = (steps - 1) // spec.grid.window_steps + 1
     windows = None

@@ -67,11 +67,12 @@ class Codes:
         return self._ledger.keep(rows, ~lost, "rows of a timed code without a time")
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds the variable's `name`: `CODE`, or else `CODE=no value`, `CODE=TEXT` or `CODE [unusual unit]`."""
+        """Adds the variable's `name`: `CODE`, or else `CODE=TEXT`, `CODE [unusual unit]` or a static `CODE=no value`."""
         code = pl.col("code")
         text = pl.col("text")
         valueless = pl.col("number").is_null()
-        names = [pl.when(valueless & text.is_null() & code.is_in(self._amounts)).then(code + "=no value")]
+        lacks_its_number = valueless & text.is_null() & code.is_in(self._amounts)
+        names = [pl.when(lacks_its_number & pl.col("time").is_null()).then(code + "=no value")]
         if rows["text"].count():
             names.append(pl.when(valueless).then(code + "=" + text.str.strip_chars()))
         if self.units:

@@ -66,7 +66,7 @@ def test_version_0_3_is_read_with_its_splits(tmp_path):
 def test_a_number_is_read_from_text_and_a_missing_one_is_not_one(tmp_path):
     texts = ["1.4", " <0.5", "2,6", "1,200", "≥1,300", "-1,400", "038.9", "POS", None, " "]
     store = prepared(write(tmp_path / "raw", [(1, after(n), "LAB", None, text) for n, text in enumerate(texts)]))
-    others = [("LAB=038.9", None), ("LAB=POS", None), ("LAB=no value", None), ("LAB=no value", None)]
+    others = [("LAB=038.9", None), ("LAB=POS", None), ("LAB", None), ("LAB", None)]
     assert events(store) == [
         ("LAB", 1.4),
         ("LAB", 0.5),
@@ -125,7 +125,7 @@ def test_a_new_subjects_input_does_not_depend_on_the_other_new_subjects(tmp_path
     others = [(2, after(0), "HEIGHT", 160.0, None), (2, after(0), "DRUG", 5.0, None), *usual(2)]
     for name, rows in (("alone", own), ("pooled", own + others)):
         store = open_stays("meds", [write(tmp_path / name, rows)], tmp_path / f"{name}.store", reading=reading)
-        assert (static(store), events(store)) == ([("HEIGHT", 170, None)], [("DRUG", None), ("NA=no value", None)])
+        assert (static(store), events(store)) == ([("HEIGHT", 170, None)], [("DRUG", None), ("NA", None)])
 
 
 def test_a_codes_units_stay_apart(tmp_path):
