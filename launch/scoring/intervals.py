@@ -24,11 +24,11 @@ def bootstrap(
     names = names or scoring.metrics
     predictions = predictions.sort("patient_id", maintain_order=True)
     answers = scoring.answers(predictions)
-    resamples = _resamples(predictions["patient_id"].rle().struct["len"].to_numpy())
+    draws = resamples(predictions["patient_id"].rle().struct["len"].to_numpy())
     if weighted:
         weights_S = predictions["weight"].fill_null(0).to_numpy()
-        resamples = (counts_SR * weights_S[:, None] for counts_SR in resamples)
-    blocks = [compute_metrics(names, answers, weights_SR) for weights_SR in resamples]
+        draws = (counts_SR * weights_S[:, None] for counts_SR in draws)
+    blocks = [compute_metrics(names, answers, weights_SR) for weights_SR in draws]
     return {name: np.concatenate([block[name] for block in blocks]) for name in names}
 
 
@@ -40,7 +40,7 @@ def interval(values: Array) -> list[float] | None:
     return [float(end) for end in np.percentile(finite, [2.5, 97.5])]
 
 
-def _resamples(sample_counts: Array) -> Iterator[Array]:
+def resamples(sample_counts: Array) -> Iterator[Array]:
     """How often each sample is drawn, for a block of resamples at a time. Each patient has so many samples in a row."""
     rng = np.random.default_rng(0)
     patient_count = len(sample_counts)
