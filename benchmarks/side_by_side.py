@@ -75,7 +75,8 @@ class _Bench:
             name = "grouped by the sampler" if "grouped by the sampler" in ways else "grouped within the batch"
             loops[f"{name}, compiled"] = self._stock(*ways[name], compiled=True)
         if self.engine.device.type == "cuda":
-            try_compiling(self.model.lm, self.features.spec.text.chunk_tokens, self.engine.device)
+            compiled = try_compiling(self.model.lm, self.features.spec.text.chunk_tokens, self.engine.device)
+            print(f"Our layers run {'compiled' if compiled else 'uncompiled'}.")
         loops["chartfuse"] = lambda step: self._ours(batches[step], step)
         losses = {name: float(loop(0)) for name, loop in loops.items()}
         held = {name: self._held(loop) for name, loop in loops.items()}
