@@ -67,7 +67,7 @@ class Codes:
         return self._ledger.keep(rows, ~lost, "rows of a timed code without a time")
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds the variable's `name`: `CODE`, or else `CODE=TEXT`, `CODE [unusual unit]` or a static `CODE=no value`."""
+        """Adds its `name`: `CODE`, or else `CODE=TEXT`, `CODE [unusual unit]` or a static `CODE=no value`."""
         code = pl.col("code")
         text = pl.col("text")
         valueless = pl.col("number").is_null()
