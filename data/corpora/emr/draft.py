@@ -55,11 +55,9 @@ def draft_mapping(folder: Path) -> str:
     stays = max(tables, key=_likeness_to_stays)
     for table in tables:
         if "time" not in table.found:
-            find_offset_columns(table)
+            find_offset_columns(table, has_items=table is not stays or len(tables) == 1)
         if "known" in table.found and "time" not in table.found:
             table.found["time"] = table.found.pop("known")
-    if "time" in stays.found and not stays.found.keys() & {"value", "text"} and "admitted" not in stays.found:
-        del stays.found["time"]  # some offset of the stay's own
     timed = [table for table in tables if "time" in table.found or (table is not stays and _has_diagnoses(table))]
     has_offsets = any(offsets_of(table, ["time"], FILL_IN) for table in timed)
     draft = _Draft(stays, undated=has_offsets and not stays.found.keys() & {"admitted", "icu_entered"})

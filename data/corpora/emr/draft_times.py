@@ -21,11 +21,13 @@ SMALLEST_SERIAL = 10_000
 """From here on, a number may be a spreadsheet's date."""
 
 
-def find_offset_columns(table: Table) -> None:
+def find_offset_columns(table: Table, has_items: bool) -> None:
     """Add to the table's `found` the columns whose headers say that they are offsets."""
     for place, header in enumerate(table.header):
         if place not in table.found.values() and re.search(OFFSET, header, re.IGNORECASE):
-            table.found.setdefault(_first_match(ROLES, header) or "time", place)
+            role = _first_match(ROLES, header) or "time"
+            if has_items or role == "discharged":
+                table.found.setdefault(role, place)
 
 
 def offsets_of(table: Table, names: list[str], usual_origin: str) -> dict[str, object] | None:

@@ -11,6 +11,9 @@ from chartfuse.data.corpora.emr.offsets import DAY, is_whole_day, offset_times
 from chartfuse.data.tables.cells import Cells
 from chartfuse.data.tables.times import is_midnight, later
 
+ANCHORS = ("admitted", "icu_entered")
+"""Where one of these has only a date, the prediction time counts from its midnight just as the offsets do."""
+
 
 @dataclass(frozen=True)
 class ItemTimes:
@@ -43,14 +46,16 @@ class ItemTimes:
 
     def has_only_date(self, name: str) -> pl.Series:
         if name == "time" and self.mapping.at:
-            may_be_date = not self.undated and self.cells.conventions.midnight == "date"
-            return is_midnight(self.origins[self.mapping.at]) & may_be_date
-        if offsets := self.mapping.offsets_of(name):
-            return is_whole_day(self.cells, name, offsets)
-        return self.cells.has_only_date(name)
+            return self._is_date(self.mapping.at)
+        if not (offsets := self.mapping.offsets_of(name)):
+            return self.cells.has_only_date(name)
+        whole_day = is_whole_day(self.cells, name, offsets)
+        return whole_day if offsets.origin in ANCHORS else whole_day | self._is_date(offsets.origin)
 
-    def is_dated(self, name: str) -> bool:
-        """Whether the column holds dates."""
+    def _is_date(self, origin: str) -> pl.Series:
+        return is_midnight(self.origins[origin]) & (not self.undated and self.cells.conventions.midnight == "date")
+
+    def _holds_dates(self, name: str) -> bool:
         return not (self.mapping.offsets_of(name) or (name == "time" and self.mapping.at))
 
     def _written(self, name: str) -> pl.Series:
@@ -61,6 +66,6 @@ class ItemTimes:
         return self.cells.times(name)
 
     def _available(self, name: str, written: pl.Series, dates_only: bool) -> pl.Series:
-        if self.is_dated(name):
+        if self._holds_dates(name):
             return self.cells.available(name, dates_only)
         return (written + DAY).zip_with(self.has_only_date(name), written)

@@ -90,7 +90,7 @@ class Items:
         name = "known" if "known" in cells.headers else "time"
         reason = f"{what} with only a date or at 00:00, known from the next midnight"
         if mapping.offsets_of(name):
-            reason = f"{what} with an offset in whole days, known from that day's end"
+            reason = f"{what} with an offset in whole days or from a date, known a day later"
         elif not (cells.conventions.zoned or mapping.delay):  # on a local clock, only a midnight can have been moved
             cells = cells.over(cells.frame.filter(is_midnight(cells.frame["_known"])))
         if count := int(self._times(cells, mapping).has_only_date(name).sum()):

@@ -12,8 +12,8 @@ def name_key(name: str) -> str:
 
 
 def value_key(word: str) -> str:
-    """A value without the differences of case, width and spacing, for looking it up in the mapping."""
-    return "".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".0")
+    """A value without the differences of case, width, spacing and a full stop, for looking it up in the mapping."""
+    return "".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".0").removesuffix(".")
 
 
 def unit_key(unit: str) -> str:

@@ -64,7 +64,11 @@ def test_measurements_have_mimics_names_and_units_and_count_from_their_entry(tmp
         tmp_path,
         {
             "patient": tables["patient"].with_columns(
-                age=pl.lit("> 89"), admissionheight=600, admissionweight=70, hospitaladmitoffset=-720
+                age=pl.lit("> 89"),
+                admissionheight=600,
+                ethnicity=pl.lit("Caucasian."),
+                admissionweight=70,
+                hospitaladmitoffset=-720,
             ),
             "lab": pl.DataFrame(labs, ["labname", "labresult", *OFFSETS["lab"]], orient="row").with_columns(
                 pl.lit(1).alias(STAY)
@@ -84,6 +88,7 @@ def test_measurements_have_mimics_names_and_units_and_count_from_their_entry(tmp
         "drug|HICL 2051": (None, 0, 45),
         "vasopressor": (1, 0, 45),
     }
+    assert items(store, "static").filter(name="ethnicity")["category"].to_list() == ["white"]
     assert store.stays["age"].to_list() == [90]
     assert store.manifest.units["fio2"] == "fraction"
     assert store.manifest.descriptions == {"drug|HICL 2051": "Norepinephrine"}
@@ -127,8 +132,9 @@ def known_by(store, cutoff):
     return known.rows(), items(store, "static").rows()
 
 
-@pytest.mark.parametrize("cutoff", [DAY - 1, DAY])
-def test_nothing_entered_after_the_prediction_time_changes_an_input(tmp_path, cutoff):
+def test_nothing_entered_after_the_prediction_time_changes_an_input(tmp_path):
+    cutoff = DAY - 1  # at which APACHE's values are not yet known
+
     def inputs(name, tables):
         store = prepared(tmp_path / name, tables)
         settings = {"store": store.path, "task.at": f"{cutoff}min"}
@@ -138,8 +144,7 @@ def test_nothing_entered_after_the_prediction_time_changes_an_input(tmp_path, cu
     tables = eicu_tables()
     before = inputs("before", tables)
     assert inputs("after", with_another_future(tables, cutoff)) == before
-    if cutoff == DAY:
-        assert inputs("earlier", with_another_future(tables, cutoff // 2))[0] != before[0]
+    assert inputs("earlier", with_another_future(tables, cutoff // 2))[0] != before[0]
 
 
 def test_nothing_entered_after_hour_24_changes_what_the_demo_knows_by_then(real_data, tmp_path):

@@ -70,6 +70,12 @@ def test_an_origin_may_be_any_time_of_the_stay_and_itself_an_offset(tmp_path):
     assert store.manifest.dropped == {"event rows without a time": 1}
 
 
+def test_hours_since_a_day_may_be_from_its_last_minute(tmp_path):
+    mapping = {"stays": {"origins": "operated"}, "events": {"offsets": {"unit": "h", "origin": "operated"}}}
+    store = export_store(tmp_path, mapping, stays=stays(1, operated=["2024-03-02"]), events=pulses([2]))
+    assert timeline(store, "time", "known") == [(after(18), after(42))]
+
+
 def test_no_rule_about_dates_applies_to_an_export_without_them(tmp_path):
     mapping = {"stays": {"zero": "icu_entered", "offsets": {"unit": "h", "origin": "icu_entered"}}}
     table = stays(20, admitted=[5, *range(-19, 0)], discharged=[0, 24, *[100] * 18])
@@ -209,7 +215,7 @@ def test_a_draft_finds_offsets(tmp_path):
 
 
 def test_a_draft_finds_drugs_diagnoses_and_histories(tmp_path):
-    readmissions().write_csv(tmp_path / "stays.csv")
+    readmissions(days_to_death=3, cost=900).write_csv(tmp_path / "stays.csv")
     (tmp_path / "diagnoses.csv").write_text("stay_id,icd_code,long_title\n1,I10,Hypertension\n")
     (tmp_path / "drugs.csv").write_text("patient_id,date,drug,dose\n8,2024-03-01,heparin,5000\n")
     store = drafted_store(tmp_path)
