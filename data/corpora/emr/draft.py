@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chartfuse.data.base.errors import InputError
-from chartfuse.data.corpora.emr.draft_times import FILL_IN, find_offset_columns, offsets_of
-from chartfuse.data.corpora.emr.export import VARIABLE
+from chartfuse.data.corpora.emr.draft_times import FILL_IN, SampledTable, find_offset_columns, offsets_of
 from chartfuse.data.corpora.emr.mapping import EventsMapping, NotesMapping, StaysMapping
 from chartfuse.data.tables.quoting import is_header
-from chartfuse.data.tables.reader import ANY_ENCODING, Source, Table, sheet_names, table_files
+from chartfuse.data.tables.reader import ANY_ENCODING, Source, sheet_names, table_files
 
 # The headers that each of our columns often has, the likeliest first.
 HEADERS = {
@@ -48,7 +47,7 @@ LOOKS_LIKE_A_DATE = r"^\d{1,4}[-/.年]\d{1,2}[-/.月]\d{1,4}"
 def draft_mapping(folder: Path) -> str:
     files = table_files(folder) if folder.is_dir() else [folder]
     columns = {name: headers.split() for name, headers in HEADERS.items()}
-    tables = [Table(Source(file, sheet, ANY_ENCODING), columns) for file in files for sheet in sheet_names(file)]
+    tables = [SampledTable(Source(file, sheet, ANY_ENCODING), columns) for file in files for sheet in sheet_names(file)]
     if not tables:
         raise InputError(f"{folder} holds no CSV, Excel, Parquet or JSON Lines files.")
 
@@ -82,7 +81,7 @@ def draft_mapping(folder: Path) -> str:
 class _Draft:
     """Writes the lines of each table."""
 
-    stays: Table
+    stays: SampledTable
     undated: bool
 
     def of_stays(self) -> list[str]:
@@ -96,22 +95,22 @@ class _Draft:
             lines.append(f"  offsets: {_yaml(offsets)}")
         return [*lines, f"  static: {_yaml(static)}"]
 
-    def of_events(self, table: Table) -> list[str]:
+    def of_events(self, table: SampledTable) -> list[str]:
         """A table with a column of values is long, whatever it calls its column of names."""
         if "value" in table.found:
             return self.of_items(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
         if table is not self.stays and table.found.keys() & set(CODES):
             return self._of_codes(table)
-        unmapped = _unmapped_columns(table)
-        cells = next(table.blocks({VARIABLE + header: place for header, place in unmapped.items()}))
         variables = [
-            name for name in unmapped if not cells.words(VARIABLE + name).str.contains(LOOKS_LIKE_A_DATE).any()
+            header
+            for header, place in _unmapped_columns(table).items()
+            if not table.first_cells(place).str.contains(LOOKS_LIKE_A_DATE).any()
         ]
         if "name" in table.found and not variables:
             return self._of_codes(table)
         return [*self.of_items(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
 
-    def of_items(self, table: Table, required: Sequence[str], optional: Sequence[str]) -> list[str]:
+    def of_items(self, table: SampledTable, required: Sequence[str], optional: Sequence[str]) -> list[str]:
         is_history = _is_keyed_by_patient(table) and "stay_id" in self.stays.found
         is_history &= not _is_keyed_by_patient(self.stays)
         if is_history:
@@ -123,7 +122,7 @@ class _Draft:
             lines.append(f"    offsets: {_yaml(offsets)}")
         return lines
 
-    def _of_codes(self, table: Table) -> list[str]:
+    def _of_codes(self, table: SampledTable) -> list[str]:
         """Events without a value. Diagnoses have a stay's date or none, and are assigned when it ends."""
         found = table.found
         code = next(name for name in (*CODES, "name") if name in found)
@@ -148,19 +147,19 @@ class _Draft:
         return FILL_IN if "icu_entered" in self.stays.found else "admitted"
 
 
-def _likeness_to_stays(table: Table) -> tuple[bool, int]:
+def _likeness_to_stays(table: SampledTable) -> tuple[bool, int]:
     return "admitted" in table.found, len(table.found.keys() & {"patient_id", "discharged", "died", *AT_ADMISSION})
 
 
-def _has_diagnoses(table: Table) -> bool:
+def _has_diagnoses(table: SampledTable) -> bool:
     return table.found.keys() >= {"stay_id", "diagnosis_codes"}
 
 
-def _is_keyed_by_patient(table: Table) -> bool:
+def _is_keyed_by_patient(table: SampledTable) -> bool:
     return "patient_id" in table.found and table.found.get("stay_id") in (None, table.found["patient_id"])
 
 
-def _table(table: Table, required: Sequence[str], optional: Sequence[str], opening: str = "  - ") -> list[str]:
+def _table(table: SampledTable, required: Sequence[str], optional: Sequence[str], opening: str = "  - ") -> list[str]:
     indent = " " * len(opening)
     lines = [f"{opening}file: {_yaml(table.source.path.name)}"]
     if table.source.sheet:
@@ -172,13 +171,13 @@ def _table(table: Table, required: Sequence[str], optional: Sequence[str], openi
         elif name in required:
             lines.append(f"{indent}  {name}: {FILL_IN}")
     if "stay_id" in table.found:
-        cells = next(table.blocks())
-        if cells.filled("stay_id").null_count() > cells.frame.height / 2:
+        ids = table.first_cells(table.found["stay_id"])
+        if ids.null_count() > len(ids) / 2:
             lines.append(f"{indent}fill_down: {_yaml([name for name in required if name.endswith('_id')])}")
     return lines
 
 
-def _unmapped_columns(table: Table) -> dict[str, int]:
+def _unmapped_columns(table: SampledTable) -> dict[str, int]:
     return {header: place for place, header in enumerate(table.header) if header and place not in table.found.values()}
 
 
