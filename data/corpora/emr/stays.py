@@ -91,7 +91,9 @@ def _note_unusable(name: str, values: pl.DataFrame, ledger: Ledger) -> None:
 
 def _times(cells: Cells, mapping: StaysMapping, ledger: Ledger) -> pl.DataFrame:
     cells.show_date_order([name for name in mapping.times if not mapping.offsets_of(name)])
-    columns = {mapping.zero: zeros(cells.frame.height)} if mapping.zero else {}
+    columns: dict[str, pl.Series] = {}
+    if mapping.zero:
+        columns[mapping.zero] = zeros(cells.frame.height)
     for name in mapping.times_in_order:
         if offsets := mapping.offsets_of(name):
             columns[name] = offset_times(cells, name, offsets, columns[offsets.origin])
