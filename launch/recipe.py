@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from chartfuse.data.base.documents import Place, Settings, dump_yaml, parse_yaml, read_yaml
+from chartfuse.data.base.documents import Place, Settings, Several, dump_yaml, parse_yaml, read_yaml
 from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.features.settings import SeriesSettings, StaticSettings
 from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
@@ -27,6 +27,10 @@ class ReportSettings(Settings):
     """Write `report.html`, with its intervals, baseline and audit. Turning it on for a finished run adds them."""
     calibrate: bool = True
     """Fit the calibration and the threshold on validation, and apply them to every prediction."""
+    thresholds: Several[Annotated[float, Field(gt=0, lt=1)]] = []  # noqa: RUF012
+    """Probabilities at which to report a yes-or-no model's operating points, besides its own threshold."""
+    sensitivities: Several[Annotated[float, Field(gt=0, le=1)]] = [0.9]  # noqa: RUF012
+    """Also report the operating point at the threshold that reaches each of these on validation."""
     subsample: int = Field(default=1000, ge=1)
     """How many samples show what the model uses."""
 

@@ -14,6 +14,7 @@ from chartfuse.data.store import Store
 from chartfuse.fusion.classical.baseline import Baseline
 from chartfuse.launch.inference.new_data import Encoded
 from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.report.characteristics import characteristics
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.shifts import shift_blocks
 from chartfuse.launch.runs.saved_model import SavedModel
@@ -61,4 +62,5 @@ def external_evidence(
         importance=importance,
         labels=arrays["labels"][importance.rows],
         shifts=shift_blocks(encoded.shifts),
+        characteristics=characteristics(store, samples, arrays, spec),
     )

@@ -7,8 +7,9 @@ import polars as pl
 from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.groups import SUPPRESSED, WHY_ABOUT, WITHHELD, Division, about, divisions, is_small, masks
+from chartfuse.launch.report.groups import WHY_ABOUT, Division, count_cells, divisions, quartile_cell
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text
+from chartfuse.launch.report.table_one import tables_one
 
 MODALITIES = {"fields": "static fields", "measurements": "measurements", "notes": "notes"}
 
@@ -25,6 +26,7 @@ def cohort(evidence: Evidence) -> Section:
             list(_characteristics(evidence, splits)),
         ),
         _missingness(splits),
+        *tables_one(evidence),
     ]
     if evidence.left_out:
         blocks.append(Text(f"Left out of the kept samples' inputs: {'; '.join(_losses(evidence.left_out))}.", "aside"))
@@ -70,7 +72,7 @@ def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Ite
         amounts.append("label")
     for name in amounts:
         if evidence.people[name].count() and (evidence.people[name] != 0).any():
-            cells = [_quartiles(samples.drop_nulls(name), name) for samples in splits.values()]
+            cells = [quartile_cell(samples, name) for samples in splits.values()]
             yield [f"{name}, median (quartiles)", *cells]
 
     if evidence.outcome.is_event:
@@ -79,34 +81,10 @@ def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Ite
         yield from _shares(splits, division)
 
 
-def _quartiles(people: pl.DataFrame, name: str) -> str:
-    if is_small(people):
-        return SUPPRESSED
-    lower = people[name].quantile(0.25)
-    median = people[name].quantile(0.5)
-    upper = people[name].quantile(0.75)
-    return f"{median:,.4g} ({lower:,.4g} to {upper:,.4g})"
-
-
 def _shares(splits: dict[str, pl.DataFrame], division: Division) -> Iterator[list[object]]:
-    columns = [_cells(people, division) for people in splits.values()]
+    columns = [count_cells(people, division) for people in splits.values()]
     for name in division:
         yield [name, *(column[name] for column in columns)]
-
-
-def _cells(people: pl.DataFrame, division: Division) -> dict[str, str]:
-    masked = masks(people, division)
-    cells = {}
-    for name, test in division.items():
-        if name not in masked:
-            count = people.filter(test).height
-            cells[name] = f"{count:,} ({count / people.height:.1%})"
-        elif masked[name] == WITHHELD:
-            count = about(people, division, masked)
-            cells[name] = f"about {count:,} ({count / people.height:.0%})"
-        else:
-            cells[name] = SUPPRESSED
-    return cells
 
 
 def _losses(counts: dict[str, int]) -> list[str]:

@@ -1,18 +1,19 @@
 """The figures of performance. Each point stands for many patients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import special
+import polars as pl
 from sklearn import metrics
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.page import Block, Figure, Table
-from chartfuse.launch.scoring.calibration import platt
+from chartfuse.launch.report.page import Block, Figure, Table, with_interval
+from chartfuse.launch.scoring.outcomes import ScoredOutcome
+from chartfuse.launch.scoring.reliability import calibration_band, calibration_line
 
 GRID = np.linspace(0, 1, 201)
 DIAGONAL = ([0, 1], [0, 1])
@@ -23,6 +24,11 @@ def discrimination(evidence: Evidence) -> Iterator[Block]:
     models = {"model": evidence.scored, "baseline": evidence.baseline_scored}
     pairs = {name: evidence.scoring.pooled(scored) for name, scored in models.items() if scored is not None}
     pooled = "" if evidence.outcome.is_event else ", over all pairs of a sample and a class"
+    return ranking_curves(pairs, pooled)
+
+
+def ranking_curves(pairs: Mapping[str, tuple[Array, Array]], pooled: str = "") -> Iterator[Figure]:
+    """`pairs` has each model's truth and scores, of the same samples."""
     roc_curves = {}
     precision_curves = {}
     for name, (truth, probabilities) in pairs.items():
@@ -34,39 +40,56 @@ def discrimination(evidence: Evidence) -> Iterator[Block]:
     svg = figures.lines(roc_curves, "1 − specificity", "Sensitivity", {"chance": DIAGONAL}, **SQUARE)
     yield Figure("roc", f"ROC curve{pooled}.", svg)
 
-    prevalence = pairs["model"][0].mean()
+    prevalence = truth.mean()
     guides = {"chance": ([0, 1], [prevalence, prevalence])}
     svg = figures.lines(precision_curves, "Recall", "Precision", guides, **SQUARE)
     yield Figure("precision-recall", f"Precision and recall{pooled}.", svg)
 
 
-def calibration(evidence: Evidence) -> Iterator[Block]:
-    stages = {"after calibration": evidence.scored, "before calibration": evidence.uncalibrated}
-    fitted = "It was fitted on validation."
-    if not evidence.info.calibration.is_fitted:
-        stages = {"uncalibrated": evidence.scored}
-        fitted = "None was fitted."
+def calibration_estimate(scoring: ScoredOutcome, scored: pl.DataFrame) -> dict[str, Any]:
+    """The intercept and the slope, with their intervals."""
+    return calibration_line(*_confidence(scoring, scored))
 
-    curves = {}
+
+def calibration(evidence: Evidence, line: dict[str, Any]) -> Iterator[Block]:
+    """`line` is the `calibration_estimate` of the model as it is."""
+    scoring = evidence.scoring
+    stages = {"uncalibrated": (evidence.scored, line)}
+    fitted = "None was fitted."
+    if evidence.info.calibration.is_fitted:
+        before = evidence.uncalibrated, calibration_estimate(scoring, evidence.uncalibrated)
+        stages = {"after calibration": (evidence.scored, line), "before calibration": before}
+        fitted = "It was fitted on validation."
+
+    points = {}
     rows = []
-    for name, scored in stages.items():
-        truth, probabilities = evidence.scoring.confidence(scored)
-        curves[name] = _binned(probabilities, truth)
-        slope, _ = platt(special.logit(probabilities.clip(1e-12, 1 - 1e-12)), truth)
+    for name, (scored, estimate) in stages.items():
+        truth, probabilities = scoring.confidence(scored)
+        points[name] = binned(probabilities, truth)
         brier_score = float(((probabilities - truth) ** 2).mean())
-        rows.append([name, brier_score, slope, float(probabilities.mean()), float(truth.mean())])
+        cells = [with_interval(estimate[key], estimate["intervals"][key], 2) for key in ("intercept", "slope")]
+        rows.append([name, brier_score, *cells, float(probabilities.mean()), float(truth.mean())])
 
-    subject = evidence.scoring.calibrated_subject
-    svg = figures.lines(curves, "Predicted", "Observed", {"ideal": DIAGONAL}, "o", **SQUARE)
-    yield Figure("calibration", f"Calibration of {subject}, in groups of equal size.", svg)
+    subject = scoring.calibrated_subject
+    group_means, _ = next(iter(points.values()))
+    risks = np.linspace(group_means[0], group_means[-1], 50)
+    band = calibration_band(*_confidence(scoring, evidence.scored), risks)
+    caption = f"Calibration of {subject}, in groups of equal size"
+    if band is not None:
+        band = np.vstack([risks, band])
+        caption += " and as a smooth curve"
+    svg = figures.lines(points, "Predicted", "Observed", {"ideal": DIAGONAL}, "o", band, **SQUARE)
+    yield Figure("calibration", f"{caption}.", svg)
+
     if evidence.outcome.is_event:
         yield _decision_curve(evidence)
-    header = ["", "Brier score", "slope", "mean predicted", "observed"]
-    yield Table("calibration", f"Calibration of {subject}. {fitted} An ideal slope is 1.", header, rows)
+    header = ["", "Brier score", "intercept (95%)", "slope (95%)", "mean predicted", "observed"]
+    ideal = "The intercept is ideally 0, and above that the risks are too low. The slope is ideally 1."
+    yield Table("calibration", f"Calibration of {subject}. {fitted} {ideal}", header, rows)
 
 
 def agreement(evidence: Evidence) -> Figure:
-    points = _binned(evidence.scored["prediction"].to_numpy(), evidence.scored["label"].to_numpy())
+    points = binned(evidence.scored["prediction"].to_numpy(), evidence.scored["label"].to_numpy())
     ends = [min(points[0]), max(points[0])]
     svg = figures.lines({"model": points}, "Predicted", "Observed", {"ideal": (ends, ends)}, "o")
     return Figure("calibration", "Mean predicted and observed amounts, in groups of equal size.", svg)
@@ -107,6 +130,13 @@ def _decision_curve(evidence: Evidence) -> Figure:
     return Figure("decision-curve", "Decision curve: the net benefit of acting on predictions above a threshold.", svg)
 
 
-def _binned(predicted: Array, observed: Array) -> tuple[list[float], list[float]]:
+def _confidence(scoring: ScoredOutcome, scored: pl.DataFrame) -> tuple[Array, Array, pl.Series]:
+    """With the patient of each probability. A sample may have several, one for each label."""
+    truth, probabilities = scoring.confidence(scored)
+    samples = np.arange(scored.height).repeat(len(truth) // scored.height)
+    return truth, probabilities, scored["patient_id"].gather(samples)
+
+
+def binned(predicted: Array, observed: Array) -> tuple[list[float], list[float]]:
     parts = np.array_split(np.argsort(predicted), max(min(len(predicted) // MIN_PATIENTS, 10), 1))
     return [predicted[part].mean() for part in parts], [observed[part].mean() for part in parts]

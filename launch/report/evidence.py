@@ -47,6 +47,8 @@ class Evidence:
     shifts: list[Block] = field(default_factory=list)
     network: Array | None = None
     """The outputs of the network alone, where it is blended."""
+    characteristics: pl.DataFrame | None = None
+    """The values for Table 1, by `row`."""
 
     @property
     def target(self) -> Target:

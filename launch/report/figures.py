@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -16,6 +17,7 @@ from chartfuse.data.base.ragged import Array
 BLUE = "#1f5fa8"
 ORANGE = "#d9730d"
 GREY = "#7a8594"
+COLOURS = (BLUE, ORANGE, "#1b8a6b", "#b0508f", "#56b4e9", "#8a6d1b", "#1b2430")
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "chartfuse",
@@ -45,14 +47,21 @@ def lines(
     y: str,
     guides: Mapping[str, Line] | None = None,
     marker: str = "",
+    band: Array | None = None,
     **limits: Any,
 ) -> str:
+    """`band` has four rows: x, a smooth curve, and the ends of its interval. Points are then not joined."""
     with drawing(svg := io.StringIO(), fitted=False) as figure:
         axes = figure.add_axes(LINE_AXES)
         for (name, guide), dashes in zip((guides or {}).items(), ("--", ":"), strict=False):
             axes.plot(*guide, dashes, color=GREY, linewidth=1, label=name)
-        for order, ((name, curve), colour) in enumerate(zip(curves.items(), (BLUE, ORANGE), strict=False)):
-            axes.plot(*curve, color=colour, marker=marker, markersize=4, label=name, zorder=5 - order)
+        for order, ((name, curve), colour) in enumerate(zip(curves.items(), cycle(COLOURS))):
+            style = "-" if band is None else "none"
+            layer = 2 + len(curves) - order
+            axes.plot(*curve, ls=style, color=colour, marker=marker, markersize=4, label=name, zorder=layer)
+        if band is not None:
+            axes.plot(band[0], band[1], color=BLUE, linewidth=1)
+            axes.fill_between(band[0], band[2], band[3], color=BLUE, alpha=0.15, linewidth=0, label="95% band")
         axes.set(xlabel=x, ylabel=y, **limits)
         if len(curves) + len(guides or ()) > 1:
             axes.legend()

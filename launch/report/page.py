@@ -96,15 +96,15 @@ def _write_parts(folder: Path, sections: list[Section]) -> None:
                 write_table(lines, scratch / f"{block.name}.csv", header=False)
 
 
-def cell(value: Any) -> str:
+def cell(value: Any, decimals: int = 3) -> str:
     if isinstance(value, float):
-        return "–" if math.isnan(value) else f"{value:,.3f}"
+        return "–" if math.isnan(value) else f"{value:,.{decimals}f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "–" if value is None else str(value)
 
 
-def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+def with_interval(value: float | None, interval: Sequence[float] | None, decimals: int = 3) -> str:
     if not interval or value is None:
-        return cell(value)
-    return f"{cell(value)} ({cell(interval[0])} to {cell(interval[1])})"
+        return cell(value, decimals)
+    return f"{cell(value, decimals)} ({cell(interval[0], decimals)} to {cell(interval[1], decimals)})"

@@ -22,6 +22,7 @@ from chartfuse.launch.report.groups import (
     outcome_is_hidden,
 )
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
+from chartfuse.launch.report.thresholds import operating_point_table
 from chartfuse.launch.scoring.intervals import bootstrap, interval
 from chartfuse.launch.scoring.metrics import TITLES
 from chartfuse.launch.scoring.predictions import score
@@ -41,7 +42,11 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
         reason = f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would give their number away."
         blocks += [Text(reason), *_classes(evidence)]
     else:
-        blocks += [*curves.discrimination(evidence), *curves.calibration(evidence), *_classes(evidence)]
+        blocks += curves.discrimination(evidence)
+        blocks += curves.calibration(evidence, estimates["calibration"][evidence.split])
+        if "operating_points" in estimates:
+            blocks.append(operating_point_table(evidence, estimates))
+        blocks += _classes(evidence)
 
     if "by_time" in evidence.metrics:
         rows = [_scores(evidence, at, evidence.all_times.filter(at=at)) for at in evidence.recipe.task.at]
@@ -54,6 +59,12 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
     if evidence.log:
         blocks += curves.training(evidence)
     return Section("Performance", blocks)
+
+
+def calibration_metrics(evidence: Evidence) -> dict[str, Any]:
+    if evidence.outcome.is_amount or evidence.metrics[evidence.split][evidence.headline] is None:
+        return {}
+    return {"calibration": {evidence.split: curves.calibration_estimate(evidence.scoring, evidence.scored)}}
 
 
 def survey_weighted(evidence: Evidence) -> dict[str, Any]:

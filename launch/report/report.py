@@ -16,9 +16,10 @@ from chartfuse.launch.report.estimates import estimates
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import is_small
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, write_page
-from chartfuse.launch.report.performance import performance, survey_weighted
+from chartfuse.launch.report.performance import calibration_metrics, performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance
 from chartfuse.launch.report.summary import summary
+from chartfuse.launch.report.thresholds import operating_points
 from chartfuse.launch.scoring.metrics import TITLES
 from chartfuse.launch.scoring.predictions import score
 
@@ -38,7 +39,8 @@ def try_report(folder: Path, title: str, gather: Callable[[], Evidence]) -> dict
 def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]:
     leaks = [f"Possible leak. {finding.check}: {finding.result}." for finding in evidence.findings if finding.alarm]
     cautions = list(dict.fromkeys([*evidence.metrics.get("cautions", []), *leaks]))
-    added_metrics = estimates(evidence) | survey_weighted(evidence) | {"cautions": cautions}
+    added_metrics = estimates(evidence) | calibration_metrics(evidence) | operating_points(evidence)
+    added_metrics |= survey_weighted(evidence) | {"cautions": cautions}
 
     sections = [
         summary(evidence, added_metrics),

@@ -114,13 +114,21 @@ def amounts(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str, Array]:
     """`variable_values` in the variables' own units, without the categories."""
     scaled = variable_values(arrays, rows, spec)
     unscaled = {name: _unscaled(scaled[name], scale) for name, scale in spec.static.numbers.items()}
-    if series := spec.series:
-        for place, (variable, scale) in enumerate(series.variables.items()):
-            name = _series_name(variable, spec)
-            column = place * len(STAY_SUMMARIES)  # the mean is a variable's first summary
-            means = _unscaled(scaled[name], Scale()) * series.summary_spreads[column] + series.summary_centers[column]
-            unscaled[name] = _unscaled(means, scale)
-    return unscaled
+    means = summary_amounts(arrays, rows, spec, "mean")
+    return unscaled | {_series_name(variable, spec): values for variable, values in means.items()}
+
+
+def summary_amounts(arrays: Arrays, rows: Array, spec: FeatureSpec, summary: str) -> dict[str, Array]:
+    """Each variable's `mean`, `first` or `last` value in its own units, and NaN where a sample has none."""
+    if not (series := spec.series):
+        return {}
+    columns = slice(STAY_SUMMARIES.index(summary), None, len(STAY_SUMMARIES))
+    standardised = _unscaled(arrays["summaries"][rows, columns], Scale())
+    scaled = standardised * series.summary_spreads[columns] + series.summary_centers[columns]
+    return {
+        variable: _unscaled(values, scale)
+        for (variable, scale), values in zip(series.variables.items(), scaled.T, strict=True)
+    }
 
 
 def profile(values: dict[str, Array]) -> Profile:

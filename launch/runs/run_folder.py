@@ -29,6 +29,8 @@ _FREE = {
     "text.glossary",
     "text.adapter",
     "report.enabled",
+    "report.thresholds",
+    "report.sensitivities",
     *(f"train.{key}" for key in FREE_KEYS),
 }
 
@@ -78,7 +80,7 @@ class RunFolder:
 
         earlier = load_recipe(self.config)
         self._check_same_run(earlier, recipe, inputs)
-        if _schedule(earlier) != _schedule(recipe):
+        if _schedule(earlier) != _schedule(recipe) or _operating_points(earlier) != _operating_points(recipe):
             return None
         reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
@@ -110,7 +112,7 @@ class RunFolder:
         if not self._scores.exists():
             return {}
         earlier = load_recipe(self.config)
-        if _schedule(earlier) != _schedule(recipe) or earlier.report.enabled != recipe.report.enabled:
+        if _schedule(earlier) != _schedule(recipe) or earlier.report != recipe.report:
             return {}
         return dict(json.loads(self._scores.read_bytes()))
 
@@ -155,6 +157,10 @@ class RunFolder:
 
 def _schedule(recipe: Recipe) -> tuple[int, int | None]:
     return recipe.train.epochs, recipe.train.max_steps
+
+
+def _operating_points(recipe: Recipe) -> tuple[list[float], list[float]]:
+    return recipe.report.thresholds, recipe.report.sensitivities
 
 
 def changed_settings(earlier: Recipe, recipe: Recipe, also: Sequence[str] = ()) -> list[str]:

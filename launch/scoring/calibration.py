@@ -19,10 +19,12 @@ class Calibration(Settings):
     intercepts: list[float] = [0]  # noqa: RUF012
     thresholds: list[float] = [0.5]  # noqa: RUF012
     """Of the calibrated probability, for each label of a binary or multilabel task."""
+    sensitivity_thresholds: dict[float, float] = {}  # noqa: RUF012
+    """For each of `report.sensitivities`, the threshold that reached it on validation. They decide no prediction."""
 
     @property
     def is_fitted(self) -> bool:
-        return self.model_dump() != type(self)().model_dump()
+        return self.model_dump() != type(self)(sensitivity_thresholds=self.sensitivity_thresholds).model_dump()
 
     def linear(self, outputs: Array, target: Target) -> Array:
         """Logits, or a regression's amounts."""

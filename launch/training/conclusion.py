@@ -17,6 +17,7 @@ from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
+from chartfuse.launch.report.characteristics import characteristics
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.provenance import model_card
 from chartfuse.launch.report.report import try_report
@@ -24,6 +25,7 @@ from chartfuse.launch.runs.expected import Expected, profile, variable_values
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.scoring.calibration import Calibration
+from chartfuse.launch.scoring.operating_points import with_sensitivities
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
 from chartfuse.launch.scoring.study import Study, cached_study
@@ -66,6 +68,8 @@ class _Conclusion:
             split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
             for split in outputs
         }
+        if OUTCOMES[target.kind].is_event:
+            calibration = with_sensitivities(calibration, predictions["validation"], self._recipe)
 
         metrics = score_splits(predictions, target, self._recipe.task)
         metrics["excluded"] = features.excluded | features.left_out
@@ -140,6 +144,7 @@ class _Conclusion:
             findings=study.findings,
             log=self._run.logged(),
             network=self._network.outputs.get(split) if self._blend.share else None,
+            characteristics=characteristics(self._inputs.store, features.samples, features.arrays, features.spec),
         )
 
 
