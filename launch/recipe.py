@@ -67,6 +67,8 @@ class Recipe(Settings):
             raise ValueError("augment.swaps needs text.glossary, which lists the terms that mean the same")
         if self.adapts and isinstance(self.text.layers, int):
             raise ValueError("the LM's head needs all of its layers. Adapt them all, and set text.layers for `train`")
+        if self.split.folds and not (self.predicts or self.adapts):
+            raise ValueError(f"task.name={self.task.name} gives no predictions for split.folds to pool")
         unused = {"static": StaticSettings(), "series": SeriesSettings(), "model": ModelSettings()}
         if self.adapts and (stray := [name for name, usual in unused.items() if getattr(self, name) != usual]):
             raise ValueError(f"adapting trains the LM alone, so the settings under `{stray[0]}` do not apply")

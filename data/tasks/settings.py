@@ -103,10 +103,15 @@ class SplitSettings(Settings):
     beside `test_hospitals`, in a corpus other than a table, that share of the other hospitals' patients."""
     file: Place | None = None
     """A table with `patient_id` and `split`."""
+    folds: int | None = Field(default=None, ge=2)
+    """Cross-validate in this many folds, by patient or by hospital, and make `model/` from everyone. `test` is then
+    not used, and `validation` is a share of each fit's own patients."""
+    fold: int | None = Field(default=None, ge=1)
+    """Only the fit that holds out this one of the `folds`. A cross-validated run sets it for each."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.validation + self.test >= 1:
+        if self.validation + self.test >= 1 and not self.folds:
             raise ValueError("validation and test leave no patients to train on")
         for way in self._stated_ways:
             if way != self.way:
@@ -118,6 +123,21 @@ class SplitSettings(Settings):
         if self.way == "file" and not self.file:
             raise ValueError("by=file needs split.file")
         return self
+
+    @model_validator(mode="after")
+    def _folds_decide_the_test_split(self) -> Self:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError(f"fold={self.fold} needs split.folds of at least that many")
+        if self.folds and self.way in ("date", "file"):
+            raise ValueError(f"folds are by patient or by hospital, not by {self.way}. Leave out one or the other")
+        if self.folds and self._stated_ways:
+            raise ValueError("folds hold out every hospital in turn. Set split.by=hospital, and name none")
+        return self
+
+    @property
+    def fold_numbers(self) -> range:
+        """The folds that a run with these settings holds. A fold's own run holds none."""
+        return range(1, self.folds + 1) if self.folds and not self.fold else range(0)
 
     @property
     def way(self) -> str | None:

@@ -11,6 +11,7 @@ from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Store
 from chartfuse.data.tables.reader import Source, Table
+from chartfuse.data.tasks.folds import fold_splits, hospital_folds, patient_folds, with_places
 from chartfuse.data.tasks.settings import SPLITS, SplitSettings
 
 SPLIT_RECORD = ("id", "patient_id", "admitted", "split")
@@ -25,6 +26,9 @@ SPELLINGS = {name: name for name in SPLITS} | {
 def split_stays(store: Store, settings: SplitSettings) -> pl.DataFrame:
     """The store's stays with their `split`, which is null for a stay that belongs in none, and a `draw` in [0, 1)."""
     stays = store.stays.with_columns(draw=_draws(store.stays["patient_id"], settings.seed))
+    if settings.folds:
+        stays = with_places(stays, store).with_columns(fold=_folds(store, settings, settings.folds))
+        return stays.with_columns(fold_splits(stays, settings))
     if settings.file:
         given = stays.drop("split").join(read_splits(settings.file), "patient_id", "left", maintain_order="left")
         return _with_validation(given, settings.validation)
@@ -53,6 +57,37 @@ def read_splits(path: Path, others: bool = False) -> pl.DataFrame:
     conflicting = splits.select(pl.col("split").n_unique().over("patient_id") > 1).to_series()
     cells.refuse("patient_id", conflicting, "that patient is in two splits")
     return splits.unique()
+
+
+def can_fold(store: Store, settings: SplitSettings) -> bool:
+    """Folds do not replace a split by date, or one that is given."""
+    if settings.way is None and store.stays["split"].count():
+        return False
+    return (settings.way or _usual_way(store)) not in ("date", "file")
+
+
+def fold_unit(store: Store, settings: SplitSettings) -> str:
+    """What folds keep whole: each `patient`, or each `hospital`."""
+    if not can_fold(store, settings):
+        split = "comes with its own splits" if store.stays["split"].count() else "is split by its --time"
+        raise InputError(
+            f"{store.path} {split}, which folds would mix. "
+            "Leave out split.folds, or set split.by=random to cross-validate by patient all the same."
+        )
+    return "hospital" if (settings.way or _usual_way(store)) == "hospital" else "patient"
+
+
+def _folds(store: Store, settings: SplitSettings, folds: int) -> pl.Expr:
+    if fold_unit(store, settings) == "patient":
+        return patient_folds(folds)
+    sizes = _hospital_sizes(store, settings.seed)
+    if sizes.height < folds:
+        remedy = f"Set split.folds={sizes.height}, or" if sizes.height > 1 else "Set"
+        raise InputError(
+            f"split.folds={folds} needs a hospital for each fold, and {store.path} has {sizes.height}. "
+            f"{remedy} split.by=random for folds by patient."
+        )
+    return hospital_folds(sizes, folds)
 
 
 def _usual_way(store: Store) -> str | None:
@@ -157,9 +192,8 @@ def _by_hospital(store: Store, settings: SplitSettings) -> pl.Expr:
         if absent := next((name for name in names if name not in known), None):
             raise InputError(f"split.{key}: {store.path} has no hospital {absent}. {nearest(absent, known)}")
 
-    sizes = _counted(store).drop_nulls("site").group_by("site").agg(size=pl.col("patient_id").n_unique())
+    sizes = _hospital_sizes(store, settings.seed)
     everyone = int(sizes["size"].sum())
-    sizes = sizes.sort(_draws(sizes["site"], settings.seed))
     free = {site: size for site, size in sizes.iter_rows() if site not in (*tested, *validating)}
     if not tested and settings.test:
         if len(free) < (2 if validating else 3):
@@ -177,6 +211,12 @@ def _by_hospital(store: Store, settings: SplitSettings) -> pl.Expr:
     is_validation = site.is_in(validating).fill_null(False) if validating else pl.col("draw") < settings.validation
     lateness = pl.when(is_test).then(2).when(is_validation).then(1).otherwise(0)
     return pl.when(lateness == lateness.max().over("patient_id")).then(_named(is_test, is_validation))
+
+
+def _hospital_sizes(store: Store, seed: int) -> pl.DataFrame:
+    """Each `site` with its `size` in patients, in a random order."""
+    sizes = _counted(store).drop_nulls("site").group_by("site").agg(size=pl.col("patient_id").n_unique())
+    return sizes.sort(_draws(sizes["site"], seed))
 
 
 def _take_hospitals(free: dict[str, int], patients: float, spare: int) -> list[str]:

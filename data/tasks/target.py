@@ -1,5 +1,9 @@
 """What a model's outputs stand for."""
 
+from collections.abc import Sequence
+from itertools import compress
+from typing import Self
+
 from chartfuse.data.base.documents import Settings
 from chartfuse.data.tasks.settings import Kind
 
@@ -20,3 +24,11 @@ class Target(Settings):
     @property
     def width(self) -> int:
         return len(self.shift)
+
+    def shared_with(self, others: Sequence[Self]) -> Self:
+        """Without the classes that any of the others lacks."""
+        is_shared = [all(name in other.classes for other in others) for name in self.classes]
+        if all(is_shared):
+            return self
+        by_class = {name: list(compress(getattr(self, name), is_shared)) for name in ("classes", "prior", "shift")}
+        return self.model_copy(update=by_class)

@@ -8,11 +8,14 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.folds import fold_splits
 from chartfuse.data.tasks.outcomes import TrainingLabels
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.settings import FORMAT, SPLITS, SplitSettings, TaskSettings
 from chartfuse.data.tasks.splits import split_stays
 from chartfuse.data.tasks.target import Target
+
+TOO_RARE = f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)"
 
 
 def training_cohort(
@@ -20,17 +23,20 @@ def training_cohort(
 ) -> tuple[Cohort, Target]:
     if task.definition.has_label_table and not task.labels:
         raise InputError("task.name=labels needs task.labels=FILE.")
-    cohort = draw_samples(split_stays(store, split), task, store.manifest, format)
+    stays = split_stays(store, split)
+    cohort = draw_samples(stays, task, store.manifest, format)
     keep_scorable(cohort, task, format)
+    if split.folds:
+        _check_enough_for_folds(cohort, split.folds)
+        _share_classes_between_folds(cohort, stays, split, split.folds)
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
     if not task.definition.predicts:
         _check_splits(cohort, store, split)
         return cohort, Target(kind=cohort.kind, prior=[0], shift=[0])
 
     if format > 1:
-        _spell_as_in_training(cohort)
-    too_rare = f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)"
-    cohort.keep(cohort.outcome.learnable(format), too_rare)
+        _spell_as_in(cohort.samples.filter(split="train"), cohort)
+    cohort.keep(cohort.outcome.learnable(format), TOO_RARE)
     uncapped = _training_counts(cohort)
     if task.cap:
         _cap_classes(cohort, task)
@@ -44,9 +50,34 @@ def training_cohort(
     return cohort, cohort.outcome.target(training, cohort.excluded)
 
 
-def _spell_as_in_training(cohort: Cohort) -> None:
+def _check_enough_for_folds(cohort: Cohort, folds: int) -> None:
+    samples = cohort.samples
+    counts = {"patients": samples["patient_id"].n_unique()}
+    if cohort.outcome.is_event:
+        counts["patients with the outcome"] = samples.filter(label=1)["patient_id"].n_unique()
+        counts["patients without the outcome"] = samples.filter(label=0)["patient_id"].n_unique()
+    for who, count in counts.items():
+        if count < folds:
+            raise InputError(
+                f"split.folds={folds} needs at least {folds} {who}, one for each fold, and the cohort has {count}. "
+                f"Set fewer folds, or prepare more patients.{cohort.why_empty()}"
+            )
+
+
+def _share_classes_between_folds(cohort: Cohort, stays: pl.DataFrame, split: SplitSettings, folds: int) -> None:
+    """Pooled predictions need the same classes, so each must be spelt alike in all the fits, and learned by all."""
+    _spell_as_in(cohort.samples, cohort)
+    if not cohort.outcome.has_classes:
+        return
+    for fold in (None, *range(1, folds + 1)):
+        splits = fold_splits(stays, split.model_copy(update={"fold": fold}))
+        samples = cohort.samples.with_columns(splits.gather(cohort.samples["row"]))
+        cohort.keep(samples.select(cohort.outcome.learnable(FORMAT)).to_series(), TOO_RARE)
+
+
+def _spell_as_in(samples: pl.DataFrame, cohort: Cohort) -> None:
     outcome = cohort.outcome
-    usual = usual_spellings(outcome.names(cohort.samples.filter(split="train")["label"]))
+    usual = usual_spellings(outcome.names(samples["label"]))
     labels = outcome.renamed(cohort.samples["label"], lambda names: respelled(names, usual))
     cohort.samples = cohort.samples.with_columns(label=labels)
 
@@ -90,8 +121,12 @@ def _check_trainable(cohort: Cohort, labels: int, store: Store, split: SplitSett
 
 
 def _check_splits(cohort: Cohort, store: Store, split: SplitSettings) -> None:
+    has_test = split.fold if split.folds else split.test and not split.file and not store.stays["split"].count()
+    remedies = {
+        "train": "Prepare more stays",
+        "validation": "Prepare more stays, or raise split.validation",
+        "test": "Set fewer split.folds" if split.folds else "Prepare more stays, or raise split.test",
+    }
     for name in SPLITS:
-        promised = name != "test" or (split.test and not split.file and not store.stays["split"].count())
-        if promised and name not in cohort.samples["split"]:
-            remedy = "Prepare more stays" if name == "train" else f"Prepare more stays, or raise split.{name}"
-            raise InputError(f"The {name} split is empty. {remedy}.{cohort.why_empty()}")
+        if (name != "test" or has_test) and name not in cohort.samples["split"]:
+            raise InputError(f"The {name} split is empty. {remedies[name]}.{cohort.why_empty()}")

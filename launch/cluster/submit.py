@@ -13,6 +13,7 @@ from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
 from chartfuse.launch.cluster.site import Site, load_site
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.runs.folds import fit_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.trackers import check_trackers
 
@@ -60,13 +61,40 @@ def submit(
 def _scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> list[Script]:
     recipe, folder = inputs.recipe, frozen.parent
     scripts = []
-    if not is_cached(inputs.features_folder()):
+    if not all(is_cached(fit.features_folder()) for fit in (inputs, *inputs.folds)):
         scripts.append(cpu_script(folder / "featurize.sbatch", site, ["featurize", frozen]))
+    if inputs.folds and command != "check":
+        return [*scripts, *_fold_scripts(command, inputs, frozen, site)]
     if command != "train" or not recipe.predicts:
         return [*scripts, ranks_script(folder / f"{command}.sbatch", site, [command, frozen])]
     if not RunFolder(recipe.run_folder).scores_so_far(recipe):
         scripts.append(ranks_script(folder / "train.sbatch", site, ["train", frozen, "--part", "network"]))
     return [*scripts, cpu_script(folder / "conclude.sbatch", site, ["train", frozen, "--part", "conclusion"])]
+
+
+def _fold_scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> list[Script]:
+    """As a sweep's trials do, the fits run side by side in job arrays. Task 0 is the fit on everyone."""
+    folder = frozen.parent
+    words = [command, frozen, "--part"]
+    waiting = [] if RunFolder(inputs.recipe.run_folder).scores_so_far(inputs.recipe) else [0]
+    for number, fold in enumerate(inputs.folds, 1):
+        if not RunFolder(fold.recipe.run_folder).finished_metrics(fold.recipe, fold.fingerprints):
+            waiting.append(number)
+
+    scripts = []
+    if len(waiting) > 1 and _folds_share_a_frozen_lm(inputs):
+        scripts.append(ranks_script(folder / "read.sbatch", site, [*words, "notes"]))
+    if array := ",".join(map(str, waiting)):
+        scripts.append(ranks_script(folder / f"{command}.sbatch", site, [*words, "fold-network"], array))
+        scripts.append(cpu_script(folder / "conclude.sbatch", site, [*words, "fold-conclusion"], array))
+    return [*scripts, cpu_script(folder / "pool.sbatch", site, [*words, "conclusion"])]
+
+
+def _folds_share_a_frozen_lm(inputs: Inputs) -> bool:
+    recipe = inputs.recipe
+    is_ever_frozen = recipe.predicts and (not recipe.lora.rank or recipe.lora.share < 1)
+    adapters = {fit.text.adapter for fit in fit_recipes(recipe)}
+    return bool(inputs.lm) and is_ever_frozen and len(adapters) == 1
 
 
 def checked_inputs(recipe: Recipe) -> Inputs:
@@ -75,6 +103,7 @@ def checked_inputs(recipe: Recipe) -> Inputs:
     inputs = Inputs(recipe)
     inputs.check_cohort()
     inputs.check_adapter()
+    inputs.check_folds()
     if recipe.text.quantize:
         require("bitsandbytes", "text.quantize=4bit")
     return inputs

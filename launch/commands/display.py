@@ -50,6 +50,8 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
     else:
         show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
 
+    if folds := metrics.get("cross_validation"):
+        show(f"Cross-validated in {len(folds['folds'])} folds by {folds['by']}: each score pools the folds.")
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
         low, high = baseline["interval"]
         difference = f"{baseline['difference']:+.4f} (95%: {low:+.4f} to {high:+.4f})"

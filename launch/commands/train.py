@@ -11,7 +11,7 @@ def command(recipe: RecipeName, overrides: Overrides = None, part: Part = None) 
     """Train and score a model. Run it again to resume."""
     resolved = load_recipe(recipe, overrides or []).for_command("train")
     if part:
-        _run_part(resolved, part)
+        run_queued(resolved, part)
         return
     folder = resolved.run_folder
     show_scores(chartfuse.train(resolved))
@@ -19,15 +19,10 @@ def command(recipe: RecipeName, overrides: Overrides = None, part: Part = None) 
     show(f"The {outputs} are in {folder}")
 
 
-def _run_part(recipe: Recipe, part: str) -> None:
-    """The two jobs of a submitted training: the network on its devices, and then the conclusion on a CPU."""
-    from chartfuse.launch.training.train import conclude_run, run_recipe
+def run_queued(recipe: Recipe, part: str) -> None:
+    from chartfuse.launch.training.parts import run_part
 
-    if part == "network":
-        run_recipe(recipe, conclude=False)
-        show("The network is trained and scored. The job that follows writes the model and the report.")
-        return
-    metrics = conclude_run(recipe)
-    show_scores(metrics)
-    show(f"The model, predictions and scores are in {recipe.run_folder}")
-    tell(metrics.get("cautions", ()))
+    if metrics := run_part(recipe, part):
+        show_scores(metrics)
+        show(f"The run's outputs and scores are in {recipe.run_folder}")
+        tell(metrics.get("cautions", ()))

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -22,24 +23,29 @@ from chartfuse.launch.distributed.signals import StopWish
 PART_BYTES = 256 << 20
 PART_SECONDS = 600
 
-type Part = tuple[Array, Array]
-"""Some rows, and their values."""
+
+class Part(NamedTuple):
+    """Some rows, how many values each has, and those values."""
+
+    rows: Array
+    counts: Array
+    values: Array
 
 
 class Values:
-    """The values that a pass gave, by row. With `lengths`, each row has that many, and otherwise one."""
+    """The values that a pass gave, by row. With `keys`, the parts list each row's key in place of its number."""
 
-    def __init__(self, parts: list[Part], lengths: Array | None = None) -> None:
-        self._values = [values for _, values in parts]
-        counts = [np.ones_like(rows) if lengths is None else lengths[rows] for rows, _ in parts]
-        self._rows, places = np.unique(np.concatenate([rows for rows, _ in parts]), return_index=True)
-        self._parts = np.repeat(np.arange(len(parts)), [len(rows) for rows, _ in parts])[places]
-        self._ends = np.concatenate([np.cumsum(part_counts) for part_counts in counts])[places]
-        self._starts = self._ends - np.concatenate(counts)[places]
+    def __init__(self, parts: list[Part], keys: Array | None = None) -> None:
+        self._keys = keys
+        self._values = [part.values for part in parts]
+        self._rows, places = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
+        self._parts = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])[places]
+        self._ends = np.concatenate([np.cumsum(part.counts) for part in parts])[places]
+        self._starts = self._ends - np.concatenate([part.counts for part in parts])[places]
 
     def __call__(self, rows: Array) -> Array:
         """One row's values after another's."""
-        places = np.searchsorted(self._rows, rows)
+        places = np.searchsorted(self._rows, rows if self._keys is None else self._keys[rows])
         spans = zip(
             self._parts[places].tolist(), self._starts[places].tolist(), self._ends[places].tolist(), strict=True
         )
@@ -52,6 +58,11 @@ class Keeping:
 
     folder: Path
     stop: StopWish
+    keys: Array | None = None
+    """What each row is kept under, if not its number. Passes over other tables can then share the folder."""
+
+    def keys_of(self, rows: Array) -> Array:
+        return rows if self.keys is None else self.keys[rows]
 
 
 @dataclass(frozen=True)
@@ -69,27 +80,29 @@ class Pass[B]:
         """Neighbours in `rows` share a batch. Every rank gets all of the values."""
         if keeping is None:
             computed = _joined(list(self._batches(rows, engine)))
-            return Values(engine.ranks.gather(computed), self.lengths)
+            return Values(engine.ranks.gather(computed))
 
         folder = keeping.folder
         parts = engine.ranks.from_first(lambda: _saved_parts(folder))
+        _, firsts = np.unique(keeping.keys_of(rows), return_index=True)
+        rows = rows[np.sort(firsts)]
         wanted = len(rows)
-        for done, _ in map(_read, parts):
-            rows = rows[~np.isin(rows, done)]
+        if parts:
+            rows = rows[~np.isin(keeping.keys_of(rows), np.concatenate([_read(path).rows for path in parts]))]
         if 0 < len(rows) < wanted:
             say(f"Going on with {self.title}: {wanted - len(rows):,} of {wanted:,} are kept from before.")
         if len(rows) or not parts:
             written = self._write_share(rows, engine, keeping)
             parts += [part for share in engine.ranks.gather(written) for part in share]
-        return Values([_read(path) for path in sorted(parts)], self.lengths)
+        return Values([_read(path) for path in sorted(parts)], keeping.keys)
 
     def _batches(self, rows: Array, engine: Engine) -> Iterator[Part]:
         share = deal_in_order(rows, self.costs, engine.ranks.count, engine.budget.scoring)[engine.ranks.index]
         share = share or [MicroBatch(rows, 1)]  # even without rows, the values have a shape
         with progress(self.title, len(share), " batches") as bar:
             for micro, batch in ahead((micro, engine.pinned(self.collate(micro))) for micro in share):
-                count = len(micro.samples) if self.lengths is None else self.lengths[micro.samples].sum()
-                yield micro.samples, self.compute(batch)[:count].cpu().numpy()
+                counts = np.ones_like(micro.samples) if self.lengths is None else self.lengths[micro.samples]
+                yield Part(micro.samples, counts, self.compute(batch)[: counts.sum()].cpu().numpy())
                 bar.update()
 
     def _write_share(self, rows: Array, engine: Engine, keeping: Keeping) -> list[Path]:
@@ -99,8 +112,8 @@ class Pass[B]:
         held_bytes = 0
         written_at = time.monotonic()
         for part in self._batches(rows, engine):
-            held.append(part)
-            held_bytes += part[1].nbytes
+            held.append(part._replace(rows=keeping.keys_of(part.rows)))
+            held_bytes += part.values.nbytes
             stop = any(engine.ranks.gather(keeping.stop.is_made))
             if stop or held_bytes > PART_BYTES or time.monotonic() - written_at > PART_SECONDS:
                 written.append(_write(keeping.folder, _joined(held)))
@@ -116,7 +129,7 @@ class Pass[B]:
 
 
 def _joined(parts: list[Part]) -> Part:
-    return np.concatenate([rows for rows, _ in parts]), np.concatenate([values for _, values in parts])
+    return Part(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _saved_parts(folder: Path) -> list[Path]:
@@ -136,8 +149,8 @@ def _is_whole(path: Path) -> bool:
 def _write(folder: Path, part: Part) -> Path:
     path = folder / f"part-{time.time_ns()}-{uuid.uuid4().hex[:8]}"
     with new_folder(path) as scratch:
-        np.save(scratch / "rows.npy", part[0])
-        np.save(scratch / "values.npy", part[1])
+        for name, array in part._asdict().items():
+            np.save(scratch / f"{name}.npy", array)
     return path
 
 
@@ -147,4 +160,5 @@ def _read(path: Path) -> Part:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
-        return np.load(path / "rows.npy"), np.ndarray(shape, dtype, pages, file.tell())
+        values = np.ndarray(shape, dtype, pages, file.tell())
+    return Part(np.load(path / "rows.npy"), np.load(path / "counts.npy"), values)

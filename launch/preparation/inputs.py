@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chartfuse.data.base.cached import is_cached
 from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.features.adapted_notes import adapted_stays
 from chartfuse.data.features.cache import build_features, data_fingerprints, features_folder, features_format
 from chartfuse.data.features.settings import FeatureSettings, Needs
@@ -19,6 +20,7 @@ from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.data.text.vocabulary import VocabularySource
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.adapters import Adapter, MergedInfo, check_merged_patients
+from chartfuse.launch.runs.folds import fold_recipes
 
 
 class Inputs:
@@ -56,6 +58,20 @@ class Inputs:
     def check_adapter(self) -> None:
         for doubt in self.adapter_doubts:
             say(doubt)
+
+    @cached_property
+    def folds(self) -> list[Inputs]:
+        """Those of each fold, under cross-validation."""
+        return [Inputs(recipe) for recipe in fold_recipes(self.recipe)]
+
+    def check_folds(self) -> None:
+        """Raise what would stop any fold, before the first is trained."""
+        for number, fold in enumerate(self.folds, 1):
+            try:
+                fold.check_cohort()
+                fold.adapter_doubts  # noqa: B018
+            except InputError as error:
+                raise InputError(f"Fold {number} of {len(self.folds)}: {error}") from error
 
     @cached_property
     def adapter_doubts(self) -> list[str]:
@@ -107,4 +123,8 @@ def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
 
 def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:
     """Fill the feature cache ahead of training, and return the features' folder."""
-    return Inputs(load_recipe(recipe, [*overrides, settings])).features()
+    inputs = Inputs(load_recipe(recipe, [*overrides, settings]))
+    folder = inputs.features()
+    for fold in inputs.folds:
+        fold.features()
+    return folder

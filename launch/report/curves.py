@@ -56,7 +56,7 @@ def calibration(evidence: Evidence, line: dict[str, Any]) -> Iterator[Block]:
     scoring = evidence.scoring
     stages = {"uncalibrated": (evidence.scored, line)}
     fitted = "None was fitted."
-    if evidence.info.calibration.is_fitted:
+    if evidence.is_calibrated:
         before = evidence.uncalibrated, calibration_estimate(scoring, evidence.uncalibrated)
         stages = {"after calibration": (evidence.scored, line), "before calibration": before}
         fitted = "It was fitted on validation."

@@ -1,5 +1,7 @@
 """All that a report is made from."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,11 +20,16 @@ from chartfuse.launch.runs.saved_model import ModelInfo
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.importance import Importance
 from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
-from chartfuse.launch.scoring.predictions import prediction_table
+from chartfuse.launch.scoring.predictions import pooled, prediction_table
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Under cross-validation, outputs mean something only with their own fold's calibration and thresholds.
+
+    So a report asks for tables of predictions, which pool the `folds`, and never reads the outputs themselves.
+    """
+
     recipe: Recipe
     info: ModelInfo
     spec: FeatureSpec
@@ -49,6 +56,13 @@ class Evidence:
     """The outputs of the network alone, where it is blended."""
     characteristics: pl.DataFrame | None = None
     """The values for Table 1, by `row`."""
+    folds: list[Evidence] = field(default_factory=list)
+    """Under cross-validation, each fold's own. `people` are then those that they held out, one fold after another."""
+
+    @property
+    def fits(self) -> list[Evidence]:
+        """That of each model whose predictions are reported."""
+        return self.folds or [self]
 
     @property
     def target(self) -> Target:
@@ -66,9 +80,17 @@ class Evidence:
     def headline(self) -> str:
         return self.scoring.headline
 
+    @property
+    def is_calibrated(self) -> bool:
+        return any(fit.info.calibration.is_fitted for fit in self.fits)
+
     @cached_property
     def all_times(self) -> pl.DataFrame:
-        return self.predicted(self.people.filter(split=self.split), self.outputs, self.info.calibration)
+        return self.of_each_fit(lambda fit: fit.predicted(fit.reported, fit.outputs, fit.info.calibration))
+
+    @cached_property
+    def reported(self) -> pl.DataFrame:
+        return self.people.filter(split=self.split)
 
     @cached_property
     def scored(self) -> pl.DataFrame:
@@ -77,15 +99,46 @@ class Evidence:
 
     @cached_property
     def uncalibrated(self) -> pl.DataFrame:
-        return self._uncalibrated(self.outputs)
+        return self._uncalibrated(lambda fit: fit.outputs)
 
     @cached_property
     def baseline_scored(self) -> pl.DataFrame | None:
-        return None if self.baseline is None else self._uncalibrated(self.baseline[1])
+        return None if self.baseline is None else self._uncalibrated(_baseline_outputs)
 
     @cached_property
     def network_scored(self) -> pl.DataFrame | None:
-        return None if self.network is None else self._uncalibrated(self.network)
+        if all(fit.network is None for fit in self.fits):
+            return None
+        return self._uncalibrated(lambda fit: fit.outputs if fit.network is None else fit.network)
+
+    @property
+    def modalities(self) -> list[str]:
+        return list(dict.fromkeys(modality for fit in self.fits for modality in fit.importance.without))
+
+    def explained(self, without: str = "") -> pl.DataFrame:
+        """The predictions for the importance's subsample, as they are or with a modality hidden."""
+
+        def table(fit: Evidence) -> pl.DataFrame:
+            importance = fit.importance
+            people = fit.people[fit.people["row"].search_sorted(importance.rows)]
+            return fit.predicted(people, importance.without.get(without, importance.whole), fit.info.calibration)
+
+        return self.of_each_fit(table)
+
+    def loss_rises(self) -> dict[str, float]:
+        """By how much the subsample's mean loss rises when each variable is taken from another sample."""
+        rises: dict[str, float] = defaultdict(float)
+        samples = sum(len(fit.labels) for fit in self.fits)
+        for fit in self.fits:
+            mean_loss = fit.scoring.learner.mean_loss
+            whole = mean_loss(fit.importance.whole, fit.labels)
+            for name, outputs in fit.importance.exchanged.items():
+                rises[name] += (mean_loss(outputs, fit.labels) - whole) * len(fit.labels) / samples
+        return rises
+
+    def of_each_fit(self, table: Callable[[Evidence], pl.DataFrame]) -> pl.DataFrame:
+        """The model's table, or those of the folds' models as one."""
+        return pooled([table(fold) for fold in self.folds]) if self.folds else table(self)
 
     def predicted(self, people: pl.DataFrame, outputs: Array, calibration: Calibration) -> pl.DataFrame:
         table = prediction_table(people.with_columns(id="row"), outputs, self.target, calibration)
@@ -97,8 +150,13 @@ class Evidence:
         words = self.manifest.wording.get("diagnosis", {}).get(label)
         return f"{label} {words}" if words else label
 
-    def _uncalibrated(self, outputs: Array) -> pl.DataFrame:
-        return self._first_time(self.predicted(self.people.filter(split=self.split), outputs, Calibration()))
+    def _uncalibrated(self, outputs: Callable[[Evidence], Array]) -> pl.DataFrame:
+        return self._first_time(self.of_each_fit(lambda fit: fit.predicted(fit.reported, outputs(fit), Calibration())))
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
         return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions
+
+
+def _baseline_outputs(fit: Evidence) -> Array:
+    assert fit.baseline is not None
+    return fit.baseline[1]

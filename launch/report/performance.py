@@ -12,6 +12,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.estimates import against_baseline
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.folds import fold_scores
 from chartfuse.launch.report.groups import (
     SUPPRESSED,
     WHY_WITHHELD,
@@ -35,7 +36,7 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
     if is_small(scored) or evidence.metrics[evidence.split][evidence.headline] is None:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
 
-    blocks: list[Block] = [*against_baseline(evidence, estimates)]
+    blocks: list[Block] = [*against_baseline(evidence, estimates), *fold_scores(evidence)]
     if evidence.outcome.is_amount:
         blocks.append(curves.agreement(evidence))
     elif evidence.outcome.is_event and outcome_is_hidden(scored):
@@ -176,6 +177,8 @@ def _class_masks(scored: pl.DataFrame, truth: Array, exclusive: bool) -> list[st
 def _threshold_words(evidence: Evidence) -> str:
     if not evidence.outcome.is_event:
         return ""
+    if evidence.folds:
+        return " at each fold's own threshold"
     calibration = evidence.info.calibration
     words = f" at the threshold {calibration.thresholds[0]:.3f}"
     return f"{words}, which gave the best F1 on validation" if calibration.is_fitted else words

@@ -73,6 +73,8 @@ def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> s
     for split in [split for split in ("validation", "test") if split in metrics]:
         named = ", ".join(f"{TITLES[name]} {cell(value)}" for name, value in metrics[split].items() if name != "n")
         scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
+    if folds := metrics.get("cross_validation"):
+        scores.append(f"\nThese pool {len(folds['folds'])} folds by {folds['by']}. This model was made from everyone.")
     facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
     cautions = "".join(f"**Caution:** {caution}\n\n" for caution in metrics["cautions"])
     return CARD.format(facts=facts, scores="\n".join(scores), cautions=cautions)

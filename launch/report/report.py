@@ -5,11 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import first_line
-from chartfuse.data.base.ragged import Array
 from chartfuse.launch.report import figures
 from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.estimates import estimates
@@ -64,27 +61,25 @@ def _audit(evidence: Evidence) -> Section:
 
 
 def _importance(evidence: Evidence) -> Section:
-    rows = evidence.importance.rows
-    people = evidence.people[evidence.people["row"].search_sorted(rows)]
+    people = evidence.explained()
     if is_small(people) or people["label"].n_unique() < 2:
         return Section("What the model uses")
 
-    remark = f"On a random {len(rows):,} of the {evidence.split} samples, without training again. "
+    remark = f"On a random {people.height:,} of the {evidence.split} samples, without training again. "
     if evidence.spec.needs.words:
         remark += "Hybrid fusion also reads the static fields as words, which stay in the text."
-    blocks: list[Block] = [Text(remark, "aside"), _modality_ablation(evidence, people), *_variable_importance(evidence)]
+    blocks: list[Block] = [Text(remark, "aside"), _modality_ablation(evidence), *_variable_importance(evidence)]
     return Section("What the model uses", blocks)
 
 
-def _modality_ablation(evidence: Evidence, people: pl.DataFrame) -> Table:
-    def headline(outputs: Array) -> Any:
-        predictions = evidence.predicted(people, outputs, evidence.info.calibration)
-        return score(predictions, evidence.target)[evidence.headline]
+def _modality_ablation(evidence: Evidence) -> Table:
+    def headline(without: str = "") -> Any:
+        return score(evidence.explained(without), evidence.target)[evidence.headline]
 
-    whole = headline(evidence.importance.whole)
+    whole = headline()
     rows: list[list[Any]] = [["nothing", whole, None]]
-    for modality, outputs in evidence.importance.without.items():
-        ablated = headline(outputs)
+    for modality in evidence.modalities:
+        ablated = headline(modality)
         change = None if whole is None else ablated - whole
         rows.append([modality.replace("_", " "), ablated, change])
     header = ["without", TITLES[evidence.headline], "change"]
@@ -92,15 +87,10 @@ def _modality_ablation(evidence: Evidence, people: pl.DataFrame) -> Table:
 
 
 def _variable_importance(evidence: Evidence) -> list[Block]:
-    importance = evidence.importance
-    if not importance.exchanged:
+    rises = sorted(evidence.loss_rises().items(), key=lambda pair: -pair[1])
+    if not rises:
         return []
 
-    def loss(outputs: Array) -> float:
-        return evidence.scoring.learner.mean_loss(outputs, evidence.labels)
-
-    rises = [(name, loss(outputs) - loss(importance.whole)) for name, outputs in importance.exchanged.items()]
-    rises.sort(key=lambda pair: -pair[1])
     rows = [[name, f"{rise:.5f}"] for name, rise in rises]
     caption = "The most important variables: the rise in the loss when each is taken from another sample."
     return [

@@ -10,6 +10,7 @@ from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.tasks.settings import DISCHARGE
 from chartfuse.launch.report.estimates import signed
 from chartfuse.launch.report.evidence import Evidence
+from chartfuse.launch.report.folds import fold_method
 from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
 from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, TITLES
@@ -24,6 +25,7 @@ def summary(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
         Text(task_sentence(evidence), "lead"),
         _tiles(evidence.metrics[evidence.split], added_metrics["intervals"][evidence.split]),
         Text(f"On {_sample_size(evidence)}. Intervals are from 1,000 bootstrap resamples of the patients.", "aside"),
+        *fold_method(evidence),
         Text(_verdict(evidence, added_metrics, events), "verdict"),
     ]
     blocks += [Text(text, "caution") for text in _cautions(evidence, added_metrics, events) if text]

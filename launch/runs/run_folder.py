@@ -48,6 +48,9 @@ class RunFolder:
         self.adapter = path / "adapter"
         self.baseline = path / "baseline"
         self.report = path / "report.html"
+        self.folds = path / "folds"
+        self.held_out = path / "held-out"
+        """What a fold keeps in place of a report, for the report on all the folds."""
         self.slurm = path / "slurm"
         self.store = path / "table-store"
         self.store_cache = path / "table-store.cache"
@@ -58,6 +61,9 @@ class RunFolder:
         self.network = self.scoring / "network"
         self._scores = self.scoring / "scores.json"
         self._claim = Claim(path)
+
+    def fold(self, number: int) -> Path:
+        return self.folds / f"fold-{number}"
 
     def __enter__(self) -> Self:
         return self
@@ -82,11 +88,12 @@ class RunFolder:
         self._check_same_run(earlier, recipe, inputs)
         if _schedule(earlier) != _schedule(recipe) or _operating_points(earlier) != _operating_points(recipe):
             return None
-        reported = self.report.exists() or not recipe.predicts or not recipe.report.enabled
+        report = self.held_out if recipe.split.fold else self.report
+        reported = report.exists() or not recipe.predicts or not recipe.report.enabled
         return json.loads(self.metrics.read_bytes()) if self.metrics.exists() and reported else None
 
     def check_is_a_run_or_empty(self) -> None:
-        before_config = {self.inputs, self.slurm, self.store, self.store_cache}
+        before_config = {self.inputs, self.folds, self.slurm, self.store, self.store_cache}
         if not self.config.is_file() and (self.path.is_file() or set(self.path.glob("[!.]*")) - before_config):
             raise InputError(f"out={self.path} holds other files. Choose a new or empty folder.")
 
@@ -124,6 +131,7 @@ class RunFolder:
         self._scores.unlink(missing_ok=True)
         self.metrics.unlink(missing_ok=True)  # it is written last, and so marks a finished run
         self.report.unlink(missing_ok=True)
+        shutil.rmtree(self.held_out, ignore_errors=True)
         write_json(self.inputs, inputs)
         write_text(self.config, recipe.as_yaml())
 

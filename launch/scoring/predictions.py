@@ -1,5 +1,6 @@
 """From a model's outputs to its table of predictions, and from that to its scores."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target, cali
     columns = scoring.columns(scoring.values(outputs, calibration), calibration)
     known = [samples[name] for name in ("split", "label") if name in samples.columns and samples[name].count()]
     return samples.select("id", "at").with_columns(**columns).hstack(known)
+
+
+def pooled(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Each fold's rows in turn, with their `fold`, in the columns that all of them have."""
+    shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
+    numbered = [table.select(shared).with_columns(fold=fold) for fold, table in enumerate(tables, 1)]
+    return pl.concat(numbered, how="vertical_relaxed")
 
 
 def score(predictions: pl.DataFrame, target: Target, weights: Array | None = None) -> dict[str, Any]:

@@ -81,7 +81,8 @@ def _mean_margin(trials: pl.DataFrame, folder: Path) -> float | None:
     """The half-width of the mean difference's interval. A stay that several trials score is no new evidence."""
     errors = []
     for name, margin in trials.drop_nulls("margin").select("trial", "margin").rows():
-        stays = pl.read_parquet(RunFolder(folder / name).split.read_bytes())
+        predictions = RunFolder(folder / name).predictions.read_bytes()
+        stays = pl.read_parquet(predictions, columns=["id", "split"]).unique(maintain_order=True)
         scored = stays.filter(split="test" if "test" in stays["split"] else "validation")
         errors.append(scored.select("id", error=margin / pl.len().sqrt()))
     if not errors:

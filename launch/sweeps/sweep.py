@@ -13,7 +13,7 @@ from chartfuse.launch.cluster.queue import Submission, check_partitions, queue, 
 from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
 from chartfuse.launch.cluster.site import Site, load_site
 from chartfuse.launch.cluster.submit import checked_inputs
-from chartfuse.launch.preparation.inputs import Inputs
+from chartfuse.launch.preparation.inputs import featurize
 from chartfuse.launch.recipe import Override, Recipe, RecipeName
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Range, load_plan
@@ -99,7 +99,7 @@ def run_part(plan: RecipeName, part: str) -> None:
         recipes = _adaptations(folder) if part == "notes" else _foreseen(folder, sure=True, adapted=True)
         for recipe in recipes:
             with suppress(InputError):  # the trial will record it
-                Inputs(recipe).features()
+                featurize(recipe)
         return
     from chartfuse.launch.sweeps.trials import conclude_trial, run_trial
     from chartfuse.launch.training.train import adapt

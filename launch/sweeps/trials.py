@@ -13,8 +13,8 @@ from chartfuse.data.base.cautions import tell
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError, StoppedError, first_line
 from chartfuse.launch.distributed.ranks import Ranks
+from chartfuse.launch.runs.folds import is_trained
 from chartfuse.launch.runs.lock import BusyError
-from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.sweeps.folder import SweepFolder
 from chartfuse.launch.sweeps.plan import Trial
 from chartfuse.launch.sweeps.results import write_results
@@ -57,7 +57,7 @@ def conclude_trial(sweep: SweepFolder, trial: Trial) -> None:
     if sweep.result(trial).state == "unfinished" and (candidate := sweep.candidate(trial.candidate)) is not None:
         with _recording_failure(sweep, trial):
             recipe = sweep.adapted_recipe(trial, candidate)
-            if RunFolder(trial.folder).scores_so_far(recipe):
+            if is_trained(recipe):
                 _tell_cautions(trial, conclude_run(recipe))
     write_results(sweep)
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from chartfuse.data.base.cautions import noted_cautions
+from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.cache import Features
-from chartfuse.data.store import Manifest
+from chartfuse.data.store import Manifest, Store
+from chartfuse.data.tasks.splits import can_fold
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.scoring.calibration import LEAST_EVENTS
@@ -16,6 +18,8 @@ from chartfuse.launch.scoring.outcomes import scoring_of
 FLAT = 0.02
 """Outputs whose standard deviation is less are a constant: in logits, or in a regression's standard deviations."""
 ADVICE = "Train for more steps, raise train.decay_epochs, or check the inputs with `chartfuse inspect`."
+SMALL_COHORT = 2000
+"""With fewer patients, the usual test split has a few hundred at most."""
 
 
 def run_cautions(
@@ -31,6 +35,16 @@ def run_cautions(
         *_too_few_events(labels, target, recipe.report.calibrate),
         *_learned_nothing(outputs, network, labels, target),
     ]
+
+
+def suggest_folds(recipe: Recipe, features: Features, store: Store) -> None:
+    patients = features.samples["patient_id"]
+    tested = patients.gather(features.rows("test")).n_unique()
+    if patients.n_unique() < SMALL_COHORT and not recipe.split.folds and can_fold(store, recipe.split):
+        say(
+            f"The test split has {tested:,} of the {patients.n_unique():,} patients, which is few. "
+            "split.folds=5 would score them all, by cross-validation."
+        )
 
 
 def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:

@@ -5,9 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from chartfuse.data.base.console import say
+from chartfuse.data.base.errors import first_line
 from chartfuse.data.base.outputs import new_folder
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.cohort_columns import fitted_samples
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.tables.writer import write_table
@@ -17,7 +18,6 @@ from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.report.characteristics import characteristics
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.provenance import model_card
 from chartfuse.launch.report.report import try_report
@@ -28,9 +28,11 @@ from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.operating_points import with_sensitivities
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
-from chartfuse.launch.scoring.study import Study, cached_study
+from chartfuse.launch.scoring.study import cached_study
 from chartfuse.launch.training.blend import Blend
-from chartfuse.launch.training.cautions import run_cautions
+from chartfuse.launch.training.cautions import run_cautions, suggest_folds
+from chartfuse.launch.training.gathering import NETWORK_ALONE, pooled_evidence, run_evidence
+from chartfuse.launch.training.pooling import PooledFolds
 from chartfuse.launch.training.scored_network import ScoredNetwork
 
 
@@ -46,14 +48,17 @@ class _Conclusion:
         self._features = Features(inputs.features())
         self._network = ScoredNetwork.load(run.network)
         self._blend = Blend(self._recipe.model, self._features, self._network)
+        self._folds = PooledFolds.of(inputs, self._features.spec.target) if self._recipe.split.fold_numbers else None
 
     def write(self) -> dict[str, Any]:
         outputs = {split: self._blend.outputs(split) for split in self._features.held_out_rows()}
         info, metrics = self._save(outputs)
-        if self._recipe.report.enabled:
-            split = list(outputs)[-1]
-            evidence = partial(self._evidence, info, metrics, split, outputs[split])
+        if self._recipe.report.enabled and self._recipe.split.fold:
+            self._keep_for_report(outputs)
+        elif self._recipe.report.enabled:
+            evidence = partial(self._evidence, info, metrics, outputs)
             metrics |= try_report(self._run.path, f"Report: {self._run.path.name}", evidence)
+        suggest_folds(self._recipe, self._features, self._inputs.store)
         return metrics
 
     def _save(self, outputs: dict[str, Array]) -> tuple[ModelInfo, dict[str, Any]]:
@@ -80,11 +85,16 @@ class _Conclusion:
             *self._inputs.adapter_doubts,
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
+        seen = features.samples
+        if self._folds:
+            metrics = self._folds.metrics_beside(metrics)
+            predictions = {"test": self._folds.predictions}
+            seen = self._folds.seen_beside(seen)
 
         info = self._info(calibration)
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
-        write_table(split_record(store, features.samples), run.split)
+        write_table(split_record(store, seen), run.split)
         self._write_predictions(predictions)
         return info, metrics
 
@@ -120,37 +130,28 @@ class _Conclusion:
             reading=manifest.reading,
         )
 
-    def _evidence(self, info: ModelInfo, metrics: dict[str, Any], split: str, outputs: Array) -> Evidence:
-        features = self._features
-        study = cached_study(self._inputs.store, features, self._recipe.task.definition)
+    def _evidence(self, info: ModelInfo, metrics: dict[str, Any], outputs: dict[str, Array]) -> Evidence:
+        self._save_baseline()
+        if self._folds:
+            return pooled_evidence(self._inputs, info, metrics, self._folds.target)
+        return run_evidence(self._inputs, info, metrics, self._scored_model(outputs))
+
+    def _keep_for_report(self, outputs: dict[str, Array]) -> None:
+        """A fold does its share of the report's work. As with a report, a failure costs no model and no score."""
+        try:
+            self._save_baseline()
+            self._scored_model(outputs).save(self._run.held_out)
+        except Exception as error:
+            say(f"This fold's part of the report could not be made ({type(error).__name__}: {first_line(error)}).")
+
+    def _save_baseline(self) -> None:
+        study = cached_study(self._inputs.store, self._features, self._recipe.task.definition)
         with new_folder(self._run.baseline) as scratch:  # outside model/, since it knows words of single patients
             study.baseline.save(scratch)
+
+    def _scored_model(self, outputs: dict[str, Array]) -> ScoredNetwork:
+        split = list(outputs)[-1]
+        if self._blend.share and split in self._network.outputs:
+            outputs = outputs | {NETWORK_ALONE: self._network.outputs[split]}
         importance = self._blend.importance(split, self._recipe.report.subsample)
-        return Evidence(
-            recipe=self._recipe,
-            info=info,
-            spec=features.spec,
-            manifest=self._inputs.store.manifest,
-            hardware=self._network.info.hardware,
-            metrics=metrics,
-            people=study.people,
-            split=split,
-            outputs=outputs,
-            baseline=(_baseline_name(study, features), study.outputs),
-            excluded=features.excluded,
-            left_out=features.left_out,
-            importance=importance,
-            labels=features.arrays["labels"][importance.rows],
-            findings=study.findings,
-            log=self._run.logged(),
-            network=self._network.outputs.get(split) if self._blend.share else None,
-            characteristics=characteristics(self._inputs.store, features.samples, features.arrays, features.spec),
-        )
-
-
-def _baseline_name(study: Study, features: Features) -> str:
-    training = features.rows("train")
-    fitted = fitted_samples(training, features.spec.sizes)
-    if len(fitted) == len(training):
-        return study.baseline.name
-    return f"{study.baseline.name} (fitted on {len(fitted):,} of the {len(training):,} training samples)"
+        return ScoredNetwork(self._network.info, {}, outputs, importance)

@@ -1,7 +1,9 @@
-"""A frozen LM gives a chunk the same states every time, so it reads each once, for all epochs and trials."""
+"""A frozen LM gives a chunk the same states every time, so it reads each once, for all epochs, folds and trials."""
 
 import shutil
 from dataclasses import replace
+from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,8 @@ from chartfuse.data.base.console import say
 from chartfuse.data.base.documents import fingerprint
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.batch import Batcher, ChunkValues
-from chartfuse.data.features.cache import Features, digest
+from chartfuse.data.features.cache import Features, digest, features_folder
+from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.fusion import text
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.text.encoder import NoteEncoder
@@ -42,7 +45,9 @@ class FrozenReading:
         weights = [inputs.fingerprints.get(key) for key in ("text.model", "text.adapter")]
         code = digest(Path(text.__file__).parent.glob("*.py"))
         key = fingerprint(weights, encoder.lm.layers, settings, engine.precision, code)
-        self._folder = features.folder.with_name(f"{features.folder.name}-vectors-{key}")
+        any_split = inputs.settings.model_copy(update={"split": SplitSettings()})
+        cohort = features_folder(inputs.store, inputs.recipe.cache_folder, any_split, inputs.vocabulary)
+        self._folder = cohort.with_name(f"{cohort.name}-vectors-{key}")
 
     def is_worth_keeping(self) -> bool:
         """If not, the LM reads the notes again in each epoch, with the same result."""
@@ -64,7 +69,7 @@ class FrozenReading:
     def batcher(self, samples: Array, stop: StopWish) -> Batcher:
         """For these samples alone. The LM reads those of their chunks that no run has kept yet."""
         chunks = self._arrays.chunks
-        keeping = Keeping(self._folder, stop)
+        keeping = Keeping(self._folder, stop, self._chunk_keys)
         kept = read_chunks(
             self._encoder.read,
             self._encoder,
@@ -83,6 +88,16 @@ class FrozenReading:
         rng = np.random.default_rng(0)
         width = self._encoder.lm.width
         return self._batcher_of(lambda chunks: rng.random((self._rows(chunks), width), np.float32))
+
+    @cached_property
+    def _chunk_keys(self) -> Array:
+        """A chunk is kept under a digest of its tokens, since each split's features number it otherwise."""
+        chunks = self._arrays.chunks
+        spans = zip(chunks.starts.tolist(), (chunks.starts + chunks.lengths).tolist(), strict=True)
+        tokens = chunks.values.data
+        return np.frombuffer(
+            b"".join(blake2b(tokens[start:end], digest_size=8).digest() for start, end in spans), "<i8"
+        )
 
     def _batcher_of(self, kept: ChunkValues) -> Batcher:
         batcher = Batcher(self._arrays, self._spec, self._encoder.layout)

@@ -86,8 +86,9 @@ class Prediction(Objective):
         if self.model.members:
             held_out = self._features.held_out_rows()
             reported = "test" if "test" in held_out else "validation"
+            is_reported = report.enabled and not self._inputs.recipe.split.fold_numbers  # but its folds are
             for split, rows in held_out.items():
-                is_explained = report.enabled and split == reported
+                is_explained = is_reported and split == reported
                 known = self._validated_with(best) if split == "validation" and is_as_trained else None
                 if known is not None and not is_explained:
                     outputs[split] = known
@@ -130,7 +131,8 @@ class Prediction(Objective):
 
     def _frozen_reading(self, epochs: float) -> FrozenReading | None:
         encoder = self.model.encoder
-        if not isinstance(encoder, NoteEncoder) or epochs <= 1:
+        passes = epochs * (self._inputs.recipe.split.folds or 1)
+        if not isinstance(encoder, NoteEncoder) or passes <= 1:
             return None
         reading = FrozenReading(encoder, self._inputs, self._features, self._engine)
         return reading if reading.is_worth_keeping() else None

@@ -1,6 +1,6 @@
 """`train` and `adapt`. A run claims its folder, is trained and scored on its devices, and is concluded on a CPU."""
 
-from signal import SIGUSR1
+from signal import SIGINT, SIGTERM, SIGUSR1
 from typing import Any
 
 from chartfuse.data.base.cautions import tell
@@ -11,6 +11,7 @@ from chartfuse.launch.distributed.ranks import Ranks
 from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
+from chartfuse.launch.runs.folds import fold_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.adaptation import Adaptation
 from chartfuse.launch.training.imputation import Imputation
@@ -41,25 +42,54 @@ def adapt(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
 
 
 def run_recipe(recipe: Recipe, watch: Watch | None = None, conclude: bool = True) -> dict[str, Any]:
-    """Without `conclude`, the work that needs no device is left to `conclude_run`."""
-    run = RunFolder(recipe.run_folder)
+    """Without `conclude`, the work that needs no device is left to `conclude_run`.
+
+    Under cross-validation, the fit on everyone is trained first and concluded last, when it pools its folds.
+    """
     stop = StopWish()
+    with stop.on(SIGUSR1):
+        if folds := fold_recipes(recipe):
+            if metrics := run_fit(recipe, stop, watch, conclude=False):
+                return metrics
+            for fold in folds:
+                say(f"Fold {fold.split.fold} of {len(folds)}.")
+                run_fit(fold, stop, conclude=conclude)
+        return run_fit(recipe, stop, watch, conclude)
+
+
+def run_fit(recipe: Recipe, stop: StopWish, watch: Watch | None = None, conclude: bool = True) -> dict[str, Any]:
+    """One model's training, without that of its folds."""
+    run = RunFolder(recipe.run_folder)
     check_trackers(recipe.train)
-    with stop.on(SIGUSR1), Engine(recipe.train) as engine, run:
+    with Engine(recipe.train) as engine, run:
         ranks = engine.ranks
         inputs = shared_inputs(recipe, ranks)
         if metrics := ranks.from_first(lambda: run.claim(inputs.recipe, inputs.fingerprints)):
             say(f"{run.path} is already finished.")
             return metrics
         if not ranks.from_first(lambda: run.scores_so_far(inputs.recipe)):
+            if folds := recipe.split.fold_numbers:
+                ranks.from_first(inputs.check_folds)
+                say(f"The fit on everyone, before its {len(folds)} folds.")
             say(f"Training with {engine}.")
             build_trainer(inputs, engine, run, stop).fit(watch)
             engine.release()
         return ranks.from_first(lambda: _conclude(inputs, run)) if conclude else {}
 
 
+def read_notes(recipe: Recipe, stop: StopWish) -> None:
+    """Have the frozen LM read ahead of training, so that fits which run side by side need not each do so."""
+    with Engine(recipe.train) as engine:
+        trainer = build_trainer(shared_inputs(recipe, engine.ranks), engine, RunFolder(recipe.run_folder), stop)
+        state = trainer.restore()
+        with stop.on(SIGINT, SIGTERM):
+            trainer.frozen_job(state)
+
+
 def conclude_run(recipe: Recipe) -> dict[str, Any]:
     """Conclude a run that another job has trained and scored."""
+    for fold in fold_recipes(recipe):
+        conclude_run(fold)
     inputs = Inputs(recipe)
     with RunFolder(recipe.run_folder) as run:
         if metrics := run.claim(inputs.recipe, inputs.fingerprints):

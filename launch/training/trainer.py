@@ -49,11 +49,8 @@ class Trainer:
         state = self.restore()
         schedule = self.schedule(state)
         with self.stop.on(SIGINT, SIGTERM):
-            frozen_job = lora_job = self.objective.job()
-            if schedule.is_frozen(state.progress.step + 1):
-                frozen_job = self.objective.frozen_job(
-                    schedule.frozen_steps / lora_job.order.steps_per_epoch, self.stop
-                )
+            lora_job = self.objective.job()
+            frozen_job = self.frozen_job(state) or lora_job
             for advice in self.advice(lora_job if schedule.lora_steps else frozen_job):
                 say(advice)
             ranks.from_first(lambda: self.run.begin(self.recipe, self._fingerprints))
@@ -102,6 +99,13 @@ class Trainer:
     def schedule(self, state: Checkpoint) -> Schedule:
         steps_per_epoch = self.objective.job().order.steps_per_epoch
         return Schedule.of(self.recipe.train, steps_per_epoch, self.objective.lora_share, state.progress)
+
+    def frozen_job(self, state: Checkpoint) -> Job | None:
+        """The job for the steps with the LM frozen, if any are left. The LM first reads the notes for them."""
+        schedule = self.schedule(state)
+        if not schedule.is_frozen(state.progress.step + 1):
+            return None
+        return self.objective.frozen_job(schedule.frozen_steps / self.objective.job().order.steps_per_epoch, self.stop)
 
     def loop(self, frozen_job: Job, lora_job: Job, state: Checkpoint) -> Loop:
         schedule = self.schedule(state)

@@ -35,7 +35,7 @@ def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp
     assert max(gaps) < 1e-5
     shares = [np.load(path) for path in tmp_path.glob("four/*-vectors-*/*/rows.npy")]
     assert len(shares) == 4
-    assert sorted(np.concatenate(shares)) == list(range(sum(map(len, shares))))
+    assert len(set(np.concatenate(shares))) == sum(map(len, shares))
 
 
 def test_the_check_runs_under_the_launcher(small, tmp_path):

@@ -93,7 +93,7 @@ def test_a_frozen_lms_read_resumes_after_a_stop_and_after_a_cut_file(stays, tmp_
     reads.during(run("stopped"), tmp_path, "stopped.cache/*-vectors-*")
     (second,) = set(first.parent.iterdir()) - {first}
     early, late = (np.load(part / "rows.npy") for part in (first, second))
-    assert sorted([*early, *late]) == list(range(len(early) + len(late)))
+    assert len({*early, *late}) == len(early) + len(late)
     assert weight_gap(tmp_path / "stopped", tmp_path / "whole") < 1e-5
 
     os.truncate(first / "values.npy", 200)

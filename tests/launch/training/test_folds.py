@@ -1,0 +1,231 @@
+import inspect
+import json
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+import chartfuse
+from chartfuse import InputError
+from chartfuse.data.base.errors import StoppedError
+from chartfuse.data.features.cache import Features
+from chartfuse.data.store import Store
+from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
+from chartfuse.data.tasks.training_cohort import training_cohort
+from chartfuse.fusion.text.backbone import Backbone
+from chartfuse.launch.distributed.signals import STOP_FILE
+from chartfuse.launch.runs.run_folder import RunFolder
+from support.runs import log, probabilities
+from support.visits import visits
+
+QUICK = {"model.members": 1, "model.width": 8, "train.max_steps": 4, "split.folds": 3}
+COLUMNS = {"label": "admitted", "id": "visit_id", "patient": "mrn"}
+FIELDS = visits().drop("note", "complaint", "seen", "hospital")
+
+
+def metrics_of(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def predictions_of(run):
+    return pl.read_parquet(run / "predictions.parquet")
+
+
+def stored(table, folder, **options):
+    chartfuse.prepare("table", table, folder / "store", **COLUMNS | options)
+    return folder / "store"
+
+
+def cohorts(store, **split):
+    """Each fold's samples and target."""
+    task = TaskSettings(name="column", at="0h")
+    folds = range(1, split["folds"] + 1)
+    return [training_cohort(Store(store), task, SplitSettings(**split, fold=fold)) for fold in folds]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("folds") / "run"
+    chartfuse.fit(FIELDS, QUICK, out=out, **COLUMNS)
+    return out
+
+
+def test_each_sample_has_one_row_from_the_fold_whose_model_never_saw_its_patient(run):
+    predictions = predictions_of(run)
+    assert predictions["id"].to_list() == FIELDS["visit_id"].to_list()
+    assert set(predictions["split"]) == {"test"}
+    assert predictions["fold"].value_counts()["count"].to_list() == [100] * 3
+    for (fold,), rows in predictions.group_by("fold"):
+        held_out = FIELDS.join(rows, left_on="visit_id", right_on="id", how="semi", maintain_order="left")
+        again = chartfuse.predict(run / f"folds/fold-{fold}", held_out)
+        assert set(again["split"]) == {"test"}
+        assert again["prediction"].to_list() == rows["prediction"].to_list()
+        assert np.abs(probabilities(again) - probabilities(rows)).max() < 1e-5
+
+
+def test_the_scores_and_the_report_are_of_the_pooled_predictions(run):
+    metrics = metrics_of(run)
+    predictions = predictions_of(run)
+    assert metrics["test"]["auroc"] == pytest.approx(roc_auc_score(predictions["label"], predictions["probability"]))
+    assert metrics["test"]["f1"] == pytest.approx(f1_score(predictions["label"], predictions["prediction"]))
+    for scores in metrics["cross_validation"]["folds"]:
+        rows = predictions.filter(fold=scores["fold"])
+        assert scores["auroc"] == pytest.approx(roc_auc_score(rows["label"], rows["probability"]))
+    low, high = metrics["intervals"]["test"]["auroc"]
+    assert 0.6 < low < metrics["test"]["auroc"] < high
+    assert metrics["baseline"]["test"] + metrics["baseline"]["difference"] == pytest.approx(metrics["test"]["auroc"])
+
+    page = (run / "report.html").read_text()
+    assert "Cross-validated in 3 folds by patient" in page
+    assert "On 300 test samples of 150 patients" in page
+    confusion = pl.read_csv(run / "report/confusion.csv")
+    assert confusion[:, 2].cast(int).sum() == predictions["prediction"].sum()  # by each fold's own threshold
+    pulses = pl.read_csv(run / "report/table-1-test.csv").filter(pl.nth(0).str.starts_with("pulse"))
+    assert float(pulses[0, "outcome"].split()[0]) == pytest.approx(FIELDS.filter(admitted=1)["pulse"].median(), abs=0.3)
+    assert pl.read_csv(run / "report/variables.csv")[0, 0] == "pulse"
+
+
+def test_pooled_operating_points_use_each_folds_own_threshold(run):
+    predictions = predictions_of(run)
+    _, point, *_ = metrics_of(run)["operating_points"]["test"]
+    models = [json.loads((run / f"folds/fold-{fold}/model/model.json").read_text()) for fold in (1, 2, 3)]
+    thresholds = [next(iter(model["calibration"]["sensitivity_thresholds"].values())) for model in models]
+    assert point["fold_thresholds"] == thresholds
+    assert len(set(thresholds)) == 3
+    alerts = predictions["probability"].to_numpy() >= np.take(thresholds, predictions["fold"] - 1)
+    assert point["ppv"] == pytest.approx(predictions["label"].to_numpy()[alerts].mean())
+
+
+def test_the_saved_model_has_seen_everyone_and_evaluate_knows(run):
+    assert set(pl.read_parquet(run / "split.parquet")["split"]) == {"train", "validation"}
+    with pytest.raises(InputError, match="Nothing to score"):
+        chartfuse.evaluate(run, FIELDS)
+    assert chartfuse.evaluate(run, visits(seed=1))["external"]["auroc"] > 0.6
+
+
+def test_a_label_of_pure_noise_with_several_rows_a_patient_scores_as_chance(tmp_path):
+    """A patient's rows are nearly alike, so trees that had seen any of them would know the label."""
+    rng = np.random.default_rng(0)
+    patients = np.arange(1200) // 6
+    traits = rng.normal(size=(200, 4))[patients] + rng.normal(0, 0.01, (1200, 4))
+    table = pl.DataFrame(traits.round(3)).with_columns(mrn=patients, admitted=rng.integers(2, size=200)[patients])
+    settings = {"model.fusion": "trees", "split.folds": 3, "report.enabled": False}
+    chartfuse.fit(table, settings, label="admitted", patient="mrn", out=tmp_path / "patients")
+    chartfuse.fit(table.drop("mrn"), settings, label="admitted", out=tmp_path / "rows")
+    assert abs(metrics_of(tmp_path / "patients")["test"]["auroc"] - 0.5) < 0.1  # 2.5 standard errors
+    assert metrics_of(tmp_path / "rows")["test"]["auroc"] > 0.8
+
+
+def test_a_stopped_run_keeps_its_finished_folds_and_all_fits_share_one_read(small, tmp_path, monkeypatch):
+    settings = small | {"lora.rank": 0, "model.fusion": "late", "split.folds": 2, "train.max_steps": 2}
+    settings |= {"cache": tmp_path / "cache", "out": (run := tmp_path / "run"), "train.batch_size": 512}
+    read = []
+    forward = Backbone.forward
+    end = RunFolder.end
+
+    def counting(lm, pack):
+        if any(frame.function == "_batches" for frame in inspect.stack(0)):
+            read.append(len(pack.path_starts))
+        return forward(lm, pack)
+
+    def stopping(folder, metrics):
+        end(folder, metrics)
+        (tmp_path / "stop").touch()
+
+    monkeypatch.setattr(Backbone, "forward", counting)
+    monkeypatch.setenv(STOP_FILE, str(tmp_path / "stop"))
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "end", stopping)
+        with pytest.raises(StoppedError):
+            chartfuse.train("neiss-hybrid", settings)
+    finished = log(run), log(run / "folds/fold-1")
+    assert not (run / "metrics.json").exists()
+
+    (tmp_path / "stop").unlink()
+    chartfuse.train("neiss-hybrid", settings)
+    assert (log(run), log(run / "folds/fold-1")) == finished
+    features = Features(chartfuse.featurize("neiss-hybrid", settings))
+    assert predictions_of(run)["id"].equals(features.samples["id"])
+    assert sum(read) == len(features.arrays.chunks)
+    second = predictions_of(run).filter(fold=2)
+    again = second.select("id").join(
+        chartfuse.predict(run / "folds/fold-2", small["store"]), "id", maintain_order="left"
+    )
+    assert np.abs(probabilities(again) - probabilities(second)).max() < 1e-5
+
+
+def test_an_adapter_must_be_each_folds_own(adapting, adapter_run, stays, tmp_path):
+    brief = {"split.folds": 2, "train.max_steps": 1}
+    training = stays | brief | {"out": tmp_path / "run"}
+    with pytest.raises(InputError, match=r"has seen .* of this run's validation or test patients"):
+        chartfuse.train("mimic3-mortality", training, {"text.adapter": adapter_run})
+    assert not (tmp_path / "run").exists()
+
+    chartfuse.adapt("adapt-notes", adapting, brief, out=tmp_path / "adapted")
+    training["text.adapter"] = tmp_path / "adapted"
+    scripts = chartfuse.submit("train", "mimic3-mortality", training, dry_run=True).scripts
+    assert "read.sbatch" not in [script.path.name for script in scripts]
+    with pytest.raises(InputError, match=r"Fold 1 of 2: The adapter .* has seen"):
+        chartfuse.train("mimic3-mortality", training, {"text.adapter": _alone(tmp_path / "adapted")})
+
+
+def _alone(adapted):
+    """The adapter of the fit on everyone, without those of its folds."""
+    (adapted / "folds").rename(adapted / "elsewhere")
+    return adapted
+
+
+def test_folds_by_hospital_hold_out_each_stay_once_and_learn_nothing_from_its_hospital_or_patient(tmp_path):
+    table = visits().drop("note", "complaint", "seen")
+    table = table.with_columns(hospital=pl.when(pl.int_range(300) % 20 > 0).then("hospital").otherwise(pl.lit("H3")))
+    held_out = []
+    for cohort, _ in cohorts(stored(table, tmp_path, site="hospital"), folds=4):
+        test = cohort.samples.filter(split="test")
+        learned = cohort.samples.filter(pl.col("split") != "test")
+        assert not set(test["site"]) & set(learned["site"])
+        assert not set(test["patient_id"]) & set(learned["patient_id"])
+        held_out += test["id"].to_list()
+    assert sorted(held_out) == sorted(table["visit_id"])
+
+
+def test_every_fold_has_the_same_classes_in_one_spelling(tmp_path):
+    labels = ["Sprain", "sprain"] * 50 + ["cut"] * 100 + ["burn"] * 17 + ["bite"] * 30
+    table = visits(len(labels)).select("visit_id", "pulse", mrn="visit_id", admitted=pl.Series(labels))
+    folds = cohorts(stored(table, tmp_path), folds=3)
+    assert len({tuple(target.classes) for _, target in folds}) == 1
+    assert [name.lower() for name in sorted(folds[0][1].classes, key=str.lower)] == ["bite", "cut", "sprain"]
+    assert [cohort.samples.filter(split="test", label="bite").height for cohort, _ in folds] == [10, 10, 10]
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "setting", "message"),
+    [
+        (FIELDS.with_columns(admitted=pl.int_range(300) < 8), {}, "seed=0", "5 patients with the outcome.* has 4"),
+        (visits().drop("note", "complaint", "seen"), {"site": "hospital"}, "split.folds=11", "a hospital for each"),
+        (visits().drop("note", "complaint", "hospital"), {"time": "seen"}, "seed=0", "--time, which folds would mix"),
+        (FIELDS, {}, "split.test_from=2021-01-01", "not by date"),
+        (FIELDS, {}, "split.test_hospitals=H1", "every hospital in turn"),
+    ],
+)
+def test_folds_that_cannot_be_made_are_refused_before_any_training(tmp_path, table, options, setting, message):
+    with pytest.raises(InputError, match=message):
+        chartfuse.fit(table, "split.folds=5", setting, out=tmp_path / "run", **COLUMNS, **options)
+    assert not list(tmp_path.rglob("log.jsonl"))
+
+
+def test_a_small_run_suggests_folds_and_a_sweep_can_use_them(run, tmp_path, capsys):
+    (plan := tmp_path / "plan.yaml").write_text("recipe: table\ngrid: {split.folds: [null, 2]}")
+    settings = {"store": run / "table-store", "model.fusion": "logistic", "report.enabled": False}
+    trials = chartfuse.sweep(plan, settings, out=tmp_path / "sweep").trials
+    assert trials["test_n"][0] < trials["test_n"][1] == 300
+    assert capsys.readouterr().err.count("split.folds=5 would score them all") == 1
+
+
+def test_submitted_folds_are_tasks_of_an_array_after_one_read_of_the_notes(small, tmp_path):
+    settings = small | {"split.folds": 3, "out": tmp_path / "run", "cache": tmp_path / "cache"}
+    scripts = chartfuse.submit("train", "neiss-hybrid", settings, dry_run=True).scripts
+    commands = [shlex.split(script.text.partition("\nset -- ")[2].partition("\n")[0]) for script in scripts]
+    assert [words[-1] for words in commands[1:]] == ["notes", "fold-network", "fold-conclusion", "conclusion"]
+    assert [script.options.get("array") for script in scripts] == [None, None, "0,1,2,3", "0,1,2,3", None]
