@@ -2,6 +2,7 @@
 
 import json
 import mmap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,20 @@ class MappedShards:
     """The table that `datasets.load_from_disk` gives, but its pages do not pile up in the process's memory."""
 
     def __init__(self, folder: Path) -> None:
-        self._maps = []
+        self._maps: list[mmap.mmap] = []
+        self._tables = []
         for shard in json.loads((folder / STATE).read_bytes())["_data_files"]:
             with (folder / shard["filename"]).open("rb") as file:
                 self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self.table = pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(shard)).read_all() for shard in self._maps)
+            self._tables.append(pa.ipc.open_stream(pa.py_buffer(self._maps[-1])).read_all())
+            self.release()
+        self.table = pa.concat_tables(self._tables)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each shard's table, for a pass over all of them."""
+        for table in self._tables:
+            yield table
+            self.release()
 
     def release(self) -> None:
         """Hand the pages that were read back to the file cache. A scheduler would count them against the job."""

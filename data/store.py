@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -102,21 +103,33 @@ class Store:
 
     @cached_property
     def stays(self) -> pl.DataFrame:
-        """All but the inputs, with each stay's `row`."""
-        return pl.DataFrame(self.table.drop_columns(list(INPUTS))).with_row_index("row")
+        """All but the inputs, with each stay's `row`. A column that the corpus lacks takes no memory."""
+        table = self.table.drop_columns(list(INPUTS))
+        filled = [name for name in table.column_names if table[name].null_count < table.num_rows]
+        copies = (shard.select(filled).take(np.arange(shard.num_rows)) for shard in self._shards)
+        stays = pl.concat(map(pl.DataFrame, copies))
+        schema = pl.DataFrame(table.schema.empty_table()).schema
+        columns = {name: pl.col(name) if name in filled else pl.lit(None, dtype) for name, dtype in schema.items()}
+        return stays.select(**columns).with_row_index("row")
 
     @cached_property
     def counts(self) -> dict[str, Array]:
         """How many static values, events and notes each stay has."""
-        return {name: pc.list_value_length(self.table[name]).to_numpy() for name in INPUTS}
+        return {name: np.concatenate([_lengths(shard[name]) for shard in self._shards]) for name in INPUTS}
 
     @cached_property
     def sizes(self) -> Array:
         """About how many bytes each stay's inputs take."""
-        texts = pc.struct_field(pc.list_flatten(self.table["notes"]), "text")
-        owners = np.repeat(np.arange(self.table.num_rows), self.counts["notes"])
-        text_bytes = np.bincount(owners, pc.binary_length(texts).fill_null(0).to_numpy(), self.table.num_rows)
+        text_bytes = np.concatenate([_text_bytes(shard["notes"]) for shard in self._shards])
         return np.asarray(text_bytes + ITEM_BYTES * sum(self.counts.values()))
+
+    def last_known(self) -> list[datetime]:
+        """When the latest event and the latest note of each shard became known."""
+        times = (pc.struct_field(pc.list_flatten(shard[name]), "time") for shard in self._tables() for name in TIMED)
+        return [latest for column in times if (latest := pc.max(column).as_py())]
+
+    def _tables(self) -> Iterable[Any]:
+        return self._shards
 
     def find(self, record: str) -> pl.DataFrame:
         """The one row of `stays` that has this id."""
@@ -141,6 +154,16 @@ class Store:
         if self.manifest.format == 1:  # it stores one time, which serves as both `time` and `known`
             return items.list.eval(pl.element().struct.with_fields(known=pl.field("time")))
         return items.list.eval(pl.element().struct.rename_fields(list(TIMED[column].to_schema())))
+
+
+def _lengths(lists: Any) -> Array:
+    return np.asarray(pc.list_value_length(lists).to_numpy(), np.int32)
+
+
+def _text_bytes(notes: Any) -> Array:
+    texts = pc.struct_field(pc.list_flatten(notes), "text")
+    owners = np.repeat(np.arange(len(notes)), _lengths(notes))
+    return np.bincount(owners, pc.binary_length(texts).fill_null(0).to_numpy(), len(notes))
 
 
 def _reopened(path: Path, store_fingerprint: str) -> Store:
@@ -192,7 +215,7 @@ class _Shards:
     def _append(self, writer: Any, stays: pl.DataFrame) -> None:
         _check_notes(stays)
         table = as_shard(stays)
-        writer.write_table(table)
+        writer.write_table(table, writer_batch_size=table.num_rows)
 
         self._bytes_written += table.nbytes
         self.schema = table.schema

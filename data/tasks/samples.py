@@ -50,7 +50,8 @@ class Cohort:
         wanted = wanted.fill_null(False)
         if self.samples.select(wanted).to_series().all():
             return
-        reasons = self.samples.filter(~wanted).with_columns(why=pl.lit(reason) if isinstance(reason, str) else reason)
+        why = pl.lit(reason) if isinstance(reason, str) else reason
+        reasons = self.samples.with_columns(why=why, wanted=wanted).select("why", "wanted").filter(~pl.col("wanted"))
         self.excluded.update(dict(reasons["why"].value_counts().sort("why").iter_rows()))
         self.samples = self.samples.filter(wanted)
 
@@ -79,9 +80,7 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
         if not manifest.traits.histories:
             cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
     else:
-        times = pl.DataFrame({"at": task.at, "after": [timedelta(seconds=seconds(at)) for at in task.at]})
-        samples = cohort.samples.join(times, how="cross", maintain_order="left_right")
-        cohort.samples = samples.with_columns(cutoff=anchor + pl.col("after"))
+        cohort.samples = _at_each(cohort.samples, task.at).with_columns(cutoff=anchor + pl.col("after"))
 
     ongoing = cutoff < discharged
     if task.definition.has_label_table and format > 1:  # its label may be of what follows the stay, as a readmission is
@@ -90,6 +89,14 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
         ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
     cohort.keep(ongoing.fill_null(True), "the stay had ended by the prediction time")
     return cohort
+
+
+def _at_each(stays: pl.DataFrame, moments: list[str]) -> pl.DataFrame:
+    """Each stay `at` each moment, which is so long `after` its anchor. For a single one, no column is copied."""
+    times = pl.DataFrame({"at": moments, "after": [timedelta(seconds=seconds(at)) for at in moments]})
+    if times.height == 1:
+        return stays.with_columns(at=pl.lit(moments[0]), after=times["after"][0])
+    return stays.join(times, how="cross", maintain_order="left_right")
 
 
 def match_classes(cohort: Cohort, target: Target) -> None:

@@ -238,5 +238,5 @@ def _named(test: pl.Expr, validation: pl.Expr) -> pl.Expr:
 
 
 def _draws(patients: pl.Series, seed: int) -> pl.Series:
-    digests = b"".join(hashlib.blake2b(f"{seed}:{patient}".encode(), digest_size=8).digest() for patient in patients)
-    return pl.Series((np.frombuffer(digests, "<u8") >> 11) / 2**53)
+    digests = (hashlib.blake2b(f"{seed}:{patient}".encode(), digest_size=8).digest() for patient in patients)
+    return pl.Series((np.fromiter(digests, "S8", len(patients)).view("<u8") >> 11) / 2**53)

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-import pyarrow.compute as pc
 
 from chartfuse.data.base.cautions import few, listed
 from chartfuse.data.base.durations import seconds
@@ -20,7 +19,6 @@ from chartfuse.data.corpora.emr.spelling import unit_key
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.cutoff import known, parts
 from chartfuse.data.features.spec import FeatureSpec
-from chartfuse.data.record import TIMED
 from chartfuse.data.store import Manifest, Store
 from chartfuse.data.tasks.settings import TaskSettings
 from chartfuse.launch.runs.expected import (
@@ -253,7 +251,5 @@ class Differences:
 def _last_time(store: Store) -> datetime | None:
     """The latest time of anything in the store. Its files were exported no earlier."""
     times = [store.stays[name].max() for name in ("admitted", "discharged")]
-    for name in TIMED:
-        for number in range(store.table[name].num_chunks):
-            times.append(pc.max(pc.struct_field(pc.list_flatten(store.table[name].chunk(number)), "time")).as_py())
+    times += store.last_known()
     return max((time for time in times if isinstance(time, datetime)), default=None)

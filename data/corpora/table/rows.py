@@ -69,6 +69,9 @@ class RowStore(Store):
     def table(self) -> Any:
         return as_shard(as_stays(next(self._rows.as_stays(self.stays.height))))
 
+    def _tables(self) -> list[Any]:
+        return [self.table]
+
     def items(self, column: str, rows: pl.Series) -> pl.DataFrame:
         """Each row is one sample at most, since a table has one prediction time."""
         items = self._rows.items[column]
