@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.base.sizes import FirstInputs, Sizes
 from chartfuse.data.batching.batch import Batch, Notes, Series
 from chartfuse.fusion.dropout import SampleDropout
 
@@ -29,8 +29,12 @@ def note_slots(attention: nn.Module, notes: Notes, notes_ND: Tensor | None, step
     return Modality(vectors * (groups >= 0)[..., None], groups >= 0)
 
 
-def has_static_table(batch: Batch) -> Tensor:
-    return (batch.categories_SF > 0).any(dim=1) | batch.numbers_SF.isfinite().any(dim=1)
+def has_static_table(batch: Batch, first: FirstInputs | None = None) -> Tensor:
+    ids = batch.categories_SF
+    if first is None:
+        return (ids > 0).any(dim=1) | batch.numbers_SF.isfinite().any(dim=1)
+    has_category = torch.isin(ids, ids.new_tensor(first.categories)).any(dim=1)
+    return has_category | batch.numbers_SF[:, : first.numbers].isfinite().any(dim=1)
 
 
 def step_inputs(series: Series) -> Tensor:
@@ -196,7 +200,8 @@ class CodeTower(nn.Module):
         bags_SWD = bags.unflatten(0, ids_SWK.shape[:2])
 
         # Divided by the root of their number, a thousand codes are as long a vector as ten.
-        sizes_SW1 = (ids_SWK > 0).sum(dim=2, keepdim=True)
+        last_counted = (self._sizes.first or self._sizes).codes
+        sizes_SW1 = ((ids_SWK > 0) & (ids_SWK <= last_counted)).sum(dim=2, keepdim=True)
         whole = bags_SWD.sum(dim=1) / sizes_SW1.sum(dim=1).clamp_min(1).sqrt()
         states = self.lstm(bags_SWD / sizes_SW1.clamp_min(1).sqrt())[0]
         return torch.cat([at_place(states, last_window(batch, self._sizes)), whole], dim=1)

@@ -21,6 +21,7 @@ from chartfuse.launch.commands import (
     merge,
     predict,
     prepare,
+    recalibrate,
     recipes,
     submit,
     sweep,
@@ -47,6 +48,7 @@ COMMANDS = (
     sweep,
     predict,
     evaluate,
+    recalibrate,
     explain,
 )
 

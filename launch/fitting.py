@@ -56,14 +56,29 @@ def fit_run(table: Tables, overrides: list[Override], out: Location, options: di
     recipe = load_recipe(RECIPE, [given, {"store": run.store, "out": run.path}]).for_command("train")
     run.check_is_a_run_or_empty()
 
-    manifest = _prepare(table, run, options | {"kind": options.get("kind") or recipe.task.kind})
+    options = options | {"kind": options.get("kind") or recipe.task.kind}
+    if recipe.train.init:
+        options = _as_in_first_run(options, recipe.train.init, run)
+    manifest = _prepare(table, run, options)
     layout = Layout.model_validate(manifest.reading)
-    if layout.having("text") and "text.model" not in given:
+    if layout.having("text") and "text.model" not in given and not recipe.train.init:
         recipe = _with_lm(recipe, run)
 
     from chartfuse.launch.training.train import train  # seconds to import, which a mistake above need not wait for
 
     return train(recipe)
+
+
+def _as_in_first_run(options: dict[str, Any], init: Path, run: RunFolder) -> dict[str, Any]:
+    from chartfuse.launch.preparation.first_run import FirstRun
+    from chartfuse.launch.runs.saved_model import check_apart
+
+    first = FirstRun(init)
+    check_apart(first.folder, run.path, f"--out {run.path}")
+    if not (layout := first.layout):
+        raise InputError(f"train.init={init} was not trained on a table. Prepare a store, and use `chartfuse train`.")
+    label = {"kind": layout.label.kind, "positive": layout.label.positive}
+    return options | {name: options.get(name) or value for name, value in label.items()} | {"first": layout}
 
 
 def _prepare(table: Tables, run: RunFolder, options: dict[str, Any]) -> Manifest:

@@ -4,10 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from chartfuse.data.base.documents import Settings, Several
+from chartfuse.data.base.documents import Place, Settings, Several
 
 
 class TrainSettings(Settings):
+    init: Place | None = None
+    """A finished run to fine-tune, as at a new site. Its model takes the place of the recipe's, and nothing decays."""
+    init_rate: float = Field(default=0.3, gt=0)
+    """With `init`, both learning rates are multiplied by this."""
     batch_size: int = Field(default=32, ge=1)
     """Samples per optimizer step, over all ranks."""
     epochs: int = Field(default=3, ge=1)
@@ -62,6 +66,7 @@ class TrainSettings(Settings):
 
 # A run may resume with other values of these.
 FREE_KEYS = (
+    "init",  # it may move: its contents are compared instead
     "epochs",
     "max_steps",
     "zero_stage",

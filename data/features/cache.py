@@ -18,6 +18,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.fitting import fit_features, fit_featurizer
+from chartfuse.data.features.inheritance import Inheritance
 from chartfuse.data.features.note_corpus import NoteCorpus
 from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.unused import unused_inputs
@@ -59,12 +60,22 @@ class Features:
 
     @staticmethod
     def write(
-        folder: Path, store: Store, settings: FeatureSettings, vocabulary: Vocabulary | None, augment: Augmenter
+        folder: Path,
+        store: Store,
+        settings: FeatureSettings,
+        vocabulary: Vocabulary | None,
+        augment: Augmenter,
+        first: Inheritance | None = None,
     ) -> None:
-        cohort, target = training_cohort(store, settings.task, settings.split, settings.format)
-        spec = fit_features(store, cohort.samples, target, settings)
-        dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
-        featurizer = fit_featurizer(store, cohort.samples, spec, vocabulary, dictionary)
+        first_cohort = first.cohort if first else None
+        cohort, target = training_cohort(store, settings.task, settings.split, settings.format, first_cohort)
+        cautions: list[str] = []
+        if first:
+            featurizer, cautions = first.extended(store, cohort.samples, target, settings)
+        else:
+            spec = fit_features(store, cohort.samples, target, settings)
+            dictionary = read_dictionary(settings.text.dictionary) if settings.text.dictionary else ""
+            featurizer = fit_featurizer(store, cohort.samples, spec, vocabulary, dictionary)
 
         samples = _with_copies(cohort.samples, settings.augment.extra)
         left_out: Counter[str] = Counter()
@@ -75,7 +86,7 @@ class Features:
         kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
-        cautions = unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
+        cautions += unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
         (folder / "cautions.json").write_text(json.dumps(cautions))
 
 
@@ -93,7 +104,13 @@ def _numbering(samples: pl.DataFrame, format: int) -> Array:
     return np.cumsum(samples["split"].ne_missing("test").to_numpy(), dtype=np.int64)
 
 
-def features_folder(store: Store, cache: Path, settings: FeatureSettings, source: VocabularySource | None) -> Path:
+def features_folder(
+    store: Store,
+    cache: Path,
+    settings: FeatureSettings,
+    source: VocabularySource | None,
+    first: Inheritance | None = None,
+) -> Path:
     tokenizer_files = source.files() if source else []
     code = Path(__file__).resolve().parents[1].rglob("*.py")  # an edited checkout must not meet stale features
     added_tokens = source and source.added
@@ -107,10 +124,17 @@ def features_folder(store: Store, cache: Path, settings: FeatureSettings, source
         side_files(settings),
         digest(tokenizer_files),
         digest(code),
+        first.fingerprint if first else None,
     )
 
 
-def build_features(folder: Path, store: Store, settings: FeatureSettings, source: VocabularySource | None) -> None:
+def build_features(
+    folder: Path,
+    store: Store,
+    settings: FeatureSettings,
+    source: VocabularySource | None,
+    first: Inheritance | None = None,
+) -> None:
     glossary = read_glossary(settings.text.glossary) if settings.text.glossary else []
     vocabulary = source.load(settings.text) if source else None
     augment = Augmenter(settings.augment, glossary, settings.seed)
@@ -122,7 +146,7 @@ def build_features(folder: Path, store: Store, settings: FeatureSettings, source
         if vocabulary and settings.task.definition.adapts:
             NoteCorpus.write(scratch, store, settings, vocabulary, augment)
         else:
-            Features.write(scratch, store, settings, vocabulary, augment)
+            Features.write(scratch, store, settings, vocabulary, augment, first)
 
 
 def data_fingerprints(store: Store, settings: FeatureSettings) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -51,6 +52,12 @@ class Featurizer:
         if not self.chunker:
             return Featurizer, (self.spec, None)
         return Featurizer, (self.spec, self.chunker.tokenizer, self.chunker.segmenter.dictionary, self._doc2vec)
+
+    def with_spec(self, spec: FeatureSpec) -> Self:
+        """For a spec that treats text as this one's does."""
+        other = copy(self)
+        other.spec = spec
+        return other
 
     def save(self, folder: Path) -> None:
         if self.chunker:

@@ -37,9 +37,9 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     training = samples.filter(split="train")
     needs = settings.needs
     grid = Grid.plan(training, settings)
-    values = known(store, _for_static_fields(training, settings), "static")
+    values = known(store, for_static_fields(training, settings), "static")
     static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
-    series, codes = _fit_events(store, training, grid, settings) if needs.temporal_table else (None, [])
+    series, codes = fit_events(store, training, grid, settings) if needs.temporal_table else (None, [])
 
     static_table = needs.static_table and bool(static.fields)
     needs = replace(needs, static_table=static_table, temporal_table=bool(series), codes=bool(codes))
@@ -90,7 +90,7 @@ def fit_featurizer(
     return Featurizer(spec.model_copy(update=learned), tokenizer, dictionary, doc2vec)
 
 
-def _for_static_fields(training: pl.DataFrame, settings: FeatureSettings) -> pl.DataFrame:
+def for_static_fields(training: pl.DataFrame, settings: FeatureSettings) -> pl.DataFrame:
     """All the samples or, of a very large cohort, one each of enough random patients."""
     if training.height <= MOST_STATIC_SAMPLES or settings.format == 1:
         return training
@@ -115,7 +115,7 @@ def _some_patients(training: pl.DataFrame, count: int) -> pl.DataFrame:
     return training.filter(pl.col("patient_id").is_last_distinct()).filter(pl.col("draw").rank("ordinal") <= count)
 
 
-def _fit_events(
+def fit_events(
     store: Store, training: pl.DataFrame, grid: Grid, settings: FeatureSettings
 ) -> tuple[SeriesSpec | None, list[str]]:
     """The variables, if any, and the codes that most training patients have."""

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from chartfuse.data.base.documents import Versioned
-from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.base.sizes import FirstInputs, Sizes
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.series import SeriesSpec
 from chartfuse.data.features.settings import Needs
@@ -30,6 +30,7 @@ class FeatureSpec(Versioned):
     codes: list[str] = []  # noqa: RUF012
     added: AddedTokens | None = None
     vocabulary: int = 0
+    first: FirstInputs | None = None
 
     @property
     def sizes(self) -> Sizes:
@@ -44,4 +45,5 @@ class FeatureSpec(Versioned):
             window_summaries=variables * len(WINDOW_SUMMARIES),
             stay_summaries=variables * len(STAY_SUMMARIES),
             codes=len(self.codes),
+            first=self.first,
         )

@@ -64,6 +64,27 @@ class StaticSpec(Settings):
         )
         return spec.model_copy(update={"categories": _common_categories(spec._binned(values))})
 
+    def extended(self, values: pl.DataFrame, wording: Wording) -> Self:
+        """With the fields and categories that another training split adds. A known field keeps its kind and scale."""
+        values = self.spelled(values)
+        is_known = pl.col("name").is_in(self.fields)
+        new = self.fit(values.filter(~is_known), {}, wording, self.any_case)
+
+        known_values = values.filter(is_known)
+        if self.any_case:
+            known_values = _per_field(known_values, in_usual_spellings)
+        categories = dict(self.categories)
+        for name, common in _common_categories(self._binned(known_values)).items():
+            categories[name] = sorted({*categories.get(name, ()), *common})
+
+        joined = {
+            "fields": self.fields + new.fields,
+            "numbers": self.numbers | new.numbers,
+            "categories": categories | new.categories,
+            "wording": self.wording | new.wording,
+        }
+        return self.model_copy(update=joined)
+
     def encode(self, values: pl.DataFrame, count: int) -> dict[str, Array]:
         """A missing number is NaN. A category that is missing, rare or new is 0."""
         values = self._binned(self.spelled(values))

@@ -70,6 +70,7 @@ def _unread_fields(
     columns = dict(zip(static.categories, categories.T, strict=True))
     columns |= dict(zip(static.numbers, numbers.T, strict=True))
     constant = [name for name, column in columns.items() if len(np.unique(column)) == 1 and name not in rare]
+    constant = [name for name in constant if holders[name]]  # a first run may know fields that this store lacks
 
     scarce = sorted(holders.keys() - set(static.fields))
     # In MEDS a field is a code, and a rare one may tell who a patient is.

@@ -25,6 +25,7 @@ from chartfuse.data.tasks.settings import SPLITS
 AGE_NAMES = ("age", "年龄")
 SEX_NAMES = ("sex", "gender", "性别")
 SEXES = {"f": "f", "female": "f", "女": "f", "m": "m", "male": "m", "男": "m"}
+GENERATION = "generation"
 DAY = timedelta(days=1)
 STAYS_PER_PART = 5000
 OPENING_EVENTS = 64
@@ -62,14 +63,33 @@ def split_record(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     return splits.join(traits, "id", maintain_order="left")
 
 
+def with_earlier(record: pl.DataFrame, earlier: pl.DataFrame | None) -> pl.DataFrame:
+    """A run's record, followed by the stays that were learned from in the run that it started from.
+
+    `generation` is 0 for the run's own stays, 1 for those of that run, and so on.
+    """
+    if earlier is None:
+        return record
+    generation = pl.col(GENERATION) if GENERATION in earlier.columns else pl.lit(0)
+    learned_from = earlier.filter(pl.col("split") != "test").with_columns((generation + 1).alias(GENERATION))
+    return pl.concat([record.with_columns(pl.lit(0).alias(GENERATION)), learned_from], how="diagonal_relaxed")
+
+
 def match_patients(record: pl.DataFrame, store: Store, ids_suffice: bool = False) -> Matches:
     """`record` is a run's `split_record`, of this release or an earlier one.
 
     `ids_suffice` is for a record of texts, which has nothing but the patient ids that the user gave it.
     """
+    stays = _traits(store, store.stays).with_columns(same_id(pl.col("id")))
+    sites = record.partition_by(GENERATION) if GENERATION in record.columns else [record]  # each has its own ids
+    matches = [_match_site(site, stays, ids_suffice) for site in sites]
+    splits = _most_exposed(pl.concat(found.splits for found in matches))
+    return Matches(splits, max(found.unsure for found in matches))
+
+
+def _match_site(record: pl.DataFrame, stays: pl.DataFrame, ids_suffice: bool) -> Matches:
     unrecorded = {name: pl.lit(None, dtype) for name, dtype in TRAITS.items() if name not in record.columns}
     seen = record.with_columns(same_id(pl.col("id")), **unrecorded)
-    stays = _traits(store, store.stays).with_columns(same_id(pl.col("id")))
     earlier = seen.rename(lambda name: name if name == "split" else f"seen_{name}")
 
     namesakes = _pairs(stays, earlier, "patient_id")

@@ -8,6 +8,7 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.first_cohort import FirstCohort
 from chartfuse.data.tasks.folds import fold_splits
 from chartfuse.data.tasks.outcomes import TrainingLabels
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
@@ -19,8 +20,9 @@ TOO_RARE = f"in a class that is too rare to learn (under {MIN_PATIENTS} training
 
 
 def training_cohort(
-    store: Store, task: TaskSettings, split: SplitSettings, format: int = FORMAT
+    store: Store, task: TaskSettings, split: SplitSettings, format: int = FORMAT, first: FirstCohort | None = None
 ) -> tuple[Cohort, Target]:
+    """`first` is of the run that the model starts from."""
     if task.definition.has_label_table and not task.labels:
         raise InputError("task.name=labels needs task.labels=FILE.")
     stays = split_stays(store, split)
@@ -28,15 +30,20 @@ def training_cohort(
     keep_scorable(cohort, task, format)
     if split.folds:
         _check_enough_for_folds(cohort, split.folds)
+    if split.folds and not first:
         _share_classes_between_folds(cohort, stays, split, split.folds)
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
     if not task.definition.predicts:
         _check_splits(cohort, store, split)
         return cohort, Target(kind=cohort.kind, prior=[0], shift=[0])
 
-    if format > 1:
-        _spell_as_in(cohort.samples.filter(split="train"), cohort)
-    cohort.keep(cohort.outcome.learnable(format), TOO_RARE)
+    if first:
+        first.narrow(cohort, store)
+        first.check_events(cohort)
+    else:
+        if format > 1:
+            _spell_as_in(cohort.samples.filter(split="train"), cohort)
+        cohort.keep(cohort.outcome.learnable(format), TOO_RARE)
     uncapped = _training_counts(cohort)
     if task.cap:
         _cap_classes(cohort, task)
@@ -47,6 +54,8 @@ def training_cohort(
     if task.cap_splits == "train":
         cap_shifts = [math.log(uncapped[label] / count) for label, count in counts.items()]
     training = TrainingLabels(cohort.samples.filter(split="train"), counts, cap_shifts)
+    if first:
+        return cohort, first.target_for(training, cohort.outcome)
     return cohort, cohort.outcome.target(training, cohort.excluded)
 
 

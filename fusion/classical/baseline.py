@@ -144,9 +144,8 @@ class Baseline:
         return columns.counts[:, self.words]
 
     def _linear_matrix(self, columns: Columns, counts: Any) -> Any:
-        """Many numbers together weigh as much as a few, so one penalty suits them and words."""
         numbers = np.hstack([np.nan_to_num(columns.numbers), np.isnan(columns.numbers)])
-        numbers = numbers / max(columns.numbers.shape[1] / 4, 1) ** 0.5
+        numbers = numbers / number_spread(columns.numbers.shape[1])
         return _side_by_side(numbers, _one_hot(columns), self._tf_idf(counts))
 
     def _tree_matrix(self, columns: Columns, counts: Any) -> Any:
@@ -163,6 +162,11 @@ class Baseline:
         samples = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
         weighted.data /= np.sqrt(np.bincount(samples, weighted.data**2))[samples]
         return weighted
+
+
+def number_spread(count: int) -> float:
+    """Divided by this, many numbers together weigh as much as a few, so one penalty suits them and words."""
+    return float(max(count / 4, 1) ** 0.5)
 
 
 def _linear_outputs(matrix: Any, weights: Array) -> Array:

@@ -13,12 +13,14 @@ from torch import Tensor, nn
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.base.sizes import Sizes
+from chartfuse.data.base.sizes import FirstInputs, Sizes
 from chartfuse.data.batching.batch import Batch
 from chartfuse.data.batching.columns import Columns
+from chartfuse.data.batching.word_counts import PAIR_BITS
 from chartfuse.data.features.settings import Needs
 from chartfuse.fusion.classical.baseline import Baseline, Family, Labelled
 from chartfuse.fusion.classical.trees import Trees
+from chartfuse.fusion.classical.widening import shifted, widened
 from chartfuse.fusion.outcomes import Learner
 
 SAVED_AS = "plain"
@@ -61,7 +63,18 @@ class ClassicalModel(nn.Module):
             _forget_rare_words(columns.word_counts, patients)
         samples = Labelled(columns, labels)
         training, validation = np.split(np.arange(len(labels)), [len(patients)])
-        fitted = Baseline.fit(samples[training], samples[validation], learner, self._family)
+        self._keep(Baseline.fit(samples[training], samples[validation], learner, self._family))
+
+    def inherit(self, weights: dict[str, Tensor], first: FirstInputs, offsets: list[float]) -> None:
+        """Take the fitted one among another model's `weights`, which reads the `first` of this one's inputs."""
+        for name in BUFFERS:
+            setattr(self, name, weights[f"{SAVED_AS}.{name}"])
+        reads_words = self._counts_tokens and self._sizes.vocabulary > 0
+        word_columns = self._sizes.vocabulary + (1 << PAIR_BITS) if reads_words else 0
+        self._keep(shifted(widened(self._fitted, first, self._sizes, self._reads_static, word_columns), offsets))
+
+    def _keep(self, fitted: Baseline) -> None:
+        vars(self).pop("_fitted", None)
         state = vars(fitted) | {"trees": np.frombuffer(json.dumps(asdict(fitted.trees)).encode(), np.uint8)}
         for name, dtype in BUFFERS.items():
             setattr(self, name, torch.tensor(state[name], dtype=dtype).contiguous())

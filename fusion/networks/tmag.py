@@ -136,7 +136,7 @@ class TMag(nn.Module):
     def _static(self, batch: Batch, slots: Modality | None) -> Tensor:
         pair = {}
         if self.static_tower is not None:
-            pair["table"] = Modality(self.static_tower(batch), has_static_table(batch))
+            pair["table"] = Modality(self.static_tower(batch), has_static_table(batch, self._sizes.first))
         if self._needs.static_notes and slots is not None:
             pair["notes"] = Modality(slots.vectors[:, 0], slots.present[:, 0])
         fused = _fuse(self.static_gate, pair, self._settings.static_main)
@@ -148,7 +148,8 @@ class TMag(nn.Module):
         pair = {}
         if self.series_tower is not None and batch.series is not None:
             vectors = self.series_tower(batch.series, batch.steps_S, batch.noise_S)
-            pair["table"] = Modality(vectors, self._by_window(batch.series.counts_STV.any(dim=-1)))
+            counts_STV = batch.series.counts_STV[..., : (self._sizes.first or self._sizes).variables]
+            pair["table"] = Modality(vectors, self._by_window(counts_STV.any(dim=-1)))
         if self.note_windows is not None and slots is not None:
             vectors = self.note_windows(slots.vectors[:, 1:], batch.steps_S)
             pair["notes"] = Modality(vectors, self._by_window(slots.present[:, 1:]))

@@ -52,10 +52,28 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
 
     if folds := metrics.get("cross_validation"):
         show(f"Cross-validated in {len(folds['folds'])} folds by {folds['by']}: each score pools the folds.")
+    if change := metrics.get("before_and_after"):
+        _show_change(change)
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
         low, high = baseline["interval"]
         difference = f"{baseline['difference']:+.4f} (95%: {low:+.4f} to {high:+.4f})"
         show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
+
+
+def _show_change(change: Mapping[str, Any]) -> None:
+    def estimate(scores: Mapping[str, Any], key: str, form: str) -> str:
+        if scores[key] is None:
+            return "-"
+        ends = scores["intervals"][key]
+        return f"{scores[key]:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{scores[key]:{form}}"
+
+    forms = {"before": ".3f", "after": ".3f", "difference": "+.3f"}
+    rows = [
+        [name, *(estimate(scores, key, form) for key, form in forms.items())]
+        for name, scores in change["scores"].items()
+    ]
+    show(f"The first run and this one, on {change['n']:,} local {change['split']} samples (95% intervals, paired):")
+    show_table(["", *forms], rows)
 
 
 def show_counts(**groups: Mapping[str, int]) -> None:

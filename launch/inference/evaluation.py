@@ -11,6 +11,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.cohort_columns import CohortColumns
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.store import Store
+from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.fusion.classical.baseline import Baseline
 from chartfuse.launch.inference.new_data import Encoded
 from chartfuse.launch.recipe import Recipe
@@ -31,11 +32,13 @@ def external_evidence(
     importance: Importance,
     hardware: str,
     metrics: dict[str, Any],
+    split: str = "external",
 ) -> Evidence:
+    """The `outputs` are for the `split`. Unless that is one of the samples' own, it is all of them."""
     spec = saved.featurizer.spec
     store = Store(encoded.store)
     arrays = Arrays(encoded.folder)
-    samples = encoded.samples.with_columns(split=pl.lit("external"))
+    samples = encoded.samples if split in SPLITS else encoded.samples.with_columns(split=pl.lit(split))
     rows = np.arange(encoded.samples.height)
 
     dictionary = dictionary_of(saved.featurizer)
@@ -44,7 +47,8 @@ def external_evidence(
     if baseline.is_dir():
         fitted = Baseline.load(baseline)
         columns = CohortColumns(arrays, rows, spec, surveyed.words)
-        scored_baseline = (fitted.name, np.vstack([fitted.outputs(block) for block in columns.blocks()]))
+        blocks = columns.blocks((samples["split"] == split).arg_true().to_numpy())
+        scored_baseline = (fitted.name, np.vstack([fitted.outputs(block) for block in blocks]))
 
     return Evidence(
         recipe=recipe,
@@ -54,7 +58,7 @@ def external_evidence(
         hardware=hardware,
         metrics=metrics,
         people=described(samples, surveyed).with_columns(row=rows),
-        split="external",
+        split=split,
         outputs=outputs,
         baseline=scored_baseline,
         excluded=encoded.excluded,

@@ -24,8 +24,9 @@ from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable, match_classes
 from chartfuse.data.tasks.settings import TaskSettings
 from chartfuse.data.traits import are_related, traits_of
-from chartfuse.launch.inference.differences import Differences, check_units
+from chartfuse.launch.runs.differences import Differences, check_units
 from chartfuse.launch.runs.expected import Shifts
+from chartfuse.launch.runs.overlap import overlap_cautions
 from chartfuse.launch.runs.saved_model import SavedModel
 
 
@@ -105,25 +106,12 @@ class NewData:
         cohort = draw_samples(stays, self.task, store.manifest, spec.format)
         match_classes(cohort, spec.target)
 
-        cautions = []
+        cautions: list[str] = []
         if self.external:
             keep_scorable(cohort, self._task_for(store, model.info.corpus), spec.format)
-            if are_related(store.manifest.corpus, model.info.corpus):
-                cautions.append(
-                    f"{traits_of(model.info.corpus).title} and {store.manifest.traits.title} share patients under "
-                    "other ids and dates: cannot tell whether the model has seen these, so its scores may be too high."
-                )
-            if matches is None:
-                cautions.append(
-                    "This model came without its run's split.parquet: cannot tell whether it has seen these patients."
-                )
-            else:
+            cautions += overlap_cautions(model.info, store.manifest, matches)
+            if matches:
                 cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))
-            if matches and matches.unsure:
-                cautions.append(
-                    f"{matches.unsure:,} patients have a training patient's id but other stays: "
-                    "cannot tell if they are the same."
-                )
         if cohort.samples.is_empty():
             raise InputError(f"Nothing to score in {self.paths[0]}.{cohort.why_empty()}")
         return cohort, cautions

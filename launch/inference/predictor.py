@@ -1,4 +1,4 @@
-"""`predict`, `evaluate` and `explain`: a saved model on new files."""
+"""`predict`, `evaluate`, `recalibrate` and `explain`: a saved model on new files."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,9 +31,9 @@ from chartfuse.launch.inference.new_data import Encoded, NewData
 from chartfuse.launch.preparation.assembly import build_model, make_exact, probe
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder
-from chartfuse.launch.runs.saved_model import WEIGHTS, ModelInfo, SavedModel, load_weights
+from chartfuse.launch.runs.saved_model import SavedModel, check_apart, load_weights, model_folder
 from chartfuse.launch.scoring.explanation import Explanation, explain_sample
-from chartfuse.launch.scoring.importance import network_importance
+from chartfuse.launch.scoring.importance import Importance, network_importance
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
 from chartfuse.launch.scoring.scorer import Scorer
@@ -43,11 +43,7 @@ EVALUATION = "evaluation.json"
 
 class Predictor:
     def __init__(self, run: Location, lm: Location | None = None, trust_remote_code: bool = False) -> None:
-        path = Path(run).expanduser()
-        is_model = any((path / name).exists() for name in (ModelInfo.FILE, WEIGHTS))
-        self._folder = path if is_model else RunFolder(path).model
-        if not self._folder.is_dir():
-            raise InputError(f"{path} holds no model. Give a finished run's folder, or its model/ folder.")
+        self._folder = model_folder(Path(run).expanduser())
         self._saved = SavedModel.load(self._folder)
         self._run = RunFolder(self._folder.parent)
         # Whoever sent the model does not get to decide whether code runs here.
@@ -116,9 +112,7 @@ class Predictor:
         output = self._output(out, overwrite, EVALUATION)
         engine = self._engine
         spec = self._saved.featurizer.spec
-        if self._recipe.task.definition.has_label_table and not labels:
-            raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
-        new_data = replace(self._new_data(paths, corpus, labels, columns), external=True)
+        new_data = self._labelled_data(paths, corpus, labels, columns)
 
         with self._encoded(new_data, output) as (encoded, arrays):
             scorer = self._scorer(arrays)
@@ -132,8 +126,7 @@ class Predictor:
                 tell(metrics["cautions"])
                 return metrics
 
-            with_loss = np.flatnonzero(scoring_of(spec.target).has_loss(arrays["labels"]))
-            importance = network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
+            importance = self._importance(scorer, np.arange(encoded.samples.height))
             recipe = self._recipe.model_copy(update={"task": new_data.task})
             evidence = partial(
                 external_evidence,
@@ -157,6 +150,46 @@ class Predictor:
                 return metrics
 
             metrics = engine.ranks.from_first(write)
+        tell(metrics["cautions"])
+        return metrics
+
+    def recalibrate(
+        self,
+        paths: Tables,
+        out: Location,
+        *,
+        test: float = 0.5,
+        seed: int = 0,
+        corpus: str | None = None,
+        labels: Location | None = None,
+        columns: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Write the run `out`: this model, calibrated on labelled patients that it has not learned from.
+
+        The share `test` of them, drawn by `seed`, is kept back to score it before and after. Returns those scores.
+        """
+        from chartfuse.launch.inference.recalibration import MARKER, LocalSplit, Recalibration
+
+        split = LocalSplit(test, seed)
+        check_apart(self._folder, Path(out).expanduser(), f"--out {out}")
+        new_data = self._labelled_data(paths, corpus, labels, columns)
+        for path in new_data.paths:
+            if isinstance(path, Path) and path.resolve().is_relative_to(Path(out).expanduser().resolve()):
+                raise InputError(f"{path} lies in --out {out}, and would be lost with it. Choose another --out.")
+        output = self._output(out, overwrite, MARKER)
+        assert output is not None
+        engine = self._engine
+
+        with self._encoded(new_data, output) as (encoded, arrays):
+            encoded = split.applied(encoded, scoring_of(self._saved.featurizer.spec.target).outcome)
+            scorer = self._scorer(arrays)
+            outputs = scorer.outputs(np.arange(encoded.samples.height))
+            importance = self._importance(scorer, np.flatnonzero(encoded.samples["split"] == "test"))
+            recalibration = Recalibration(
+                self._saved, self._run, new_data.task, split, encoded, outputs, importance, engine.hardware
+            )
+            metrics = engine.ranks.from_first(partial(recalibration.write, output))
         tell(metrics["cautions"])
         return metrics
 
@@ -217,6 +250,13 @@ class Predictor:
         corpus = corpus or self._saved.info.corpus
         return NewData(as_sources(corpus, paths), corpus, task, lambda: self._run_split, columns)
 
+    def _labelled_data(
+        self, paths: Tables, corpus: str | None, labels: Location | None, columns: Mapping[str, str] | None
+    ) -> NewData:
+        if self._recipe.task.definition.has_label_table and not labels:
+            raise InputError("This model was trained on a label table. Give these stays' labels with --labels.")
+        return replace(self._new_data(paths, corpus, labels, columns), external=True)
+
     @contextmanager
     def _encoded(
         self, new_data: NewData, output: Output | None, may_hold: bool = False
@@ -237,6 +277,11 @@ class Predictor:
     def _scorer(self, arrays: Arrays) -> Scorer:
         return Scorer(self._engine, Batcher(arrays, self._saved.featurizer.spec, self._model.layout))
 
+    def _importance(self, scorer: Scorer, rows: Array) -> Importance:
+        spec = self._saved.featurizer.spec
+        with_loss = rows[scoring_of(spec.target).has_loss(scorer.batcher.arrays["labels"][rows])]
+        return network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
+
     def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
         return prediction_table(
             encoded.samples, outputs, self._saved.featurizer.spec.target, self._saved.info.calibration
@@ -253,7 +298,7 @@ class Predictor:
 
     @cached_property
     def _run_split(self) -> pl.DataFrame | None:
-        return pl.read_parquet(self._run.split.read_bytes()) if self._run.split.is_file() else None
+        return self._run.read_split()
 
     @cached_property
     def _model(self) -> FusedModel:
@@ -282,6 +327,10 @@ def predict(run: Location, paths: Tables, out: Location | None = None, **options
 
 def evaluate(run: Location, paths: Tables, out: Location | None = None, **options: Any) -> dict[str, Any]:
     return load(run).evaluate(paths, out, **options)
+
+
+def recalibrate(run: Location, paths: Tables, out: Location, **options: Any) -> dict[str, Any]:
+    return load(run).recalibrate(paths, out, **options)
 
 
 def explain(run: Location, record: str, out: Location | None = None, **options: Any) -> Explanation:

@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chartfuse.data.base.cached import is_cached
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.features.adapted_notes import adapted_stays
 from chartfuse.data.features.cache import build_features, data_fingerprints, features_folder, features_format
+from chartfuse.data.features.inheritance import Inheritance
 from chartfuse.data.features.settings import FeatureSettings, Needs
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.splits import split_stays
@@ -22,12 +24,22 @@ from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 from chartfuse.launch.runs.adapters import Adapter, MergedInfo, check_merged_patients
 from chartfuse.launch.runs.folds import fold_recipes
 
+if TYPE_CHECKING:
+    from chartfuse.launch.preparation.first_run import FirstRun
+
 
 class Inputs:
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.asked = recipe
         self.store = Store(recipe.store_folder)
+        self.first = first_run(recipe)
+        if self.first:
+            recipe = self.first.continued_by(recipe)
+            self.first.check_store(self.store.manifest)
+        self.recipe = recipe
         self.settings = feature_settings(recipe, self.store)
+        if self.first:
+            self.settings = self.settings.model_copy(update={"format": self.first.spec.format})
         needs = self.settings.needs
         text = recipe.text
         if recipe.adapts and not needs.notes:
@@ -38,9 +50,14 @@ class Inputs:
         self.fingerprints = data_fingerprints(self.store, self.settings)
         self.adapter = Adapter(text.adapter) if text.adapter and needs.lm else None
         revision = self.adapter.revision_of(text.model) if self.adapter else None
-        self.lm = lm_folder(text.model, text.trust_remote_code, revision) if needs.lm else None
+        self.lm: Path | None = None
+        if self.first:
+            self.fingerprints["train.init"] = self.first.fingerprint
+            self.lm = self.first.lm(recipe)
+        elif needs.lm:
+            self.lm = lm_folder(text.model, text.trust_remote_code, revision)
         self.base = BaseLM.of(text.model, self.lm) if self.lm else None
-        self.vocabulary = self._vocabulary(self.lm) if self.lm else None
+        self.vocabulary = self._vocabulary(self.lm) if self.lm and not self.first else None
         if self.base:
             self.fingerprints["text.model"] = self.base.fingerprint
         if self.base and self.adapter:
@@ -53,7 +70,8 @@ class Inputs:
         if self.recipe.adapts:
             adapted_stays(self.store, self.recipe.split, Counter())
         else:
-            training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format)
+            first = self.first.inheritance.cohort if self.first else None
+            training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format, first)
 
     def check_adapter(self) -> None:
         for doubt in self.adapter_doubts:
@@ -83,21 +101,33 @@ class Inputs:
         return doubts + check_merged_patients(self.lm, self.store, stays)
 
     def features_folder(self) -> Path:
-        return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary)
+        return features_folder(self.store, self.recipe.cache_folder, self.settings, self.vocabulary, self._inheritance)
 
     def features(self) -> Path:
         """Their folder, which is filled if need be."""
         self.check_adapter()
         folder = self.features_folder()
         if not is_cached(folder):
-            build_features(folder, self.store, self.settings, self.vocabulary)
+            build_features(folder, self.store, self.settings, self.vocabulary, self._inheritance)
         return folder
+
+    @property
+    def _inheritance(self) -> Inheritance | None:
+        return self.first.inheritance if self.first else None
 
     def _vocabulary(self, lm: Path) -> VocabularySource:
         trusted = self.recipe.text.trust_remote_code
         if self.adapter:
             return self.adapter.vocabulary(lm, trusted)
         return VocabularySource(lm, trusted, whole_words=self.settings.format > 1)
+
+
+def first_run(recipe: Recipe) -> FirstRun | None:
+    if recipe.train.init is None:
+        return None
+    from chartfuse.launch.preparation.first_run import FirstRun  # its weights need torch, which takes seconds
+
+    return FirstRun(recipe.train.init)
 
 
 def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:

@@ -22,7 +22,7 @@ from chartfuse.data.store import Manifest, Store
 from chartfuse.data.tasks.samples import draw_samples
 from chartfuse.data.tasks.settings import SPLITS
 from chartfuse.data.tasks.training_cohort import training_cohort
-from chartfuse.launch.preparation.inputs import Inputs, feature_settings
+from chartfuse.launch.preparation.inputs import Inputs, feature_settings, first_run
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
 
 NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series", "codes")
@@ -57,7 +57,9 @@ def _notes(recipe: Recipe) -> dict[str, Any]:
 
 def _cohort(recipe: Recipe) -> dict[str, Any]:
     store = Store(recipe.store_folder)
-    cohort, target = training_cohort(store, recipe.task, recipe.split)
+    first = first_run(recipe)
+    first_cohort = first.inheritance.cohort if first else None
+    cohort, target = training_cohort(store, recipe.task, recipe.split, first=first_cohort)
     by_split = {split: cohort.samples.filter(split=split) for split in SPLITS}
     classes = cohort.outcome.classes(target)
     findings = audit_cohort(store, cohort.samples, target, feature_settings(recipe, store)) if recipe.predicts else []

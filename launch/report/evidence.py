@@ -49,6 +49,8 @@ class Evidence:
     importance: Importance
     labels: Array
     """The labels of the samples in `importance.rows`, in the form that the loss takes."""
+    before: tuple[Array, Calibration] | None = None
+    """At a new site, the outputs and the calibration of the model that this one was made from."""
     findings: list[Finding] = field(default_factory=list)
     log: list[dict[str, Any]] = field(default_factory=list)
     shifts: list[Block] = field(default_factory=list)
@@ -96,6 +98,10 @@ class Evidence:
     def scored(self) -> pl.DataFrame:
         """The predictions at the first prediction time, with the samples' traits."""
         return self._first_time(self.all_times)
+
+    @cached_property
+    def before_scored(self) -> pl.DataFrame | None:
+        return None if self.before is None else self._first_time(self.of_each_fit(_before_table))
 
     @cached_property
     def uncalibrated(self) -> pl.DataFrame:
@@ -155,6 +161,11 @@ class Evidence:
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
         return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions
+
+
+def _before_table(fit: Evidence) -> pl.DataFrame:
+    assert fit.before is not None
+    return fit.predicted(fit.reported, *fit.before)
 
 
 def _baseline_outputs(fit: Evidence) -> Array:

@@ -98,6 +98,9 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     if recipe.model.blends:
         model += f", with {recipe.model.blend:.0%} of its output from a linear model and boosted trees"
 
+    if origin := info.origin:
+        model += f"; {origin.how} for a new site from the model {origin.fingerprint}"
+
     base_lm = "none"
     if base := info.base:
         base_lm = f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}"

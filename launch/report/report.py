@@ -12,6 +12,7 @@ from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.estimates import estimates
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.groups import is_small
+from chartfuse.launch.report.new_site import before_and_after, new_site
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, write_page
 from chartfuse.launch.report.performance import calibration_metrics, performance, survey_weighted
 from chartfuse.launch.report.provenance import provenance
@@ -37,10 +38,11 @@ def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]
     leaks = [f"Possible leak. {finding.check}: {finding.result}." for finding in evidence.findings if finding.alarm]
     cautions = list(dict.fromkeys([*evidence.metrics.get("cautions", []), *leaks]))
     added_metrics = estimates(evidence) | calibration_metrics(evidence) | operating_points(evidence)
-    added_metrics |= survey_weighted(evidence) | {"cautions": cautions}
+    added_metrics |= before_and_after(evidence) | survey_weighted(evidence) | {"cautions": cautions}
 
     sections = [
         summary(evidence, added_metrics),
+        new_site(evidence, added_metrics),
         cohort(evidence),
         Section("Shifts", evidence.shifts),
         performance(evidence, added_metrics),

@@ -87,6 +87,10 @@ class Expected(Settings):
             quiet_hours=_rounded(np.quantile(quiet, 0.9)) if len(quiet) >= MIN_PATIENTS else None,
         )
 
+    def after(self, first: Self) -> Self:
+        """For a fine-tuned model, which keeps the first one's units, and its ranges for what the new site lacks."""
+        return self.model_copy(update={"units": self.units | first.units, "ranges": first.ranges | self.ranges})
+
 
 @dataclass(frozen=True)
 class Shifts:

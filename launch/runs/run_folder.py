@@ -15,6 +15,8 @@ from chartfuse.launch.runs.lock import Claim
 from chartfuse.launch.settings import FREE_KEYS
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from chartfuse.launch.runs.checkpoints import Checkpoint
 
 # The store, the LM and other files may move: their contents are compared instead.
@@ -146,6 +148,12 @@ class RunFolder:
         write_json(self.metrics, metrics)
         self._scores.unlink()
         shutil.rmtree(self.scoring, ignore_errors=True)  # NFS keeps a file that is still open
+
+    def read_split(self) -> pl.DataFrame | None:
+        """Its record of its patients, unless the model came without it."""
+        import polars as pl
+
+        return pl.read_parquet(self.split.read_bytes()) if self.split.is_file() else None
 
     def logged(self) -> list[dict[str, Any]]:
         """The log's whole lines. Its run may be writing the last one."""

@@ -21,6 +21,7 @@ from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.launch.scoring.calibration import LEAST_EVENTS, Calibration, fit_lines, fit_temperature
 from chartfuse.launch.scoring.metrics import Answers
+from chartfuse.launch.scoring.recalibration import calibrated_outputs, composed, fit_amount_line, fit_class_shifts
 
 
 class ScoredOutcome(ABC):
@@ -64,6 +65,15 @@ class ScoredOutcome(ABC):
     def calibrated_losses(self, outputs: Array, labels: Array) -> Array:
         """Each sample's loss, after a calibration on these very samples."""
         return self._losses(self.fit_calibration(outputs, labels).linear(outputs, self.target), labels)
+
+    def recalibration(self, outputs: Array, labels: Array, first: Calibration) -> Calibration:
+        """For a new site, of a model that was calibrated by `first`."""
+        known = self.has_loss(labels)
+        calibrated = calibrated_outputs(outputs[known], first, self.target)
+        return composed(first, self._fit_correction(calibrated, labels[known]))
+
+    def _fit_correction(self, outputs: Array, labels: Array) -> Calibration:
+        return self.fit_calibration(outputs, labels)
 
     def scarce_samples(self, labels: Array) -> str | None:
         """Which samples are too few to calibrate on, in words."""
@@ -205,6 +215,9 @@ class Multiclass(ScoredOutcome):
     def confidence(self, predictions: pl.DataFrame) -> tuple[Array, Array]:
         return self._is_right(predictions), self._class_probabilities(predictions).max(axis=1)
 
+    def _fit_correction(self, outputs: Array, labels: Array) -> Calibration:
+        return fit_class_shifts(Calibration().linear(outputs, self.target), labels)
+
     def _is_right(self, predictions: pl.DataFrame) -> Array:
         return (predictions["prediction"] == predictions["label"]).to_numpy()
 
@@ -234,6 +247,10 @@ class Regression(ScoredOutcome):
 
     def calibrated_losses(self, outputs: Array, labels: Array) -> Array:
         return self._losses(outputs, labels)  # both are in standard deviations
+
+    def _fit_correction(self, outputs: Array, labels: Array) -> Calibration:
+        predicted, amounts = (Calibration().linear(values, self.target)[:, 0] for values in (outputs, labels))
+        return fit_amount_line(predicted, amounts)
 
 
 SCORED_OUTCOMES: dict[Kind, type[ScoredOutcome]] = {

@@ -13,10 +13,11 @@ from chartfuse.fusion.classical.shares import likely_share
 from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.settings import ModelSettings
 from chartfuse.launch.distributed.engine import Weights
+from chartfuse.launch.preparation.first_run import FirstRun
 from chartfuse.launch.scoring.importance import Importance, classical_importance
 from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
 from chartfuse.launch.training.initialisation import patient_numbers, table_batches
-from chartfuse.launch.training.scored_network import ScoredNetwork
+from chartfuse.launch.training.scored_network import BEFORE, ScoredNetwork
 
 MOST_SHARE = 0.99
 """At 1, a saved model would have no network."""
@@ -25,14 +26,20 @@ MOST_SHARE = 0.99
 class Blend:
     """It is fitted after the last step, so the network alone chooses its checkpoint."""
 
-    def __init__(self, settings: ModelSettings, features: Features, network: ScoredNetwork) -> None:
+    def __init__(
+        self, settings: ModelSettings, features: Features, network: ScoredNetwork, first: FirstRun | None = None
+    ) -> None:
         self._features = features
         self._network = network
         self.share = settings.classical_share(features.spec.needs)
         self._classical = ClassicalModel(settings.fusion, features.spec.needs, features.spec.sizes)
-        self._classical_outputs = cache(self._score_classical)
+        self._outputs_of = cache(self._score_classical)
+        self._first_share = self.share
+        self._first_classical = first.classical(features.spec) if first and self.share else None
         if self.share:
             self._fit_classical()
+        if self._first_classical is not None:
+            self._choose_classical(self._first_classical)
         if settings.blends:
             self.share = self._settled_share()
 
@@ -42,6 +49,13 @@ class Blend:
         if self.share == 1:
             return self._classical_outputs(split)
         return self._mixed(self._network.outputs[split], self._classical_outputs(split))
+
+    def first_outputs(self, split: str) -> Array:
+        """Those of the whole model that the run started from, for the reported split."""
+        network = self._network.outputs[BEFORE]
+        if self._first_classical is None:
+            return network
+        return network + np.float32(self._first_share) * (self._outputs_of(self._first_classical, split) - network)
 
     def importance(self, split: str, size: int) -> Importance:
         network = self._network.importance
@@ -69,9 +83,24 @@ class Blend:
         learner = LEARNERS[features.spec.target.kind]
         self._classical.fit(table_batches(features, rows), labels, learner, patient_numbers(features, training))
 
-    def _score_classical(self, split: str) -> Array:
+    def _choose_classical(self, first: ClassicalModel) -> None:
+        """The local one has been tuned on validation, and so must be clearly the better there."""
+        scoring = scoring_of(self._features.spec.target)
+        labels = self._features.arrays["labels"][self._features.rows("validation")]
+        first_losses = scoring.calibrated_losses(self._outputs_of(first, "validation"), labels)
+        gains = first_losses - scoring.calibrated_losses(self._classical_outputs("validation"), labels)
+        if gains.mean() > 2 * gains.std() / len(gains) ** 0.5:
+            say("The linear model and the trees of this site beat the first run's in validation, and replace them.")
+        else:
+            say("The first run's linear model and trees stay: this site's own are not clearly better in validation.")
+            self._classical = first
+
+    def _classical_outputs(self, split: str) -> Array:
+        return self._outputs_of(self._classical, split)
+
+    def _score_classical(self, classical: ClassicalModel, split: str) -> Array:
         batches = table_batches(self._features, self._features.rows(split))
-        return np.vstack([self._classical.outputs(batch) for batch in batches], dtype=np.float32)
+        return np.vstack([classical.outputs(batch) for batch in batches], dtype=np.float32)
 
     def _settled_share(self) -> float:
         """Either half may be much the stronger, and a fixed share would dilute it."""

@@ -12,7 +12,7 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.features.cache import Features
 from chartfuse.data.tables.writer import write_table
-from chartfuse.data.tasks.identity import split_record
+from chartfuse.data.tasks.identity import split_record, with_earlier
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.settings import SplitSettings
 from chartfuse.data.text.settings import AugmentSettings
@@ -33,7 +33,7 @@ from chartfuse.launch.training.blend import Blend
 from chartfuse.launch.training.cautions import run_cautions, suggest_folds
 from chartfuse.launch.training.gathering import NETWORK_ALONE, pooled_evidence, run_evidence
 from chartfuse.launch.training.pooling import PooledFolds
-from chartfuse.launch.training.scored_network import ScoredNetwork
+from chartfuse.launch.training.scored_network import BEFORE, ScoredNetwork
 
 
 def conclude_training(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class _Conclusion:
         self._run = run
         self._features = Features(inputs.features())
         self._network = ScoredNetwork.load(run.network)
-        self._blend = Blend(self._recipe.model, self._features, self._network)
+        self._blend = Blend(self._recipe.model, self._features, self._network, inputs.first)
         self._folds = PooledFolds.of(inputs, self._features.spec.target) if self._recipe.split.fold_numbers else None
 
     def write(self) -> dict[str, Any]:
@@ -83,6 +83,7 @@ class _Conclusion:
         metrics["cautions"] = [
             *score_cautions(predictions, metrics, target),
             *self._inputs.adapter_doubts,
+            *self._first_run_cautions(),
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
         seen = features.samples
@@ -92,11 +93,25 @@ class _Conclusion:
             seen = self._folds.seen_beside(seen)
 
         info = self._info(calibration)
+        earlier = None
+        if first := self._inputs.first:
+            info = first.inherited_info(info)
+            earlier = first.inheritance.cohort.record
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
-        write_table(split_record(store, seen), run.split)
+        write_table(with_earlier(split_record(store, seen), earlier), run.split)
         self._write_predictions(predictions)
         return info, metrics
+
+    def _first_run_cautions(self) -> list[str]:
+        if not (first := self._inputs.first):
+            return []
+        cautions = first.cautions(self._inputs.store, self._features, self._recipe.task)
+        if not self._run.scores_so_far(self._recipe)["training"]["best_step"]:
+            cautions.append(
+                "Fine-tuning gave no better validation score, so the network keeps the first run's weights."
+            )
+        return cautions
 
     def _write_predictions(self, predictions: dict[str, pl.DataFrame]) -> None:
         write_table(pl.concat(predictions.values()), self._run.predictions)
@@ -108,6 +123,7 @@ class _Conclusion:
     def _info(self, calibration: Calibration) -> ModelInfo:
         paths = "store", "out", "cache", "task.labels", "text.adapter", "text.glossary", "text.dictionary"
         portable: dict[str, Any] = dict.fromkeys(paths) | {
+            "train.init": None,
             "split": SplitSettings(),
             "augment": AugmentSettings(),
             "text.layers": self._network.info.layers if self._inputs.lm else self._recipe.text.layers,
@@ -153,5 +169,7 @@ class _Conclusion:
         split = list(outputs)[-1]
         if self._blend.share and split in self._network.outputs:
             outputs = outputs | {NETWORK_ALONE: self._network.outputs[split]}
+        if self._inputs.first:
+            outputs = outputs | {BEFORE: self._blend.first_outputs(split)}
         importance = self._blend.importance(split, self._recipe.report.subsample)
         return ScoredNetwork(self._network.info, {}, outputs, importance)

@@ -42,7 +42,7 @@ class FrozenReading:
         self._lengths = self._arrays.chunks.lengths if encoder.pools_tokens else None
 
         settings = inputs.recipe.text.model_dump(include={"pooling", "quantize"})
-        weights = [inputs.fingerprints.get(key) for key in ("text.model", "text.adapter")]
+        weights = [inputs.fingerprints.get(key) for key in ("text.model", "text.adapter", "train.init")]
         code = digest(Path(text.__file__).parent.glob("*.py"))
         key = fingerprint(weights, encoder.lm.layers, settings, engine.precision, code)
         any_split = inputs.settings.model_copy(update={"split": SplitSettings()})

@@ -17,7 +17,7 @@ from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import ModelInfo
 from chartfuse.launch.scoring.predictions import pooled
 from chartfuse.launch.scoring.study import Study, cached_study
-from chartfuse.launch.training.scored_network import ScoredNetwork
+from chartfuse.launch.training.scored_network import BEFORE, ScoredNetwork
 
 NETWORK_ALONE = "network alone"
 """Stands among a blended model's outputs by split, for those of its network in the reported one."""
@@ -44,6 +44,7 @@ def run_evidence(inputs: Inputs, info: ModelInfo, metrics: dict[str, Any], model
         left_out=features.left_out,
         importance=model.importance,
         labels=features.arrays["labels"][model.importance.rows],
+        before=(model.outputs[BEFORE], inputs.first.info.calibration) if inputs.first else None,
         findings=study.findings,
         log=RunFolder(inputs.recipe.run_folder).logged(),
         network=model.outputs.get(NETWORK_ALONE),

@@ -58,6 +58,8 @@ class Loop:
         """Train, and return the weights that scored best on validation."""
         settings = self._settings
         steps_done = self._state.progress.step
+        if settings.init and not steps_done:
+            self._validate(0)  # the weights that it starts from stay, unless later ones score better
         with progress("training", self._steps, "step", initial=steps_done) as bar:
             remaining = range(steps_done, self._steps)
             for step, (samples, batches) in enumerate(ahead(map(self._fetch, remaining)), steps_done + 1):
@@ -163,7 +165,7 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, steps_per_epoch:
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
-        if in_lm(name) or parameter.dim() < 2:  # LoRA, biases and the norms' scales
+        if settings.init or in_lm(name) or parameter.dim() < 2:  # decay would erase what was learned before
             decay = 0.0
         elif "token_features" in name:
             decay = decay_within(TOKEN_DECAY_EPOCHS)

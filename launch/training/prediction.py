@@ -18,6 +18,7 @@ from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.preparation.assembly import build_model, fitted_buffers, make_exact
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.runs.saved_model import load_weights
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.importance import network_importance
 from chartfuse.launch.scoring.outcomes import scoring_of
@@ -27,7 +28,7 @@ from chartfuse.launch.training.frozen import FrozenReading
 from chartfuse.launch.training.initialisation import initialise_parts
 from chartfuse.launch.training.objective import Job, Objective
 from chartfuse.launch.training.sample_job import sample_job, say_sample_counts
-from chartfuse.launch.training.scored_network import NetworkInfo, ScoredNetwork
+from chartfuse.launch.training.scored_network import BEFORE, NetworkInfo, ScoredNetwork
 
 
 class Prediction(Objective):
@@ -38,7 +39,14 @@ class Prediction(Objective):
         self._engine = engine
         self._features = Features(features)
         spec = self._features.spec
-        self.model = build_model(inputs.recipe, spec, inputs.lm, engine, inputs.adapter)
+        first = inputs.first
+        saved_weights = first.saved.weights if first else None
+        self.model = build_model(inputs.recipe, spec, inputs.lm, engine, inputs.adapter, saved_weights)
+        self._first_weights: Weights = {}
+        if first:
+            first.say_inherited(inputs.asked, inputs.recipe, spec)
+            self._first_weights = first.network_weights(self.model, spec)
+            load_weights(self.model, fitted_buffers(self.model) | self._first_weights, first.folder)
         self.lm = self.model.lm
         self.chunk_tokens = spec.text.chunk_tokens
         self._reading: FrozenReading | None = None
@@ -59,7 +67,7 @@ class Prediction(Objective):
         return self._job(self._batcher())
 
     def initialise(self, resumed: bool) -> None:
-        if not resumed:
+        if not resumed and not self._first_weights:
             initialise_parts(self.model, self._features, self._engine, self._inputs.recipe.seed)
 
     def frozen_job(self, epochs: float, stop: StopWish) -> Job:
@@ -99,6 +107,8 @@ class Prediction(Objective):
                 outputs[split] = scorer.outputs(rows, keeping=Keeping(run.scoring / split, stop))
                 if is_explained:
                     importance = network_importance(self.model, scorer, self._features.spec, rows, report.subsample)
+            if self._first_weights and report.enabled:
+                outputs[BEFORE] = self._first_outputs(held_out[reported], is_as_trained, run, stop)
 
         adapted = self.lm.adapted if self.lm else []
         info = NetworkInfo(hardware=engine.hardware, precision=engine.precision, adapted=adapted, layers=self._layers)
@@ -142,6 +152,12 @@ class Prediction(Objective):
         if self._reading and lm_is_frozen:
             return Scorer(self._engine, self._reading.batcher(rows, keeping.stop))
         return Scorer(self._engine, self._batcher()).having_read(self.model.encoder, rows, keeping)
+
+    def _first_outputs(self, rows: Array, is_as_trained: bool, run: RunFolder, stop: StopWish) -> Array:
+        """Those of the network that the run started from. The model is left with its weights."""
+        self._engine.assign(self._first_weights)
+        scorer = self._scorer(rows, is_as_trained, Keeping(run.scoring / f"{BEFORE}-notes", stop))
+        return scorer.outputs(rows, keeping=Keeping(run.scoring / BEFORE, stop))
 
     def _validate(self, scorer: Scorer) -> tuple[str, float]:
         features = self._features

@@ -20,6 +20,8 @@ class Schedule:
     frozen_steps: int
     warmup: float
     validate_steps: int
+    peak: float = 1
+    """The share of `train.lr` and `train.adapter_lr` to which the rates rise."""
 
     @classmethod
     def of(cls, settings: TrainSettings, steps_per_epoch: int, lora_share: float, done: Progress) -> Self:
@@ -29,7 +31,7 @@ class Schedule:
         if lora_share and done.step > done.frozen_steps:
             frozen_steps = done.frozen_steps
         validate_steps = settings.validate_steps or settings.validate_epochs * steps_per_epoch
-        return cls(steps, frozen_steps, settings.warmup, validate_steps)
+        return cls(steps, frozen_steps, settings.warmup, validate_steps, settings.init_rate if settings.init else 1)
 
     @property
     def lora_steps(self) -> int:
@@ -54,7 +56,7 @@ class Schedule:
 
     def rates(self, step: int) -> tuple[float, float]:
         """The towers' share of their peak rate, and LoRA's."""
-        rate = self.rate(step)
+        rate = self.peak * self.rate(step)
         if self.is_frozen(step):
             return rate, 0
         return max(self.lora_steps / self.steps, LEAST_TOWERS_RATE) * rate, rate

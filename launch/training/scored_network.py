@@ -15,6 +15,8 @@ from chartfuse.launch.scoring.importance import Importance
 
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.safetensors"
+BEFORE = "before"
+"""Under `train.init`, the key of the first run's outputs for the reported split."""
 
 
 class NetworkInfo(Versioned):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from chartfuse.launch.training.demo import demo
     from chartfuse.launch.preparation.inputs import featurize
     from chartfuse.launch.preparation.inspection import inspect
-    from chartfuse.launch.inference.predictor import evaluate, explain, load, predict
+    from chartfuse.launch.inference.predictor import evaluate, explain, load, predict, recalibrate
     from chartfuse.launch.fitting import fit
     from chartfuse.launch.recipe import recipes
     from chartfuse.launch.training.train import train
@@ -41,6 +41,7 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "recalibrate",
     "recipes",
     "synth",
     "train",
@@ -57,7 +58,7 @@ _HOMES = {
     "launch.training.demo": ("demo",),
     "launch.preparation.inputs": ("featurize",),
     "launch.preparation.inspection": ("inspect",),
-    "launch.inference.predictor": ("evaluate", "explain", "load", "predict"),
+    "launch.inference.predictor": ("evaluate", "explain", "load", "predict", "recalibrate"),
     "launch.fitting": ("fit",),
     "launch.recipe": ("recipes",),
     "launch.training.train": ("adapt", "train"),

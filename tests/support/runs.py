@@ -1,5 +1,6 @@
 """Starting commands as users do, and reading what a run left."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -92,3 +93,7 @@ def probabilities(predictions):
 
 def log(run):
     return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def checksums(folder):
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.rglob("*") if path.is_file()}

@@ -56,6 +56,8 @@ class Column(Settings):
     caution: str | None = None
     unit: str = ""
     """What stands beside each amount in its cell, as in `70 kg`."""
+    optional: bool = False
+    """Whether new data may lack it, as the table did on which the model was fine-tuned."""
 
     def changed(self, **changes: object) -> Self:
         return self.model_copy(update=changes)

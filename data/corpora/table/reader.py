@@ -10,6 +10,7 @@ from chartfuse.data.base.cautions import listed
 from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.corpora.table.deciding import decide_layout
 from chartfuse.data.corpora.table.files import all_cells, encodings_for, key, open_tables, require
+from chartfuse.data.corpora.table.inherited import inherited
 from chartfuse.data.corpora.table.keys import read_keys
 from chartfuse.data.corpora.table.label import read_label
 from chartfuse.data.corpora.table.layout import INPUTS, ColumnOptions, Layout
@@ -26,9 +27,16 @@ NO_LABEL = "no label"
 
 
 def read_table(
-    sources: Sequence[Path | Frame], ledger: Ledger, columns: Mapping[str, str] | None = None, **options: Any
+    sources: Sequence[Path | Frame],
+    ledger: Ledger,
+    columns: Mapping[str, str] | None = None,
+    first: Layout | None = None,
+    **options: Any,
 ) -> Iterator[pl.DataFrame]:
-    """`options` are `ColumnOptions`. `columns` gives new data's header for a column of the model's."""
+    """`options` are `ColumnOptions`. `columns` gives new data's header for a column of the model's.
+
+    `first` is the layout of a model that will be fine-tuned on these rows.
+    """
     if ledger.reading:
         rows = _read_new_rows(sources, Layout.model_validate(ledger.reading), ledger, columns or {})
     elif columns:
@@ -36,7 +44,7 @@ def read_table(
     elif "label" not in options:
         raise InputError("Name the column to predict with --label.")
     else:
-        rows = _read_training_rows(sources, ColumnOptions.parse(options, "The column options"), ledger)
+        rows = _read_training_rows(sources, ColumnOptions.parse(options, "The column options"), ledger, first)
     return rows.as_stays(ROWS_AT_ONCE)
 
 
@@ -55,7 +63,7 @@ def _read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledg
         wanted[name] = header
 
     conventions = Conventions(usual_date_order=layout.date_order)
-    inputs = [column.name for column in layout.having(*INPUTS)]
+    inputs = [column.name for column in layout.having(*INPUTS) if not column.optional]
     tables = []
     for table in open_tables(sources, wanted, encodings_for(layout.encoding, new_data=True), conventions):
         absent = [name for name in inputs if key(name) not in table.found]
@@ -70,7 +78,9 @@ def _read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledg
     return _rows(tables, layout, ledger, training=False)
 
 
-def _read_training_rows(sources: Sequence[Path | Frame], options: ColumnOptions, ledger: Ledger) -> Rows:
+def _read_training_rows(
+    sources: Sequence[Path | Frame], options: ColumnOptions, ledger: Ledger, first: Layout | None
+) -> Rows:
     named = [options.label, *(name for name, _, _ in options.roles())]
     conventions = Conventions()
     encodings = encodings_for(options.encoding, new_data=False)
@@ -84,6 +94,8 @@ def _read_training_rows(sources: Sequence[Path | Frame], options: ColumnOptions,
     tables = [all_cells(table) for table in opened]
     _check_has_rows(tables)
     layout = decide_layout(tables, options)
+    if first:
+        layout = inherited(layout, first)
     for cells in tables:
         if absent := [column.name for column in layout.having(*INPUTS) if key(column.name) not in cells.headers]:
             ledger.noted[f"rows of {cells.source}, which lacks {listed(absent)}"] += cells.frame.height

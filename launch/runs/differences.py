@@ -86,6 +86,10 @@ class Differences:
             *self._clock(),
         ]
 
+    def input_cautions(self) -> list[str]:
+        """Those that training on these samples does not mend."""
+        return [*self._absent(), *self._other_values()]
+
     def shifts(self) -> Shifts:
         shares = {name: [self.trained[name][0], share] for name, (share, _) in self._profile.items()}
         moved = sorted(((name, round(self._shift(name), 2)) for name in shares), key=lambda pair: -abs(pair[1]))
@@ -133,7 +137,10 @@ class Differences:
         return self.spec.needs.static_fields
 
     def _is_read(self, name: str) -> bool:
+        """An input that `train.init` has added is not one of the trained model's."""
         static = self.spec.static
+        if name not in self.trained:
+            return False
         return self._reads_fields or not (name in static.numbers or name in static.categories)
 
     def _absent(self) -> Iterator[str]:
