@@ -12,6 +12,7 @@ import chartfuse
 from chartfuse.launch.cli import main
 from support import tiny
 from support.runs import COMPARABLE
+from support.stores import event, store_of
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("fuzz", deadline=None, database=None, derandomize=False, max_examples=2000)
@@ -117,6 +118,17 @@ def stays_run(stays, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "run"
     chartfuse.train("mimic3-mortality", stays, out=out)
     return out
+
+
+@pytest.fixture(scope="session")
+def histories(stays, tmp_path_factory):
+    """Settings for stays that have only codes, or nothing."""
+
+    def codes(stay):
+        return [event(-stay * number, f"code {number}", None) for number in range(stay % 5)]
+
+    store = store_of(tmp_path_factory.mktemp("histories"), events=codes)
+    return stays | {"store": store.path, "train.batch_size": 3, "train.max_steps": 4, "split.validation": 0.2}
 
 
 @pytest.fixture(scope="session")

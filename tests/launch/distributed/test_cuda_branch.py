@@ -198,6 +198,13 @@ def test_no_model_mixes_devices(stays, case):
     assert on_meta(model, batch)
 
 
+def test_the_tower_of_codes_mixes_no_devices(histories):
+    inputs = Inputs(load_recipe("emr-history", [histories, UNCOMPILED_BF16, {"model.modality_dropout": 0.2}]))
+    features = Features(inputs.features())
+    model = build_model(inputs.recipe, features.spec, inputs.lm, Engine(inputs.recipe.train))
+    assert on_meta(model, Batcher(features.arrays, features.spec, None).collate(MicroBatch(np.arange(2), 1), step=0))
+
+
 def test_adaptation_mixes_no_devices(adapting):
     inputs = Inputs(load_recipe("adapt-notes", [adapting, UNCOMPILED_BF16]))
     corpus = NoteCorpus(inputs.features())

@@ -31,6 +31,7 @@ CASES = {
     "frozen": ("mimic3-mortality", {"train.batch_size": 70, "lora.rank": 0, "text.pooling": "mean"}, (3,)),
     "reported": ("mimic3-mortality", {"report.enabled": True, "train.max_steps": 2}, (3,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
+    "codes": ("emr-history", {}, (2, 3)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),
     "4-bit": ("neiss-hybrid", {"text.quantize": "4bit"}, (0, 2)),
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),
@@ -47,10 +48,12 @@ CASES |= DEFAULTS
 
 
 @pytest.fixture(scope="module")
-def settings(small, stays, adapting, lm):
+def settings(small, stays, adapting, histories, lm):
     def of(name):
         recipe, own, _ = CASES[name]
-        usual = {"neiss-hybrid": small, "mimic3-mortality": stays, "adapt-notes": adapting}[recipe]
+        usual = {"neiss-hybrid": small, "mimic3-mortality": stays, "adapt-notes": adapting, "emr-history": histories}[
+            recipe
+        ]
         return usual | own | ({"text.model": lm(own["text.model"])} if "text.model" in own else {})
 
     return of
