@@ -40,11 +40,15 @@ STAY: dict[str, Any] = {
 }
 LABEL = "label"
 """A further column, of text, that only the rows of a table have."""
+DATE_OF_DEATH = "date_of_death"
+DISPOSITION = "disposition"
 FURTHER: dict[str, Any] = {
     LABEL: pl.String,
     "icd_versions": pl.List(pl.UInt8),  # 9 or 10 for each of `diagnoses`, where a corpus mixes them
     "earliest_year": pl.Int32,  # where dates are shifted: the real year of admission lies between these two
     "latest_year": pl.Int32,
+    DATE_OF_DEATH: TIME,  # the patient's, also after discharge; like `died`, it is an outcome and no input
+    DISPOSITION: pl.String,  # how an emergency visit ended, which is an outcome too
 }
 """Columns that a store has only if its reader gives them."""
 

@@ -1,6 +1,7 @@
 """Finds where a text states a label: by its name, its code or its amount."""
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -10,7 +11,6 @@ from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import Target
 from chartfuse.data.text.segmenter import CHINESE
 
-DEATH = ["died", "dead", "deceased", "expired", "passed away", "time of death", "死亡", "去世", "病故"]
 EDGE = r"(?-u:\b)"
 """Unlike Unicode's, this word boundary also lies between a Chinese character and a letter or a digit."""
 
@@ -18,7 +18,7 @@ EDGE = r"(?-u:\b)"
 def label_patterns(manifest: Manifest, target: Target, task: Task) -> dict[str, str]:
     """For each label that has a name, a pattern that finds it in a text in lower case."""
     if OUTCOMES[target.kind].is_event:
-        return {"1": _any_of(DEATH), "0": rf"[:=：] ?0{EDGE}"}  # as in "readmitted: 0"
+        return {"1": _any_of(task.event_words), "0": rf"[:=：] ?0{EDGE}"}  # as in "readmitted: 0"
     wording = manifest.wording.get("diagnosis", {}) if task.labels_are_diagnoses else {}
     patterns = {}
     for label in target.classes:
@@ -42,7 +42,7 @@ def stated_amounts(texts: pl.Series) -> pl.Series:
     return numbers.list.eval(normalised.cast(pl.Float64, strict=False).drop_nulls().unique())
 
 
-def _any_of(names: list[str]) -> str:
+def _any_of(names: Sequence[str]) -> str:
     """A long word may go on, as `fracture` does in `fractured`. A short one or a code must stand alone."""
     patterns = []
     for name in names:

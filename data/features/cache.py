@@ -26,7 +26,7 @@ from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.settings import FORMAT, SPLITS
 from chartfuse.data.tasks.splits import SPLIT_RECORD
-from chartfuse.data.tasks.training_cohort import training_cohort
+from chartfuse.data.tasks.training_cohort import check_enough_events, training_cohort
 from chartfuse.data.text.augmenter import Augmenter
 from chartfuse.data.text.glossary import read_glossary
 from chartfuse.data.text.segmenter import read_dictionary
@@ -69,6 +69,7 @@ class Features:
     ) -> None:
         first_cohort = first.cohort if first else None
         cohort, target = training_cohort(store, settings.task, settings.split, settings.format, first_cohort)
+        check_enough_events(cohort, store, settings.task, settings.split)
         cautions: list[str] = []
         if first:
             featurizer, cautions = first.extended(store, cohort.samples, target, settings)
@@ -83,7 +84,7 @@ class Features:
         arrays = Arrays.write(folder, chain(encoded, [{"numbering": _numbering(samples, settings.format)}]))
 
         featurizer.save(folder)
-        kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight"
+        kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight", "^hours_to_event$"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
         cautions += unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)

@@ -65,6 +65,7 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
         static=static,
         series=series,
         codes=codes,
+        note_cuts=settings.task.definition.note_cuts,
         stated_format=settings.format,
     )
 

@@ -42,7 +42,7 @@ class Grid(Settings):
         task = settings.task
         step = seconds(series.step)
         window = seconds(series.window)
-        span = max(map(seconds, [RETROSPECTIVE_SPAN] if task.retrospective else task.at))
+        span = seconds(RETROSPECTIVE_SPAN) if task.retrospective else task.definition.span
         windows = series.windows or max(math.ceil(span / window), 1)
         wide = 0
         if series.history and not task.retrospective:

@@ -37,6 +37,8 @@ def chosen_notes(store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> pl.D
     text = spec.text
     needs = spec.needs
     notes = known(store, samples, "notes", spec.grid)
+    for pattern in spec.note_cuts:
+        notes = notes.with_columns(pl.col("text").str.replace_all(pattern, "$1"))
     static = pl.col("sample").is_first_distinct()
     if text.static_kinds is not None:
         static = pl.col("kind").str.to_lowercase().is_in([kind.lower() for kind in text.static_kinds])

@@ -28,6 +28,8 @@ class FeatureSpec(Versioned):
     static: StaticSpec
     series: SeriesSpec | None
     codes: list[str] = []  # noqa: RUF012
+    note_cuts: tuple[str, ...] = ()
+    """Patterns of the words that state the label. In every note, each match is replaced by its first group."""
     added: AddedTokens | None = None
     vocabulary: int = 0
     first: FirstInputs | None = None

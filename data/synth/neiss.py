@@ -1,4 +1,7 @@
-"""Generated NEISS cases. The story and the body part each tell part of the diagnosis."""
+"""Generated NEISS cases. The story and the body part each tell part of the diagnosis.
+
+The diagnosis and the age tell part of the disposition, which some narratives state.
+"""
 
 import random
 from datetime import date, timedelta
@@ -28,6 +31,7 @@ STORIES = (
 DETAILS = ("", " YESTERDAY", " AT HOME LAST NIGHT", " WHILE PLAYING WITH FRIENDS", ", C/O PAIN AND SWELLING, NO LOC")
 AGES = ("{}YO{}", "{} YO{}", "{} YO {}", "{}Y{}", "{} Y/O {}")
 MARKERS = (". DX: ", " DX ", "DX:", " DX- ", " D X ", ">>")
+ENDINGS = {1: ". D/C HOME", 2: ", TRANSFERRED", 4: ". PT ADMITTED", 5: ", HELD FOR OBS", 6: ". LWBS", 8: ". PT EXPIRED"}
 
 
 def synth_neiss(folder: Path, size: int, seed: int) -> None:
@@ -58,6 +62,7 @@ def _case(number: int, rng: random.Random) -> dict[str, object]:
     story = rng.choice(tellings).format(PRODUCTS[product].split()[0]) + rng.choice(DETAILS)
     marker = rng.choice(MARKERS) if rng.random() < 0.95 else " WITH "
     diagnosis_words = CODES["diagnosis"][diagnosis].split("|")[0].upper()
+    disposition, ending = _disposition(number, diagnosis, age)
 
     return {
         "CPSC_Case_Number": number,
@@ -69,7 +74,7 @@ def _case(number: int, rng: random.Random) -> dict[str, object]:
         "Body_Part": rng.choice((HEAD, JOINTS, LIMBS)[region]),
         "Diagnosis": diagnosis,
         "Other_Diagnosis": "PAIN" if diagnosis == 71 else "",
-        "Disposition": 4 if diagnosis == 62 else 1,
+        "Disposition": disposition,
         "Location": rng.choice((0, 1, 1, 4, 8, 9)),
         "Fire_Involvement": 0,
         "Product_1": product,
@@ -77,8 +82,19 @@ def _case(number: int, rng: random.Random) -> dict[str, object]:
         "Product_3": 0,
         "Alcohol": int(18 < age < 200 and rng.random() < 0.05),
         "Drug": 0,
-        "Narrative_1": f"{opening} {story}{marker}{diagnosis_words}",
+        "Narrative_1": f"{opening} {story}{marker}{diagnosis_words}{ending}",
         "Stratum": rng.choice("CSMLV"),
         "PSU": rng.randint(1, 100),
         "Weight": round(rng.uniform(5, 90), 4),
     }
+
+
+def _disposition(number: int, diagnosis: int, age: int) -> tuple[int, str]:
+    """Its code, and the words for it that end the narrative."""
+    rng = random.Random(number)
+    risk = 0.03 + 0.4 * (diagnosis in (57, 62)) + 0.3 * (65 <= age < 200)
+    if rng.random() < risk:
+        (code,) = rng.choices((2, 4, 5, 8), (15, 75, 9, 1))
+    else:
+        code = 6 if rng.random() < 0.02 else 1
+    return code, ENDINGS[code] if rng.random() < 0.3 else ""

@@ -17,6 +17,7 @@ from chartfuse.data.tasks.settings import FORMAT, Kind, TaskSettings
 STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
 SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
 PREDICTION_TIME = "prediction_time"
+EVENT_TIME = "event_time"
 # These may hold the prediction time, or as well the time of the outcome.
 DOUBTFUL_TIMES = ["time", "prediction_date", "pred_time", "index_time", "index_date", "cutoff", "cutoff_time"]
 USUAL: dict[str, Kind | None] = {
@@ -31,7 +32,9 @@ USUAL: dict[str, Kind | None] = {
 @dataclass(frozen=True)
 class Labels:
     rows: pl.DataFrame
-    """Each has a stay's `key` and a `label`, and a `cutoff` if the table gives prediction times."""
+    """Each has a stay's `key` and a `label`, and a `cutoff` if the table gives prediction times.
+
+    With `task.within`, the label is the time of the event."""
     kind: Kind
     why_none: str | None
     """The message for a task that needs labels, if the table has no label column. `predict` needs none."""
@@ -40,7 +43,7 @@ class Labels:
 def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Labels:
     """Prediction times are read on the clock of the store that `manifest` describes."""
     files = _table_files(path)
-    wanted = {LABEL + name: [name] for name in task.columns or USUAL}
+    wanted = {LABEL + name: [name] for name in task.columns or ([EVENT_TIME] if task.within else USUAL)}
     as_in_format_1 = format == manifest.format == 1  # such a run must find its samples again
     zone = None if manifest.zoned else manifest.timezone
     conventions = Conventions(timezone=zone)
@@ -57,9 +60,10 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     if not task.columns:
         columns = (filled or columns)[:1]
 
-    kind = _kind(cells, columns, task)
+    kind = "binary" if task.within else _kind(cells, columns, task)
     outcome = OUTCOMES[kind]
-    rows = pl.DataFrame([same_id(cells.ids("key")), outcome.read(cells, columns, format).alias("label")])
+    labels = _event_times(cells, columns, manifest) if task.within else outcome.read(cells, columns, format)
+    rows = pl.DataFrame([same_id(cells.ids("key")), labels.alias("label")])
     keys = ["key"]
     if "cutoff" in cells.frame.columns:
         if manifest.traits.undated:
@@ -83,6 +87,17 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
             f"Its header reads: {', '.join(tables[0].header)[:300]}. Name the label column with task.columns=NAME."
         )
     return Labels(rows.unique(keys, keep="first", maintain_order=True), kind, why_none)
+
+
+def _event_times(cells: Cells, columns: list[str], manifest: Manifest) -> pl.Series:
+    if len(columns) > 1:
+        raise InputError("With task.within, task.columns names one column, which has the time of the event.")
+    if manifest.traits.undated:
+        raise InputError(f"task.within needs the times of events from {cells.source}, but the store has no dates.")
+    times = cells.times(columns[0])
+    if times.count() and (manifest.zoned or not manifest.timezone):
+        _check_clock(cells.source, bool(cells.conventions.zoned), manifest, columns[0].removeprefix(LABEL))
+    return times
 
 
 def _table_files(path: Path) -> list[Path]:
@@ -118,21 +133,21 @@ def _open(source: Source, labels: dict[str, list[str]], manifest: Manifest, as_i
     return table
 
 
-def _check_clock(path: Path, zoned: bool, manifest: Manifest) -> None:
+def _check_clock(path: object, zoned: bool, manifest: Manifest, column: str = PREDICTION_TIME) -> None:
     """With no zone named for the store, the labels' times must be written as the store's were."""
     if zoned and manifest.format == 1:
         raise InputError(
-            f"{path} gives {PREDICTION_TIME} with a zone, but this store is of format 1, which does not say what zone "
+            f"{path} gives {column} with a zone, but this store is of format 1, which does not say what zone "
             "its own times are in. Prepare the store again."
         )
     if zoned and not manifest.zoned:
         raise InputError(
-            f"{path} gives {PREDICTION_TIME} with a zone, but the store's times have none. Write it without, "
+            f"{path} gives {column} with a zone, but the store's times have none. Write it without, "
             "on the clock of the other files, or set `timezone` in the export's mapping and prepare it again."
         )
     if manifest.zoned and not zoned:
         raise InputError(
-            f"{path} gives {PREDICTION_TIME} without a zone, but the store's times came with zones. Write it with one, "
+            f"{path} gives {column} without a zone, but the store's times came with zones. Write it with one, "
             "as in 2024-01-31T13:05+08:00, or set `timezone` in the export's mapping and prepare it again."
         )
 

@@ -6,11 +6,13 @@ from datetime import timedelta
 
 import polars as pl
 
-from chartfuse.data.base.durations import seconds
+from chartfuse.data.base.durations import as_timedelta
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
+from chartfuse.data.tasks.definitions import Reasons
+from chartfuse.data.tasks.follow_up import follow_up
 from chartfuse.data.tasks.icd import has_diagnosis, uncovered_version
 from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, read_labels
 from chartfuse.data.tasks.outcomes import OUTCOMES, Outcome
@@ -59,21 +61,50 @@ class Cohort:
         return "".join(f" Left out {count:,}: {reason}." for reason, count in self.excluded.most_common(3))
 
 
-def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, format: int = FORMAT) -> Cohort:
-    """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`."""
+def draw_samples(
+    stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, format: int = FORMAT, among: pl.DataFrame | None = None
+) -> Cohort:
+    """Every sample that can be predicted, with or without a label. Its inputs run from `anchor` to `cutoff`.
+
+    If `stays` are only some of a store's, `among` has them all, since a label may depend on the others.
+    """
+    everyone = stays if among is None else among
+    if task.definition.is_followed_up:
+        later = follow_up(everyone, as_timedelta(task.transfer_gap))
+        stays = stays.join(later, "id", "left", maintain_order="left")
     anchored = stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted")
     cohort = Cohort(anchored, icd_version=manifest.traits.icd_version)
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
-    _label(cohort, task, manifest, format)
+    if task.labels:
+        _join_labels(cohort, read_labels(task.labels, task, manifest, format), task, manifest, format)
+    else:
+        cohort.kind = _kind(task, manifest)
+        if manifest.traits.histories:
+            raise InputError(
+                "MEDS data needs a table of prediction times: set task.labels, or --labels when predicting."
+            )
+    cohort.why_unlabelled = cohort.why_unlabelled or task.definition.obstacle(everyone, manifest.traits)
 
+    _set_cutoffs(cohort, task, manifest, format)
+    if reasons := task.definition.not_predicted(cohort.samples, manifest.traits):
+        cohort.samples = cohort.samples.with_columns(why_not_predicted=_first_reason(reasons))
+        cohort.keep(pl.col("why_not_predicted").is_null(), pl.col("why_not_predicted"))
+    _label(cohort, task, manifest)
+    return cohort
+
+
+def _set_cutoffs(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:
+    """Give each stay a sample for each prediction time that it lasts until."""
     anchor = pl.col("anchor")
     cutoff = pl.col("cutoff")
     discharged = pl.col("discharged")
-    if task.retrospective:
+    if task.retrospective or task.definition.at_discharge:
         cohort.samples = cohort.samples.with_columns(at=pl.lit(DISCHARGE), cutoff=discharged)
-        cohort.keep(discharged >= anchor + timedelta(days=1), "not discharged, or a stay of under a day")
-        return cohort
+        if task.retrospective:
+            cohort.keep(discharged >= anchor + timedelta(days=1), "not discharged, or a stay of under a day")
+        cohort.keep(discharged.is_not_null(), "not discharged")
+        return
 
     if "cutoff" in cohort.samples.columns:
         cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
@@ -88,12 +119,11 @@ def draw_samples(stays: pl.DataFrame, task: TaskSettings, manifest: Manifest, fo
         same_day &= not manifest.traits.undated
         ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
     cohort.keep(ongoing.fill_null(True), "the stay had ended by the prediction time")
-    return cohort
 
 
 def _at_each(stays: pl.DataFrame, moments: list[str]) -> pl.DataFrame:
     """Each stay `at` each moment, which is so long `after` its anchor. For a single one, no column is copied."""
-    times = pl.DataFrame({"at": moments, "after": [timedelta(seconds=seconds(at)) for at in moments]})
+    times = pl.DataFrame({"at": moments, "after": [as_timedelta(at) for at in moments]})
     if times.height == 1:
         return stays.with_columns(at=pl.lit(moments[0]), after=times["after"][0])
     return stays.join(times, how="cross", maintain_order="left_right")
@@ -114,7 +144,7 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
         raise InputError(cohort.why_unlabelled)
     unscorable = pl.col("unscorable")
     scorable = unscorable.is_null()
-    if task.definition.has_label_table and format > 1:
+    if not task.definition.needs_diagnosis and format > 1:
         scorable |= unscorable.str.starts_with(WITHOUT_DIAGNOSIS)
     cohort.keep(scorable, unscorable)
 
@@ -133,7 +163,7 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
         cohort.keep(_is_in_unit(task.units), "in another unit")
     if condition := task.definition.condition(cohort.samples):
         cohort.keep(*condition)
-    cohort.keep(pl.col("label").is_not_null(), task.definition.why_no_label)
+    cohort.keep(pl.col("label").is_not_null(), pl.col("why_no_label").fill_null(task.definition.why_no_label))
 
 
 def age_at_cutoff() -> pl.Expr:
@@ -156,16 +186,20 @@ def _is_in_unit(units: list[str]) -> pl.Expr:
     return unit.is_in(wanted) | unit.str.extract(r"\(([^()]+)\)$").is_in(wanted)
 
 
-def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest, format: int) -> None:
-    if task.labels:
-        _join_labels(cohort, read_labels(task.labels, task, manifest, format), task, manifest, format)
-        return
-    cohort.kind = _kind(task, manifest)
-    labels = task.definition.labels(cohort.samples)
-    if manifest.traits.histories:
-        raise InputError("MEDS data needs a table of prediction times: set task.labels, or --labels when predicting.")
-    cohort.samples = cohort.samples.with_columns(label=labels).cast({"label": cohort.outcome.dtype})
-    if task.definition.labels_are_in_store and manifest.label and not cohort.samples["label"].count():
+def _first_reason(reasons: Reasons) -> pl.Expr:
+    named = (pl.when(applies).then(pl.lit(reason)) for reason, applies in reasons.items())
+    return pl.coalesce(*named, pl.lit(None, pl.String))
+
+
+def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest) -> None:
+    definition = task.definition
+    samples = cohort.samples
+    reasons = definition.not_labelled(samples, manifest.traits)
+    samples = samples.with_columns(label=definition.labels(samples), why_no_label=_first_reason(reasons))
+    is_known = pl.col("why_no_label").is_null() & (cohort.why_unlabelled is None)
+    samples = samples.with_columns(label=pl.when(is_known).then(pl.col("label").cast(cohort.outcome.dtype)))
+    cohort.samples = samples.with_columns(**definition.further_columns(samples))
+    if definition.labels_are_in_store and manifest.label and not cohort.samples["label"].count():
         cohort.why_unlabelled = f"{manifest.sources[0]} has no labels in a column {manifest.label['name']}."
 
 
@@ -190,8 +224,20 @@ def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: M
     if unknown := labels.rows.join(stays, "key", "anti").height:
         cohort.excluded["labels of stays that are not among these"] = unknown
     rows = labels.rows.sort("cutoff") if timed else labels.rows
+    if task.within:
+        _check_has_stays_without_event(rows, stays, task)
+        rows = rows.rename({"label": "event_time"}).with_columns(is_listed=True)
     cohort.samples = stays.join(rows, "key", "left", maintain_order="left_right")
     cohort.kind = labels.kind
     cohort.why_unlabelled = labels.why_none
     if timed:
         cohort.keep(pl.col("cutoff").is_not_null(), "no prediction time in the label table")
+
+
+def _check_has_stays_without_event(rows: pl.DataFrame, stays: pl.DataFrame, task: TaskSettings) -> None:
+    """A list of events alone would give a cohort in which everyone has one."""
+    if rows.height and not rows["label"].has_nulls() and 2 * rows["key"].n_unique() < stays.height:
+        raise InputError(
+            f"{task.labels} lists only stays that have the event, and a stay that it lacks has no label. "
+            "Add the stays without the event, with an empty event_time."
+        )

@@ -1,19 +1,39 @@
 """Settings for what is predicted, and for whom."""
 
-from datetime import date
+import re
+from datetime import date, timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from chartfuse.data.base.documents import Place, Settings, Several
-from chartfuse.data.base.durations import Duration, seconds
-from chartfuse.data.tasks.definitions import TASKS, Task
+from chartfuse.data.base.durations import Duration, as_timedelta, seconds
+from chartfuse.data.tasks.definitions import TASKS, TASKS_WITHIN, Task
 
 SPLITS = ("train", "validation", "test")
 DISCHARGE = "discharge"
 FORMAT = 2
 """Of a cohort and its features. Format 1 tells spellings apart by case, and counts a class's patients in all splits."""
 Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+
+
+TaskName = Literal[
+    "mortality", "long-stay", "readmission", "diagnosis", "disposition", "labels", "column", "imputation", "next-token"
+]
+MOST_TIMES = 2000
+
+
+def _spelled_out(times: object) -> object:
+    """`every 6h up to 1d` is 6h, 12h, 18h and 24h."""
+    if not (isinstance(times, str) and times.startswith("every")):
+        return times
+    if not (match := re.fullmatch(r"every (.+?)(?: from (.+?))? up to (.+)", times)):
+        raise ValueError("write it as `every 6h up to 7d` or `every 6h from 12h up to 7d`, in quotes on a command line")
+    step = seconds(match[1])
+    moments = range(seconds(match[2] or match[1]), seconds(match[3]) + 1, step or 1)
+    if not step or step % 60 or moments.start % 60 or not 1 <= len(moments) <= MOST_TIMES:
+        raise ValueError(f"it must give from 1 to {MOST_TIMES:,} times, in whole minutes")
+    return [f"{moment // 60}min" if moment % 3600 else f"{moment // 3600}h" for moment in moments]
 
 
 def _moment(moment: str) -> str:
@@ -23,16 +43,26 @@ def _moment(moment: str) -> str:
 
 
 class TaskSettings(Settings):
-    name: Literal["mortality", "long-stay", "diagnosis", "labels", "column", "imputation", "next-token"] = "mortality"
-    """What to predict: death in hospital, a long stay, a stay's first diagnosis code, the table `task.labels`, the
-    label column of `prepare table`, measurements that are hidden from `series.fill` or, for `adapt`, the notes' next
-    token."""
-    at: Several[Annotated[str, AfterValidator(_moment)]] = Field(default=["48h"], min_length=1)
-    """The prediction time after the anchor. A list gives several; the first gets the headline scores."""
+    name: TaskName = "mortality"
+    """What to predict: death in hospital, a long stay, readmission, a stay's first diagnosis code, a NEISS case's
+    disposition, the table `task.labels`, the label column of `prepare table`, measurements that are hidden from
+    `series.fill` or, for `adapt`, the notes' next token."""
+    at: Annotated[Several[Annotated[str, AfterValidator(_moment)]], BeforeValidator(_spelled_out)] = Field(
+        default=["48h"], min_length=1
+    )
+    """The prediction time after the anchor. A list, or `every 6h up to 7d`, gives several; without `task.within`, the
+    first gets the headline scores. Readmission is always predicted at discharge."""
+    within: Duration | None = None
+    """The label is whether the event falls within this long of the prediction time: death in hospital, the
+    `event_time` of `task.labels`, or readmission, for which it is 30d unless set."""
     anchor: Literal["admission", "icu"] = "admission"
     """Times count from admission, or from the first ICU entry."""
     long_stay: Duration = "14d"
     """A stay is long if it lasts more than this, from admission."""
+    transfer_gap: Duration = "6h"
+    """A stay that begins within this long of the patient's last discharge is a transfer, and no readmission."""
+    or_death: bool = False
+    """A death after discharge counts as a readmission. Otherwise a patient who dies without one is left out."""
     retrospective: bool = False
     """The T-MAG paper's protocol: the whole stay is the input, and `at` is ignored. Its scores are not forecasts."""
     labels: Place | None = None
@@ -58,12 +88,28 @@ class TaskSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _table_decides(cls, given: object) -> object:
-        return {**given, "name": "labels"} if isinstance(given, dict) and given.get("labels") else given
+    def _implied(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        if given.get("name") == "readmission":
+            if given.get("labels"):
+                raise ValueError("readmission takes its labels from the stays. For a table, train task.name=labels")
+            return {**given, "at": [DISCHARGE], "within": given.get("within") or "30d"}
+        return {**given, "name": "labels"} if given.get("labels") else given
+
+    @model_validator(mode="after")
+    def _has_an_event_in_time(self) -> Self:
+        if self.within and self.name not in TASKS_WITHIN:
+            raise ValueError(f"task.within is for {', '.join(TASKS_WITHIN)}, and not for {self.name}")
+        if self.within and self.retrospective:
+            raise ValueError("task.within counts from a prediction time, and task.retrospective=true has none")
+        if self.or_death and self.name != "readmission":
+            raise ValueError("task.or_death is for task.name=readmission")
+        return self
 
     @model_validator(mode="after")
     def _inputs_do_not_decide_the_label(self) -> Self:
-        if self.retrospective:
+        if self.retrospective or self.definition.at_discharge:
             return self
         if DISCHARGE in self.at:
             raise ValueError(
@@ -77,7 +123,11 @@ class TaskSettings(Settings):
 
     @property
     def definition(self) -> Task:
-        return TASKS[self.name](self)
+        return (TASKS_WITHIN if self.within else TASKS)[self.name](self)
+
+    @property
+    def window(self) -> timedelta:
+        return as_timedelta(self.within or "0h")
 
 
 class SplitSettings(Settings):

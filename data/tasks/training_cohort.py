@@ -48,6 +48,8 @@ def training_cohort(
     if task.cap:
         _cap_classes(cohort, task)
     counts = _training_counts(cohort)
+    if len(counts) < 2:
+        check_enough_events(cohort, store, task, split)
     _check_trainable(cohort, len(counts), store, split)
 
     cap_shifts = [0.0] * len(counts)
@@ -57,6 +59,27 @@ def training_cohort(
     if first:
         return cohort, first.target_for(training, cohort.outcome)
     return cohort, cohort.outcome.target(training, cohort.excluded)
+
+
+def check_enough_events(cohort: Cohort, store: Store, task: TaskSettings, split: SplitSettings) -> None:
+    """In patients, since one patient's event may label many samples. All folds are checked before any is trained."""
+    if not task.definition.counts_events:
+        return
+    fits = [cohort.samples["split"]]
+    if split.folds:
+        stays = split_stays(store, split)
+        for fold in range(1, split.folds + 1):
+            fits.append(fold_splits(stays, split.model_copy(update={"fold": fold})).gather(cohort.samples["row"]))
+
+    for label, verb in ((1, "have"), (0, "lack")):
+        has_label = cohort.samples["label"] == label
+        patients = min(cohort.samples["patient_id"].filter(has_label & (fit == "train")).n_unique() for fit in fits)
+        if patients < MIN_PATIENTS:
+            remedy = "Prepare more stays, or lengthen task.within" if task.within and label else "Prepare more stays"
+            raise InputError(
+                f"Too few events: {patients} training patients {verb} the outcome ({task.definition.subject}), "
+                f"and a model needs {MIN_PATIENTS}. {remedy}.{cohort.why_empty()}"
+            )
 
 
 def _check_enough_for_folds(cohort: Cohort, folds: int) -> None:

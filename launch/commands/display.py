@@ -38,7 +38,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def show_scores(metrics: Mapping[str, Any]) -> None:
     rows = {}
-    for at, splits in metrics.get("by_time", {"": metrics}).items():
+    per_patient = metrics.get("per_patient", {})
+    by_time = {"": metrics} if per_patient else metrics.get("by_time", {"": metrics})
+    for at, splits in by_time.items():
         for split in ("validation", "test", "external"):
             if split in splits:
                 label = f"{split} at {at}" if at else split
@@ -49,6 +51,9 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
         show_table(["", *rows], ([name, *(scores[name] for scores in rows.values())] for name in names))
     else:
         show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
+    if per_patient:
+        names = per_patient[next(iter(rows))]
+        show_table(["by patient", *names], ([split, *per_patient[split].values()] for split in rows))
 
     if folds := metrics.get("cross_validation"):
         show(f"Cross-validated in {len(folds['folds'])} folds by {folds['by']}: each score pools the folds.")

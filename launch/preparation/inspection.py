@@ -68,7 +68,10 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
         "stays": store.manifest.kept["stays"],
         "dropped": store.manifest.dropped,
         "excluded": dict(cohort.excluded),
-        "cautions": noted_cautions(store.manifest.noted),
+        "cautions": [
+            *noted_cautions(store.manifest.noted),
+            *recipe.task.definition.cautions(store.stays, store.manifest.traits),
+        ],
         "samples": {split: samples.height for split, samples in by_split.items()},
         "patients": {split: samples["patient_id"].n_unique() for split, samples in by_split.items()},
         "classes": {
@@ -85,7 +88,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
 def _record(recipe: Recipe, record: str) -> dict[str, Any]:
     inputs = Inputs(recipe)
     stay = inputs.store.find(record)
-    cohort = draw_samples(stay, recipe.task, inputs.store.manifest)
+    cohort = draw_samples(stay, recipe.task, inputs.store.manifest, among=inputs.store.stays)
     samples = cohort.samples
     features = Features(inputs.features())
     if samples.is_empty():

@@ -160,6 +160,8 @@ class Evidence:
         return self._first_time(self.of_each_fit(lambda fit: fit.predicted(fit.reported, outputs(fit), Calibration())))
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        if self.recipe.task.definition.warns:  # which is scored at all its times together
+            return predictions
         return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions
 
 

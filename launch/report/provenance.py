@@ -88,7 +88,7 @@ def _versions() -> str:
 
 def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     recipe = info.recipe
-    when = "the whole stay" if recipe.task.retrospective else f"{', '.join(recipe.task.at)} after {recipe.task.anchor}"
+    when = "the whole stay" if recipe.task.retrospective else recipe.task.definition.when
     task = f"{recipe.task.name} ({spec.target.kind})"
     if not recipe.task.definition.has_label_table:
         task += f", {when}"

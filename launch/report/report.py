@@ -8,6 +8,7 @@ from typing import Any
 from chartfuse.data.base.console import say
 from chartfuse.data.base.errors import first_line
 from chartfuse.launch.report import figures
+from chartfuse.launch.report.alerts import alerts
 from chartfuse.launch.report.cohort import cohort
 from chartfuse.launch.report.estimates import estimates
 from chartfuse.launch.report.evidence import Evidence
@@ -46,6 +47,7 @@ def write_report(folder: Path, title: str, evidence: Evidence) -> dict[str, Any]
         cohort(evidence),
         Section("Shifts", evidence.shifts),
         performance(evidence, added_metrics),
+        alerts(evidence),
         _audit(evidence),
         _importance(evidence),
         *provenance(evidence),

@@ -92,8 +92,9 @@ def _population(evidence: Evidence) -> str:
 def _what_is_known(evidence: Evidence) -> str:
     if evidence.manifest.traits.narrative:
         needs = evidence.spec.needs
+        withheld = "the words that state it" if evidence.spec.note_cuts else "its diagnosis"
         sources = {
-            "the narrative without its diagnosis": needs.notes,
+            f"the narrative without {withheld}": needs.notes,
             "the coded fields": needs.static_fields,
         }
         return " and ".join(f"from {source}" for source, is_read in sources.items() if is_read)
@@ -105,6 +106,8 @@ def _what_is_known(evidence: Evidence) -> str:
     if at not in task.at:
         return "from what was known at each label's prediction time"
     anchor = "first ICU entry" if task.anchor == "icu" else "admission"
+    if task.definition.warns and len(task.at) > 1:
+        at = f"at each of {len(task.at)} times from {task.at[0]} to {task.at[-1]}"
     return f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
 
 

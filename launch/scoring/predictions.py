@@ -12,6 +12,7 @@ from chartfuse.data.tasks.target import Target
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.metrics import compute_metrics
 from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.patients import per_patient
 
 RETROSPECTIVE = "Retrospective: the inputs run to discharge, so these scores are not those of a forecast."
 
@@ -20,6 +21,8 @@ def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target, cali
     scoring = scoring_of(target)
     columns = scoring.columns(scoring.values(outputs, calibration), calibration)
     known = [samples[name] for name in ("split", "label") if name in samples.columns and samples[name].count()]
+    if "hours_to_event" in samples.columns and samples["label"].count():
+        known += [samples["patient_id"], samples["hours_to_event"]]
     return samples.select("id", "at").with_columns(**columns).hstack(known)
 
 
@@ -44,7 +47,10 @@ def score(predictions: pl.DataFrame, target: Target, weights: Array | None = Non
 
 
 def score_splits(predictions: dict[str, pl.DataFrame], target: Target, task: TaskSettings) -> dict[str, Any]:
-    """Each split's scores at the first prediction time, and under `by_time` those at each of several."""
+    """Each split's scores at the first prediction time, and under `by_time` those at each of several.
+
+    An early warning's are of all its times together, and under `per_patient` it has those that count each patient once.
+    """
     metrics: dict[str, Any]
     has_task_times = any(at in rows["at"] for at in task.at for rows in predictions.values())
     if len(task.at) > 1 and has_task_times:
@@ -54,6 +60,9 @@ def score_splits(predictions: dict[str, pl.DataFrame], target: Target, task: Tas
         metrics = by_time[task.at[0]] | {"by_time": by_time}
     else:
         metrics = {split: score(rows, target) for split, rows in predictions.items()}
+    if task.definition.warns:
+        metrics |= {split: score(rows, target) for split, rows in predictions.items()}
+        metrics["per_patient"] = per_patient(predictions, target)
     if task.retrospective:
         metrics |= {"retrospective": True, "caution": RETROSPECTIVE}
     return metrics

@@ -84,6 +84,7 @@ class _Conclusion:
             *score_cautions(predictions, metrics, target),
             *self._inputs.adapter_doubts,
             *self._first_run_cautions(),
+            *self._recipe.task.definition.cautions(store.stays, store.manifest.traits),
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
         seen = features.samples

@@ -18,6 +18,7 @@ HEADERS = {
     "admitted": "admitted admittime admit_time admission_time admission_date 入院时间 入院日期",
     "discharged": "discharged dischtime discharge_time discharge_date 出院时间 出院日期",
     "died": "died death hospital_expire_flag outcome 死亡 是否死亡 转归 出院方式 离院方式",
+    "date_of_death": "date_of_death dod death_date 死亡日期",
     "diagnosis_codes": "diagnosis_codes icd icd_code icd10 diagnosis_code icd9_code icd10_code 诊断编码 疾病编码",
     "procedure": "procedure procedure_code cpt cpt_code 手术编码",
     "drug": "drug drug_name drug_code medication medication_name atc ndc 药品名称 药品编码",

@@ -108,7 +108,7 @@ class TableMapping(Spellings):
 
 class StaysMapping(TableMapping):
     REQUIRED: ClassVar = ("stay_id", "patient_id", "admitted")
-    OUTCOMES: ClassVar = ("discharged", "died", "diagnosis_codes")
+    OUTCOMES: ClassVar = ("discharged", "died", "date_of_death", "diagnosis_codes")
     OPTIONAL: ClassVar = (*OUTCOMES, "icu_entered", "hospital", "unit", "age")
     TIMES: ClassVar = ("admitted", "icu_entered", "discharged")
 

@@ -47,6 +47,7 @@ def read_stays(export: Export, fields: Names, ledger: Ledger, format_1: bool = F
         unit=cells.ids("unit"),
         age=cells.numbers("age", strict=False),
         died=cells.flags("died", MEANING if cells.conventions.mapped else "Mend or empty that cell"),
+        date_of_death=cells.times("date_of_death"),
         diagnoses=cells.filled("diagnosis_codes").str.to_uppercase().str.extract_all(r"[^\s,;|、+]+"),
         static=static_column(static).cast(STAY["static"]),
     )

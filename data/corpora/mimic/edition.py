@@ -10,8 +10,9 @@ import polars as pl
 from chartfuse.data.tables.cells import Cells
 
 CATEGORIES = ("ethnicity", "marital_status", "insurance", "admission_type", "admission_location")
-OUTCOMES = ("dischtime", "deathtime", "hospital_expire_flag")
-ADMISSION_COLUMNS = ("hadm_id", "subject_id", "admittime", *CATEGORIES, *OUTCOMES)
+STAY_OUTCOMES = ("dischtime", "deathtime", "hospital_expire_flag")
+OUTCOMES = (*STAY_OUTCOMES, "dod")
+ADMISSION_COLUMNS = ("hadm_id", "subject_id", "admittime", *CATEGORIES, *STAY_OUTCOMES)
 DISCHARGE_SUMMARY = "Discharge summary"
 RADIOLOGY = "Radiology"
 
@@ -19,7 +20,7 @@ RADIOLOGY = "Radiology"
 class Edition(ABC):
     title: ClassVar[str]
     tables: ClassVar[Mapping[str, Sequence[str]]]
-    """Each table's columns, under the table's published name. Outcomes such as `dod` are not among them."""
+    """Each table's columns, under the table's published name."""
     optional_tables: ClassVar[Sequence[str]]
     note_tables: ClassVar[Sequence[str]]
     birth_columns: ClassVar[Sequence[str]]

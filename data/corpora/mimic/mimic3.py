@@ -15,7 +15,7 @@ class Mimic3(Edition):
     title = "MIMIC-III"
     tables: ClassVar[Mapping[str, Sequence[str]]] = {
         "ADMISSIONS": ADMISSION_COLUMNS,
-        "PATIENTS": ("subject_id", "gender", "dob"),
+        "PATIENTS": ("subject_id", "gender", "dob", "dod"),
         "ICUSTAYS": ("hadm_id", "intime", "first_careunit"),
         "DIAGNOSES_ICD": ("hadm_id", "seq_num", "icd9_code"),
         "CHARTEVENTS": ("itemid", "hadm_id", "charttime", "storetime", "value", "valuenum", "error"),

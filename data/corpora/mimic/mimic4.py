@@ -49,7 +49,7 @@ class Mimic4(Edition):
     title = "MIMIC-IV"
     tables: ClassVar[Mapping[str, Sequence[str]]] = {
         "admissions": ADMISSION_COLUMNS,
-        "patients": ("subject_id", "gender", *ANCHORS),
+        "patients": ("subject_id", "gender", *ANCHORS, "dod"),
         "icustays": ("hadm_id", "intime", "first_careunit"),
         "diagnoses_icd": ("hadm_id", "seq_num", "icd_code", "icd_version"),
         "chartevents": ("itemid", "hadm_id", "charttime", "storetime", "value", "valuenum"),

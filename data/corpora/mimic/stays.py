@@ -58,7 +58,7 @@ def _admissions(cells: Cells, ledger: Ledger) -> pl.DataFrame:
 
 def _patients(edition: Edition, cells: Cells, ledger: Ledger) -> pl.DataFrame:
     patients = edition.births(cells).with_columns(
-        patient_id=same_id(cells.ids("subject_id")), sex=category(cells, "gender")
+        patient_id=same_id(cells.ids("subject_id")), sex=category(cells, "gender"), date_of_death=cells.times("dod")
     )
     is_repeat = ~patients.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     conflicting = ~patients["patient_id"].is_first_distinct() & ~is_repeat & patients["patient_id"].is_not_null()

@@ -115,6 +115,20 @@ CODES: dict[str, dict[int, str]] = {
         73: "radiation|burns, radiation",
         74: "dermatitis or conjunctivitis",
     },
+    "disposition": {
+        0: "|no injury",
+        1: "released|treated and released|treated/examined and released|examined and released|discharged"
+        "|treated and released, or examined and released without treatment",
+        2: "transferred|treated and transferred|treated and transferred to another hospital",
+        4: "admitted|hospitalized|treated and admitted|treated and admitted/hospitalized"
+        "|treated and admitted for hospitalization|treated and admitted for hospitalization (within same facility)",
+        5: "held|observation|held for observation|held for observation (includes admitted for observation)",
+        6: "left|lwbs|ama|left without being seen|left against medical advice"
+        "|left without being seen/left against medical advice",
+        8: "died|fatality|doa|fatality incl. doa, died in er|fatality, including doa, died in the ed"
+        "|fatality, including doa, died in the ed, died after admission",
+        9: f"{_UNKNOWN}|unknown, not stated",
+    },
     "product": {},
 }
 FORMAT_NAMES = {
@@ -126,6 +140,7 @@ FORMAT_NAMES = {
     "FIRE": "fire",
     "BDYPT": "body_part",
     "DIAG": "diagnosis",
+    "DISP": "disposition",
     "PROD": "product",
 }
 FORMAT_COLUMNS = {

@@ -29,6 +29,7 @@ COLUMNS = {
     "product_2": ["Product_2", "prod2"],
     "product_3": ["Product_3", "prod3"],
     "diagnosis": ["Diagnosis", "diag", "Diagnosis_1"],
+    "disposition": ["Disposition", "disp"],
     "narrative": ["Narrative_1", "narr1", "Narrative", "narr"],
     "narrative_2": ["Narrative_2", "narr2"],
     "site": ["PSU"],

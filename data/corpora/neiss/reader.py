@@ -1,4 +1,4 @@
-"""Reads NEISS cases in any of CPSC's layouts. Outcome columns other than the diagnosis are never read."""
+"""Reads NEISS cases in any of CPSC's layouts. Of the outcomes, only the diagnosis and the disposition are read."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from chartfuse.data.corpora.headers import Headers
 from chartfuse.data.corpora.neiss.codes import FORMAT_COLUMNS, Codebook
 from chartfuse.data.corpora.neiss.files import COLUMNS, open_tables, read_cases
 from chartfuse.data.corpora.neiss.narrative import cut_narratives, join_parts
-from chartfuse.data.record import Ledger, same_id, static_column, static_value
+from chartfuse.data.record import DISPOSITION, Ledger, same_id, static_column, static_value
 from chartfuse.data.tables.cells import Cells
 from chartfuse.data.tables.writer import write_parquet
 
@@ -44,6 +44,7 @@ def read_neiss(
     headers.check_found()
 
     ledger.wording = {**codebook.wording, **dict.fromkeys(PRODUCTS, codebook.wording["product"])}
+    del ledger.wording[DISPOSITION]  # the store holds its words
     seen = pl.DataFrame(schema={"id": pl.String, "contents": pl.UInt64})
     for cells in pieces:
         cases = _cases(cells, codebook, ledger, format_1)
@@ -90,6 +91,7 @@ def _cases(cells: Cells, codebook: Codebook, ledger: Ledger, format_1: bool) -> 
     coded = [name for name in (*INPUTS, "diagnosis") if name != "age"]
     return cut_narratives(narrative, beyond_markers=not format_1).with_columns(
         *(_codes(cells, name, codebook, ledger) for name in coded),
+        _dispositions(cells, codebook),
         id=same_id(ids),
         admitted=_dates(cells),
         age=_years(cells, ledger),
@@ -109,6 +111,14 @@ def _codes(cells: Cells, name: str, codebook: Codebook, ledger: Ledger) -> pl.Se
     else:
         _count_unreadable(cells, name, unknown, problem, ledger)
     return codes
+
+
+def _dispositions(cells: Cells, codebook: Codebook) -> pl.Series:
+    """A word such as `admitted`, or null if none is stated. Odd cells stop only the task that needs them."""
+    cell_texts = cells.filled(DISPOSITION)
+    words = {int(code): word or None for code, word in codebook.wording[DISPOSITION].items()}
+    named = codebook.decode(cell_texts, DISPOSITION).replace_strict(words, default="unreadable", return_dtype=pl.String)
+    return named.set(cell_texts.is_null(), None).alias(DISPOSITION)
 
 
 def _years(cells: Cells, ledger: Ledger) -> pl.Series:
@@ -158,6 +168,7 @@ def _stays(cases: pl.DataFrame) -> pl.DataFrame:
         "weight",
         "age",
         "admitted",
+        DISPOSITION,
         patient_id="id",
         diagnoses=pl.concat_list(diagnosis.cast(pl.String)).list.drop_nulls(),
         unscorable=pl.when(diagnosis.is_null())

@@ -124,11 +124,12 @@ def test_any_column_can_be_mapped_and_a_mistyped_mapping_is_refused(tmp_path, ne
             chartfuse.prepare("neiss", path, tmp_path / "refused", columns=mistyped)
 
 
-def test_outcome_columns_never_reach_the_store(tmp_path, neiss_raw, neiss_cases, neiss_store):
+def test_outcome_columns_never_reach_the_inputs(tmp_path, neiss_raw, neiss_cases, neiss_store):
     outcomes = ("Other_Diagnosis", "Body_Part_2", "Diagnosis_2", "Other_Diagnosis_2", "Disposition")
     neiss_cases.with_columns(pl.lit("8").alias(name) for name in outcomes).write_csv(tmp_path / "other.csv")
     changed = stays([tmp_path / "other.csv", neiss_raw / "NEISS_FMT.TXT"], tmp_path / "store")
-    assert changed.equals(pl.DataFrame(Store(neiss_store).table))
+    assert changed["disposition"].unique().to_list() == ["died"]  # a label, which is no input
+    assert changed.drop("disposition").equals(pl.DataFrame(Store(neiss_store).table).drop("disposition"))
 
 
 def test_overlapping_downloads_count_each_case_once(tmp_path, neiss_cases):
