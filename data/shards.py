@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,29 +24,26 @@ class MappedShards:
             with (folder / shard["filename"]).open("rb") as file:
                 self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             self._tables.append(pa.ipc.open_stream(pa.py_buffer(self._maps[-1])).read_all())
-            self.release()
+            self._maps[-1].madvise(mmap.MADV_DONTNEED)
         self.table = pa.concat_tables(self._tables)
 
     def __iter__(self) -> Iterator[Any]:
-        """Each shard's table, for a pass over all of them."""
-        for table in self._tables:
+        """Each shard's table. Its pages then go back to the file cache, or a scheduler would count them as ours."""
+        for table, shard in zip(self._tables, self._maps, strict=True):
             yield table
-            self.release()
-
-    def release(self) -> None:
-        """Hand the pages that were read back to the file cache. A scheduler would count them against the job."""
-        for shard in self._maps:
             shard.madvise(mmap.MADV_DONTNEED)
 
 
-def take(column: Any, rows: Array) -> Any:
-    """A chunked column's values at ascending `rows`. Arrow's own `take` would first copy all of the column."""
-    edges = np.cumsum([0, *map(len, column.chunks)])
-    bounds = np.searchsorted(rows, edges)
+def take(tables: Iterable[Any], column: str, rows: Array) -> Any:
+    """A column's values at ascending `rows`, over all the tables. Arrow's own `take` would first copy all of it."""
     pieces = []
-    for number in np.flatnonzero(np.diff(bounds)):
-        chunk = column.chunk(number)
-        places = rows[bounds[number] : bounds[number + 1]] - edges[number]
-        is_run = places[-1] - places[0] == len(places) - 1
-        pieces.append(chunk.slice(places[0], len(places)) if is_run else chunk.take(places))
-    return pa.chunked_array(pieces, column.type)
+    first = 0
+    for table in tables:
+        for chunk in table[column].chunks:
+            start, end = np.searchsorted(rows, [first, first + len(chunk)])
+            places = rows[start:end] - first
+            first += len(chunk)
+            if len(places):
+                is_run = places[-1] - places[0] == len(places) - 1
+                pieces.append(chunk.slice(places[0], len(places)) if is_run else chunk.take(places))
+    return pa.chunked_array(pieces, table[column].type)

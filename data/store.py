@@ -93,8 +93,6 @@ class Store:
 
     @property
     def table(self) -> Any:
-        """Each use of it gives back the memory of the one before."""
-        self._shards.release()
         return self._shards.table
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -143,12 +141,20 @@ class Store:
         lists = self.inputs(column, rows).to_frame("item").with_row_index("sample")
         return lists.explode("item").drop_nulls("item").unnest("item")
 
+    def column(self, name: str, rows: pl.Series) -> pl.Series:
+        """As the shards have it, for the given rows."""
+        distinct, places = np.unique(rows.to_numpy().astype(np.int64), return_inverse=True)
+        values = pl.Series(name, take(self._tables(), name, distinct))
+        return values if np.array_equal(distinct, rows) else values.gather(places)
+
+    def openings(self, column: str, rows: pl.Series, count: int | None) -> Any:
+        """The first `count` items, or all, of ascending `rows`. The others are not read."""
+        lists = take(self._tables(), column, rows.to_numpy().astype(np.int64))
+        return pc.list_slice(lists, 0, count) if count else lists
+
     def inputs(self, column: str, rows: pl.Series) -> pl.Series:
         """One list column of the given rows."""
-        distinct, places = np.unique(rows.to_numpy(), return_inverse=True)
-        items = pl.Series(column, take(self.table[column], distinct))
-        if not np.array_equal(distinct, rows):
-            items = items.gather(places)
+        items = self.column(column, rows)
         if column not in TIMED:
             return items
         if self.manifest.format == 1:  # it stores one time, which serves as both `time` and `known`

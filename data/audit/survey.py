@@ -96,7 +96,7 @@ def _people(part: pl.DataFrame, static: pl.DataFrame, store: Store) -> pl.DataFr
         stated=pl.col("number").filter(name.is_in(AGE_NAMES)).first(),
     )
     people = part.select("age").with_row_index("sample").join(traits, "sample", "left", maintain_order="left")
-    has_discharge = store.stays["discharged"].gather(part["row"]).is_not_null()
+    has_discharge = store.column("discharged", part["row"]).is_not_null()
     return people.select(*DEMOGRAPHICS, age=pl.coalesce("stated", "age"), has_discharge=has_discharge)
 
 

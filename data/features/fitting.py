@@ -39,7 +39,8 @@ def fit_features(store: Store, samples: pl.DataFrame, target: Target, settings: 
     grid = Grid.plan(training, settings)
     values = known(store, for_static_fields(training, settings), "static")
     static = StaticSpec.fit(values, settings.static.ranges, store.manifest.wording, any_case=settings.format > 1)
-    series, codes = fit_events(store, training, grid, settings) if needs.temporal_table else (None, [])
+    reads_events = needs.temporal_table and store.manifest.kept["events"]
+    series, codes = fit_events(store, training, grid, settings) if reads_events else (None, [])
 
     static_table = needs.static_table and bool(static.fields)
     needs = replace(needs, static_table=static_table, temporal_table=bool(series), codes=bool(codes))

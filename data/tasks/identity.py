@@ -13,11 +13,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow.compute as pc
 
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.record import same_id
-from chartfuse.data.shards import take
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.samples import YEAR
 from chartfuse.data.tasks.settings import SPLITS
@@ -182,8 +180,7 @@ def _traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
 
 def _part_traits(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     def opening(column: str, count: int | None) -> pl.DataFrame:
-        lists = take(store.table[column], stays["row"].to_numpy())
-        items = stays.select("row", item=pl.Series(pc.list_slice(lists, 0, count) if count else lists))
+        items = stays.select("row", item=pl.Series(store.openings(column, stays["row"], count)))
         items = items.explode("item").drop_nulls("item").unnest("item")
         return items.with_columns(time="measured") if "measured" in items.columns else items
 
