@@ -10,6 +10,7 @@ from chartfuse.data.base.errors import InputError, StoppedError
 from chartfuse.launch.commands import (
     adapt,
     check,
+    compare,
     demo,
     draft,
     evaluate,
@@ -48,6 +49,7 @@ COMMANDS = (
     sweep,
     predict,
     evaluate,
+    compare,
     recalibrate,
     explain,
 )

@@ -21,8 +21,10 @@ from chartfuse.data.corpora.meds.reader import as_meds_predictions
 from chartfuse.data.corpora.table.layout import Layout
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.prepare import Location, Tables, as_sources
+from chartfuse.data.store import Store
 from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tables.writer import write_table
+from chartfuse.data.tasks.identity import split_record
 from chartfuse.data.traits import traits_of
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
@@ -30,15 +32,13 @@ from chartfuse.launch.distributed.engine import Engine
 from chartfuse.launch.inference.new_data import Encoded, NewData
 from chartfuse.launch.preparation.assembly import build_model, make_exact, probe
 from chartfuse.launch.recipe import load_recipe
-from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.runs.run_folder import EVALUATION, RunFolder
 from chartfuse.launch.runs.saved_model import SavedModel, check_apart, load_weights, model_folder
 from chartfuse.launch.scoring.explanation import Explanation, explain_sample
 from chartfuse.launch.scoring.importance import Importance, network_importance
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
 from chartfuse.launch.scoring.scorer import Scorer
-
-EVALUATION = "evaluation.json"
 
 
 class Predictor:
@@ -143,9 +143,11 @@ class Predictor:
             def write() -> dict[str, Any]:
                 with output.folder() as folder:
                     write_table(predictions, folder / "predictions.parquet")
+                    scored = encoded.samples.with_columns(split=pl.lit("external"))
+                    write_table(split_record(Store(encoded.store), scored), RunFolder(folder).split)
                     metrics.update(try_report(folder, f"External validation: {output.path.name}", evidence))
                     write_json(folder / "metrics.json", metrics)
-                    sources = {"model": str(self._folder), "paths": list(map(str, new_data.paths))}
+                    sources = {"model": str(self._folder.resolve()), "paths": list(map(str, new_data.paths))}
                     write_json(folder / EVALUATION, sources)
                 return metrics
 

@@ -21,10 +21,8 @@ SQUARE: dict[str, Any] = {"xlim": (0, 1), "ylim": (0, 1.01)}
 
 
 def discrimination(evidence: Evidence) -> Iterator[Block]:
-    models = {"model": evidence.scored, "baseline": evidence.baseline_scored}
-    pairs = {name: evidence.scoring.pooled(scored) for name, scored in models.items() if scored is not None}
     pooled = "" if evidence.outcome.is_event else ", over all pairs of a sample and a class"
-    return ranking_curves(pairs, pooled)
+    return ranking_curves(_pairs(evidence), pooled)
 
 
 def ranking_curves(pairs: Mapping[str, tuple[Array, Array]], pooled: str = "") -> Iterator[Figure]:
@@ -82,16 +80,17 @@ def calibration(evidence: Evidence, line: dict[str, Any]) -> Iterator[Block]:
     yield Figure("calibration", f"{caption}.", svg)
 
     if evidence.outcome.is_event:
-        yield _decision_curve(evidence)
+        yield decision_curve(_pairs(evidence))
     header = ["", "Brier score", "intercept (95%)", "slope (95%)", "mean predicted", "observed"]
     ideal = "The intercept is ideally 0, and above that the risks are too low. The slope is ideally 1."
     yield Table("calibration", f"Calibration of {subject}. {fitted} {ideal}", header, rows)
 
 
-def agreement(evidence: Evidence) -> Figure:
-    points = binned(evidence.scored["prediction"].to_numpy(), evidence.scored["label"].to_numpy())
-    ends = [min(points[0]), max(points[0])]
-    svg = figures.lines({"model": points}, "Predicted", "Observed", {"ideal": (ends, ends)}, "o")
+def agreement(models: Mapping[str, pl.DataFrame]) -> Figure:
+    points = {name: binned(rows["prediction"].to_numpy(), rows["label"].to_numpy()) for name, rows in models.items()}
+    means = [mean for predicted, _ in points.values() for mean in predicted]
+    ends = [min(means), max(means)]
+    svg = figures.lines(points, "Predicted", "Observed", {"ideal": (ends, ends)}, "o")
     return Figure("calibration", "Mean predicted and observed amounts, in groups of equal size.", svg)
 
 
@@ -110,17 +109,15 @@ def training(evidence: Evidence) -> Iterator[Block]:
     yield Figure("validation-score", "The validation score. The weights from its highest point were kept.", svg)
 
 
-def _decision_curve(evidence: Evidence) -> Figure:
+def decision_curve(pairs: Mapping[str, tuple[Array, Array]]) -> Figure:
     thresholds = np.linspace(0.01, 0.8, 80)
     odds = thresholds / (1 - thresholds)
     curves = {}
-    for name, scored in (("model", evidence.scored), ("baseline", evidence.baseline_scored)):
-        if scored is not None:
-            truth, probabilities = evidence.scoring.pooled(scored)
-            treated = probabilities[:, None] >= thresholds
-            true_positives = treated[truth].sum(axis=0)
-            false_positives = treated[~truth].sum(axis=0)
-            curves[name] = thresholds, (true_positives - odds * false_positives) / len(truth)
+    for name, (truth, probabilities) in pairs.items():
+        treated = probabilities[:, None] >= thresholds
+        true_positives = treated[truth].sum(axis=0)
+        false_positives = treated[~truth].sum(axis=0)
+        curves[name] = thresholds, (true_positives - odds * false_positives) / len(truth)
 
     prevalence = float(truth.mean())
     guides = {"treat all": (thresholds, prevalence - odds * (1 - prevalence)), "treat none": ([0, 0.8], [0, 0])}
@@ -128,6 +125,11 @@ def _decision_curve(evidence: Evidence) -> Figure:
         curves, "Threshold probability", "Net benefit", guides, xlim=(0, 0.8), ylim=(-prevalence / 5, prevalence * 1.1)
     )
     return Figure("decision-curve", "Decision curve: the net benefit of acting on predictions above a threshold.", svg)
+
+
+def _pairs(evidence: Evidence) -> dict[str, tuple[Array, Array]]:
+    models = {"model": evidence.scored, "baseline": evidence.baseline_scored}
+    return {name: evidence.scoring.pooled(scored) for name, scored in models.items() if scored is not None}
 
 
 def _confidence(scoring: ScoredOutcome, scored: pl.DataFrame) -> tuple[Array, Array, pl.Series]:

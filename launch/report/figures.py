@@ -64,7 +64,9 @@ def lines(
             axes.fill_between(band[0], band[2], band[3], color=BLUE, alpha=0.15, linewidth=0, label="95% band")
         axes.set(xlabel=x, ylabel=y, **limits)
         if len(curves) + len(guides or ()) > 1:
-            axes.legend()
+            handles = [*axes.lines, *axes.collections]  # a name may begin with _, which would otherwise hide it
+            named = [handle for handle in handles if not handle.get_label().startswith("_child")]
+            axes.legend(named, [short(handle.get_label(), 44) for handle in named])
     return svg.getvalue()
 
 

@@ -38,7 +38,7 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
 
     blocks: list[Block] = [*against_baseline(evidence, estimates), *fold_scores(evidence)]
     if evidence.outcome.is_amount:
-        blocks.append(curves.agreement(evidence))
+        blocks.append(curves.agreement({"model": scored}))
     elif evidence.outcome.is_event and outcome_is_hidden(scored):
         reason = f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would give their number away."
         blocks += [Text(reason), *_classes(evidence)]

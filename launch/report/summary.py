@@ -7,20 +7,21 @@ import polars as pl
 
 from chartfuse.data.base.cautions import few
 from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.tasks.outcomes import Outcome
 from chartfuse.data.tasks.settings import DISCHARGE
-from chartfuse.launch.report.estimates import signed
+from chartfuse.launch.report.estimates import signed, verb_for
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.folds import fold_method
 from chartfuse.launch.report.groups import outcome_is_hidden
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
-from chartfuse.launch.scoring.metrics import LOWER_IS_BETTER, TITLES
+from chartfuse.launch.scoring.metrics import TITLES
 
 FOR_A_CLAIM = 20
 FOR_PRECISION = 100
 
 
 def summary(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
-    events = _events(evidence)
+    events = informative_patients(evidence.scored, evidence.outcome)
     blocks: list[Block] = [
         Text(task_sentence(evidence), "lead"),
         _tiles(evidence.metrics[evidence.split], added_metrics["intervals"][evidence.split]),
@@ -120,12 +121,12 @@ def _who_remains(evidence: Evidence) -> str:
     return "whether or not they had left by then, since the files give no discharge times"
 
 
-def _events(evidence: Evidence) -> int:
+def informative_patients(scored: pl.DataFrame, outcome: Outcome) -> int:
     """The patients in the rarer class of a binary task, and otherwise all."""
     patients = pl.col("patient_id").n_unique()
-    if not evidence.outcome.is_event:
-        return int(evidence.scored.select(patients).item())
-    return min(int(evidence.scored.filter(label=label).select(patients).item()) for label in (0, 1))
+    if not outcome.is_event:
+        return int(scored.select(patients).item())
+    return min(int(scored.filter(label=label).select(patients).item()) for label in (0, 1))
 
 
 def _verdict(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> str:
@@ -138,13 +139,7 @@ def _verdict(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> 
         )
 
     low, high = baseline["interval"]
-    sign = -1 if evidence.headline in LOWER_IS_BETTER else 1
-    if low <= 0 <= high:
-        verb = "is not clearly different from"
-    elif sign * low > 0:
-        verb = "beats"
-    else:
-        verb = "is worse than"
+    verb = verb_for(evidence.headline, baseline["interval"])
     verdict = (
         f"The model {verb} the baseline ({baseline['model']} on the same inputs and split, with "
         f"{TITLES[evidence.headline]} {cell(baseline[evidence.split])}). "

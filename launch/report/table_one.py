@@ -28,6 +28,7 @@ from chartfuse.launch.report.page import Table
 
 MOST_OUTCOMES = 6
 MOST_CATEGORIES = 10
+MOST_CODES = 5
 CAPTION = (
     "Table 1, of the {split} samples: median (quartiles) or count (share), as known at the prediction time. "
     "A variable with no line for it has nothing missing. A line's counts by outcome are withheld where one is of "
@@ -86,11 +87,21 @@ def _rows(samples: pl.DataFrame, traits: list[Division], outcomes: Division) -> 
         values = samples.select("patient_id", "label").with_columns(value=column)
         if column.dtype == pl.String:
             yield from _category_rows(values, title, outcomes)
-        elif column.count() and column.drop_nulls().is_in([0.0, 1.0]).all():
-            words = pl.col("value").replace_strict({0.0: "no", 1.0: "yes"}, return_dtype=pl.String)
+        elif codes := _codes(column):
+            words = pl.col("value").replace_strict(codes, return_dtype=pl.String)
             yield from _category_rows(values.with_columns(words), title, outcomes)
         else:
             yield from _amount_rows(values, "value", title, outcomes)
+
+
+def _codes(numbers: pl.Series) -> dict[float, str]:
+    """Words for a few whole numbers, whose counts say more than their quartiles."""
+    distinct = numbers.drop_nulls().unique()
+    if len(distinct) > MOST_CODES or not (distinct == distinct.round()).all():
+        return {}
+    if set(distinct) == {0, 1}:
+        return {0.0: "no", 1.0: "yes"}
+    return {number: f"{number:.0f}" for number in distinct}
 
 
 def _amount_rows(values: pl.DataFrame, column: str, title: str, outcomes: Division) -> Iterator[Row]:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
     from chartfuse.launch.runs.checkpoints import Checkpoint
 
+EVALUATION = "evaluation.json"
+"""It marks a folder that `evaluate` wrote, and names its model."""
+
 # The store, the LM and other files may move: their contents are compared instead.
 _FREE = {
     "store",

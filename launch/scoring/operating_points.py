@@ -26,7 +26,7 @@ def with_sensitivities(calibration: Calibration, validation: pl.DataFrame, recip
 
     Each lies halfway between two samples, so that rounding moves neither across it and it reveals no patient's risk.
     """
-    if recipe.task.at[0] in validation["at"]:
+    if recipe.task.at[0] in validation["at"] and not recipe.task.definition.warns:  # as the report scores it
         validation = validation.filter(at=recipe.task.at[0])
     probabilities = validation["probability"].to_numpy()
     events_falling = np.sort(probabilities[validation["label"].to_numpy() == 1])[::-1]
@@ -68,7 +68,7 @@ def _share(holds: Array, among: Array, patients: Array, scale: float = 1) -> tup
     share = hits.sum() / samples
 
     if share in (0, 1):  # nothing shows how alike a patient's samples are, so they count as one
-        effective = np.count_nonzero(sizes)
+        effective = float(np.count_nonzero(sizes))
     else:
         variance = ((hits - share * sizes) ** 2).sum() / samples**2
         independent_variance = share * (1 - share) / samples

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chartfuse.launch.preparation.inputs import featurize
     from chartfuse.launch.preparation.inspection import inspect
     from chartfuse.launch.inference.predictor import evaluate, explain, load, predict, recalibrate
+    from chartfuse.launch.comparing.compare import compare
     from chartfuse.launch.fitting import fit
     from chartfuse.launch.recipe import recipes
     from chartfuse.launch.training.train import train
@@ -26,6 +27,7 @@ __all__ = [
     "StoppedError",
     "adapt",
     "check",
+    "compare",
     "glossary",
     "merge",
     "submit",
@@ -59,6 +61,7 @@ _HOMES = {
     "launch.preparation.inputs": ("featurize",),
     "launch.preparation.inspection": ("inspect",),
     "launch.inference.predictor": ("evaluate", "explain", "load", "predict", "recalibrate"),
+    "launch.comparing.compare": ("compare",),
     "launch.fitting": ("fit",),
     "launch.recipe": ("recipes",),
     "launch.training.train": ("adapt", "train"),

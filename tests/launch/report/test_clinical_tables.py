@@ -117,6 +117,11 @@ def test_evaluate_uses_the_thresholds_that_were_chosen_on_validation(run, tmp_pa
     assert f"{line['intercept']:.2f} ({low:.2f} to {high:.2f})" in (run / "report.html").read_text()
     assert (tmp_path / "out" / "report" / "table-1-external.csv").is_file()
 
+    table(200, seed=1).write_csv(tmp_path / "visits.csv")
+    compared = chartfuse.compare(tmp_path / "out", scores=f"{tmp_path / 'visits.csv'}:age:worse=high")
+    assert compared["scores"]["out"]["auroc"] == pytest.approx(metrics(tmp_path / "out")["external"]["auroc"])
+    assert compared["patients"] == 100
+
 
 def test_a_finished_run_takes_other_operating_points_and_keeps_its_predictions(run):
     before = pl.read_parquet(run / "predictions.parquet")
