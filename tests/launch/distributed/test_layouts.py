@@ -30,6 +30,7 @@ CASES = {
     "kept-states": ("mimic3-mortality", {"train.batch_size": 70, "lora.share": 0.25}, (0, 2, 3)),
     "frozen": ("mimic3-mortality", {"train.batch_size": 70, "lora.rank": 0, "text.pooling": "mean"}, (3,)),
     "reported": ("mimic3-mortality", {"report.enabled": True, "train.max_steps": 2}, (3,)),
+    "folds": ("mimic3-mortality", {"split.folds": 2, "model.fusion": "tables", "train.max_steps": 2}, (2,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
     "codes": ("emr-history", {}, (2, 3)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),

@@ -1,6 +1,5 @@
 import inspect
 import json
-import shlex
 
 import numpy as np
 import polars as pl
@@ -16,7 +15,9 @@ from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
 from chartfuse.data.tasks.training_cohort import training_cohort
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.launch.distributed.signals import STOP_FILE
+from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder
+from chartfuse.launch.training.parts import run_part
 from support.runs import log, probabilities
 from support.visits import visits
 
@@ -111,7 +112,7 @@ def test_a_label_of_pure_noise_with_several_rows_a_patient_scores_as_chance(tmp_
     patients = np.arange(1200) // 6
     traits = rng.normal(size=(200, 4))[patients] + rng.normal(0, 0.01, (1200, 4))
     table = pl.DataFrame(traits.round(3)).with_columns(mrn=patients, admitted=rng.integers(2, size=200)[patients])
-    settings = {"model.fusion": "trees", "split.folds": 3, "report.enabled": False}
+    settings = {"model.fusion": "trees", "split.folds": 2, "report.enabled": False}
     chartfuse.fit(table, settings, label="admitted", patient="mrn", out=tmp_path / "patients")
     chartfuse.fit(table.drop("mrn"), settings, label="admitted", out=tmp_path / "rows")
     assert abs(metrics_of(tmp_path / "patients")["test"]["auroc"] - 0.5) < 0.1  # 2.5 standard errors
@@ -167,14 +168,9 @@ def test_an_adapter_must_be_each_folds_own(adapting, adapter_run, stays, tmp_pat
     training["text.adapter"] = tmp_path / "adapted"
     scripts = chartfuse.submit("train", "mimic3-mortality", training, dry_run=True).scripts
     assert "read.sbatch" not in [script.path.name for script in scripts]
-    with pytest.raises(InputError, match=r"Fold 1 of 2: The adapter .* has seen"):
-        chartfuse.train("mimic3-mortality", training, {"text.adapter": _alone(tmp_path / "adapted")})
-
-
-def _alone(adapted):
-    """The adapter of the fit on everyone, without those of its folds."""
-    (adapted / "folds").rename(adapted / "elsewhere")
-    return adapted
+    (tmp_path / "adapted/folds/fold-2").rename(tmp_path / "elsewhere")  # so it falls back on the adapter of everyone
+    with pytest.raises(InputError, match=r"Fold 2 of 2: The adapter .* has seen"):
+        chartfuse.train("mimic3-mortality", training)
 
 
 def test_folds_by_hospital_hold_out_each_stay_once_and_learn_nothing_from_its_hospital_or_patient(tmp_path):
@@ -226,6 +222,24 @@ def test_a_small_run_suggests_folds_and_a_sweep_can_use_them(run, tmp_path, caps
 def test_submitted_folds_are_tasks_of_an_array_after_one_read_of_the_notes(small, tmp_path):
     settings = small | {"split.folds": 3, "out": tmp_path / "run", "cache": tmp_path / "cache"}
     scripts = chartfuse.submit("train", "neiss-hybrid", settings, dry_run=True).scripts
-    commands = [shlex.split(script.text.partition("\nset -- ")[2].partition("\n")[0]) for script in scripts]
-    assert [words[-1] for words in commands[1:]] == ["notes", "fold-network", "fold-conclusion", "conclusion"]
+    assert [script.path.stem for script in scripts] == ["featurize", "read", "train", "conclude", "pool"]
     assert [script.options.get("array") for script in scripts] == [None, None, "0,1,2,3", "0,1,2,3", None]
+
+
+def test_the_tasks_of_an_array_may_end_in_any_order_and_only_the_rest_are_submitted_again(run, tmp_path, monkeypatch):
+    recipe = load_recipe(run / "config.yaml", [{"out": tmp_path, "report.enabled": False}])
+
+    def work(task):
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", str(task))
+        run_part(recipe, "fold-network")
+        run_part(recipe, "fold-conclusion")
+
+    work(3)
+    work(0)
+    with pytest.raises(InputError, match="fold-1 has not been trained"):
+        run_part(recipe, "conclusion")
+    assert chartfuse.submit("train", recipe, dry_run=True).scripts[0].options["array"] == "1,2"
+    work(2)
+    work(1)
+    run_part(recipe, "conclusion")
+    assert predictions_of(tmp_path).equals(predictions_of(run))
