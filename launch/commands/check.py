@@ -14,10 +14,11 @@ EXAMPLE = "chartfuse check mimic3-mortality store=stores/mimic3"
 
 def command(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Rehearse `train` or `adapt` on this machine's devices, in a minute or two. It writes no run."""
-    _show(chartfuse.check(load_recipe(recipe, overrides or [])))
+    resolved = load_recipe(recipe, overrides or [])
+    _show(chartfuse.check(resolved), len(resolved.split.fold_numbers))
 
 
-def _show(rehearsal: Rehearsal) -> None:
+def _show(rehearsal: Rehearsal, folds: int) -> None:
     lines = {
         "Engine": rehearsal.engine,
         "Devices": ", ".join(f"{count} x {name}" for name, count in Counter(rehearsal.devices).items()),
@@ -35,6 +36,8 @@ def _show(rehearsal: Rehearsal) -> None:
     lines["Peak memory"] = f"{rehearsal.peak_memory_gb:.2f} GB on the fullest rank"
     lines["Speed"] = speed
     lines["Projected"] = f"{rehearsal.hours:,.2f} hours for {rehearsal.steps:,} steps, with validation and scoring"
+    if folds:
+        lines["Projected"] += f", and up to as long again for each of the {folds} folds"
     for name, value in lines.items():
         show(f"{name + ':':16}{value}")
     for advice in rehearsal.advice:
