@@ -82,9 +82,9 @@ def _check_same_labels(runs: Mapping[str, HeldOut], predictions: dict[str, pl.Da
             f"{first_name} predicts {first.subject} ({first.target.kind}), and {name} predicts {run.subject} "
             f"({run.target.kind}). Runs of different labels cannot be compared"
         )
-        if run.target.kind != first.target.kind:
-            raise InputError(f"{refusal}.")
         both = predictions[first_name].join(predictions[name], keys, suffix=":other")
+        if run.target.kind != first.target.kind or (both.is_empty() and run.subject != first.subject):
+            raise InputError(f"{refusal}.")
         truth = [column for column in TRUTH if column in predictions[first_name].columns]
         differing = both.filter(
             pl.any_horizontal(pl.col(column).ne_missing(pl.col(f"{column}:other")) for column in truth)

@@ -89,6 +89,20 @@ def test_the_report_has_its_parts_and_loads_nothing(run):
     }
 
 
+def test_table_one_gives_the_first_measurement_in_its_own_units(run, settings):
+    raw = settings["store"].with_name("raw")
+    trained = pl.read_parquet(run / "split.parquet").filter(split="train")["id"].cast(int)
+    stays = pl.read_csv(raw / "stays.csv", try_parse_dates=True).filter(STAY.is_in(trained.implode()))
+    cutoff = pl.col("入院时间") + pl.duration(hours=48)
+    events = pl.read_csv(raw / "events.csv.gz", try_parse_dates=True).join(stays, "住院号")
+    known = events.filter(pl.col("时间") <= cutoff, pl.col("出院时间") > cutoff, 项目="收缩压")
+    first = known.group_by(STAY).agg(pl.col("结果").sort_by("时间").first())["结果"]
+    shown = dict(pl.read_csv(run / "report" / "table-1-train.csv")[:, :2].iter_rows())
+    quartiles = [float(number) for number in re.findall(r"[\d.]+", shown["first 收缩压 (mmHg)"])]
+    assert quartiles == pytest.approx(np.quantile(first, [0.5, 0.25, 0.75]), abs=0.06)
+    assert shown["first 收缩压 (mmHg): missing"].startswith(f"{int(shown['samples']) - len(first)} (")
+
+
 def test_the_flow_adds_up_and_small_groups_are_suppressed(run):
     excluded = pl.read_csv(run / "report" / "exclusions.csv").filter(step="cohort")["count"].sum()
     sizes = [int(size.replace(",", "")) for size in pl.read_csv(run / "report" / "characteristics.csv").row(0)[1:]]
