@@ -44,6 +44,7 @@ DATE_OF_DEATH = "date_of_death"
 DISPOSITION = "disposition"
 FURTHER: dict[str, Any] = {
     LABEL: pl.String,
+    "followed": pl.Float64,  # beside a survival time's label: the time to the event, or to the end of follow-up
     "icd_versions": pl.List(pl.UInt8),  # 9 or 10 for each of `diagnoses`, where a corpus mixes them
     "earliest_year": pl.Int32,  # where dates are shifted: the real year of admission lies between these two
     "latest_year": pl.Int32,

@@ -55,8 +55,7 @@ class Member(nn.Module):
         self.code_tower = CodeTower(sizes, settings.width, settings.dropout) if reads_codes else None
         width = sum(part.width for part in (self.fusion, self.code_tower) if part is not None)
         self.dropout = SampleDropout(settings.dropout)
-        self.head = nn.Linear(width, target.width)
-        self.head.bias.data = torch.tensor(target.prior)  # or the first steps would saturate the LSTM to learn it
+        self.head = LEARNERS[target.kind].head(width, target.prior)
 
     def forward(self, batch: Batch, notes_ND: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs, and the patient's vector that they come from."""

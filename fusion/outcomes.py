@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from chartfuse.data.base.ragged import Array
@@ -19,6 +19,13 @@ class Learner(ABC):
 
     tree_objective: ClassVar[str]
     """LightGBM's."""
+    linear_name: ClassVar[str] = "a linear model"
+
+    def head(self, width: int, prior: list[float]) -> nn.Linear:
+        """From a patient's vector to the outputs."""
+        head = nn.Linear(width, len(prior))
+        head.bias.data = torch.tensor(prior)  # or the first steps would saturate the LSTM to learn it
+        return head
 
     @abstractmethod
     def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
@@ -52,7 +59,16 @@ class Learner(ABC):
     def tree_settings(self, labels: Array) -> dict[str, Any]:
         return {"objective": self.tree_objective, "num_class": 1}
 
+    def tree_labels(self, column: Array) -> dict[str, Any]:
+        """One of the `columns`, as keywords of LightGBM's `Dataset`."""
+        return {"label": np.ascontiguousarray(column)}
+
+    def tree_repeats(self, labels: Array) -> int:
+        """How many of the outputs each output of the trees stands for."""
+        return 1
+
     def suits_trees(self, labels: Array) -> bool:
+        """Whether the baseline and the blend have trees beside their linear model."""
         return True
 
 
@@ -104,11 +120,70 @@ class Regression(Learner):
         return Ridge()
 
 
+class ProportionalHazards(nn.Linear):
+    """One score for the patient, added to each interval's log hazard."""
+
+    def __init__(self, width: int, prior: list[float]) -> None:
+        super().__init__(width, 1)
+        self.bias = nn.Parameter(torch.tensor(prior))
+
+    def forward(self, vectors_SD: Tensor) -> Tensor:
+        return functional.linear(vectors_SD, self.weight) + self.bias
+
+
+class Survival(Learner):
+    """The outputs are log hazards, each constant within its interval.
+
+    Unlike Cox's partial likelihood, this one is a sum over the samples, whichever of them share a batch.
+    """
+
+    tree_objective = "poisson"
+    linear_name = "a penalised Cox model"
+
+    def head(self, width: int, prior: list[float]) -> nn.Linear:
+        return ProportionalHazards(width, prior)
+
+    def losses(self, outputs_SK: Tensor, labels: Tensor, gamma: float = 0) -> Tensor:
+        exposures_SK, events_SK = labels.chunk(2, dim=1)
+        return (exposures_SK * outputs_SK.float().exp() - events_SK * outputs_SK).sum(dim=1)
+
+    def deviance(self, mean_loss: float, labels: Array) -> float:
+        return 2 * len(labels) * mean_loss
+
+    def indicators(self, labels: Array) -> Array:
+        """The martingale residuals of a model without inputs."""
+        exposures, events = self._totals(labels)
+        return np.asarray(events - exposures)[:, None]
+
+    def columns(self, labels: Array) -> list[Array]:
+        return [labels]
+
+    def linear_model(self) -> Any:
+        from chartfuse.fusion.cox import CoxRegression
+
+        return CoxRegression()
+
+    def tree_labels(self, column: Array) -> dict[str, Any]:
+        """The same likelihood, as Poisson's for a rate."""
+        exposures, events = self._totals(column)
+        return {"label": events / exposures, "weight": exposures}
+
+    def tree_repeats(self, labels: Array) -> int:
+        return int(labels.shape[1] // 2)
+
+    def suits_trees(self, labels: Array) -> bool:
+        return False
+
+    def _totals(self, labels: Array) -> list[Array]:
+        return [half.sum(axis=1) for half in np.hsplit(labels, 2)]
+
+
 LEARNERS: dict[Kind, Learner] = {
     "binary": YesOrNo(),
     "multiclass": Multiclass(),
     "multilabel": YesOrNo(),
     "regression": Regression(),
+    "survival": Survival(),
 }
 
 

@@ -28,8 +28,8 @@ def fit(table: Tables, *overrides: Override, label: str, out: Location, **keywor
     """Train a model to predict the column `label` of a table, and load it. Call it again to resume.
 
     `table` is a path or several, a pandas or Polars frame, or a `datasets.Dataset`. The keywords are the column options
-    (`id`, `patient`, `site`, `time`, `text`, `amount`, `category`, `ignore`, `kind`, `positive` and `encoding`), or
-    settings as for `train`.
+    (`followed`, `id`, `patient`, `site`, `time`, `text`, `amount`, `category`, `ignore`, `kind`, `positive` and
+    `encoding`), or settings as for `train`.
     """
     options = {
         name: value

@@ -17,7 +17,7 @@ EDGE = r"(?-u:\b)"
 
 def label_patterns(manifest: Manifest, target: Target, task: Task) -> dict[str, str]:
     """For each label that has a name, a pattern that finds it in a text in lower case."""
-    if OUTCOMES[target.kind].is_event:
+    if OUTCOMES[target.kind].counts_events:
         return {"1": _any_of(task.event_words), "0": rf"[:=：] ?0{EDGE}"}  # as in "readmitted: 0"
     wording = manifest.wording.get("diagnosis", {}) if task.labels_are_diagnoses else {}
     patterns = {}

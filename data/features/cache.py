@@ -24,6 +24,7 @@ from chartfuse.data.features.settings import FeatureSettings
 from chartfuse.data.features.unused import unused_inputs
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
+from chartfuse.data.tasks.outcomes import truth_columns
 from chartfuse.data.tasks.settings import FORMAT, SPLITS
 from chartfuse.data.tasks.splits import SPLIT_RECORD
 from chartfuse.data.tasks.training_cohort import check_enough_events, training_cohort
@@ -84,7 +85,7 @@ class Features:
         arrays = Arrays.write(folder, chain(encoded, [{"numbering": _numbering(samples, settings.format)}]))
 
         featurizer.save(folder)
-        kept = "at", "label", "row", "anchor", "cutoff", "born", "age", "weight", "^hours_to_event$"
+        kept = "at", *truth_columns(samples), "row", "anchor", "cutoff", "born", "age", "weight", "^hours_to_event$"
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
         cautions += unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)

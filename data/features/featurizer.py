@@ -104,7 +104,7 @@ class Featurizer:
         spec = self.spec
         left_out = Counter[str]()
         arrays = spec.static.encode(known(store, part, "static"), part.height)
-        arrays["labels"] = OUTCOMES[spec.target.kind].encode(part["label"], spec.target)
+        arrays["labels"] = OUTCOMES[spec.target.kind].encode(part, spec.target)
         arrays["steps"] = spec.grid.lengths(part)
         if spec.series or spec.codes:
             arrays |= _encode_events(Events.of(store, part, spec.grid), part, spec, left_out)

@@ -1,6 +1,7 @@
 """A user's own label table, or MEDS's."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +14,7 @@ from chartfuse.data.tables.cells import Cells, Conventions, as_flags
 from chartfuse.data.tables.reader import ANY_ENCODING, SUFFIXES, Source, Table, format_of
 from chartfuse.data.tasks.outcomes import LABEL, OUTCOMES
 from chartfuse.data.tasks.settings import FORMAT, Kind, TaskSettings
+from chartfuse.data.tasks.survival import names_no_event, read_follow_up
 
 STAY_KEYS = ["stay_id", "hadm_id", "CPSC_Case_Number"]
 SUBJECT_KEYS = ["subject_id", "patient_id", "stay_id"]
@@ -34,7 +36,8 @@ class Labels:
     rows: pl.DataFrame
     """Each has a stay's `key` and a `label`, and a `cutoff` if the table gives prediction times.
 
-    With `task.within`, the label is the time of the event."""
+    With `task.within`, the label is the time of the event. A survival time also has `followed` or `followed_until`.
+    """
     kind: Kind
     why_none: str | None
     """The message for a task that needs labels, if the table has no label column. `predict` needs none."""
@@ -44,11 +47,12 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
     """Prediction times are read on the clock of the store that `manifest` describes."""
     files = _table_files(path)
     wanted = {LABEL + name: [name] for name in task.columns or ([EVENT_TIME] if task.within else USUAL)}
+    follow_up = _follow_up_column(task)
     as_in_format_1 = format == manifest.format == 1  # such a run must find its samples again
     zone = None if manifest.zoned else manifest.timezone
     conventions = Conventions(timezone=zone)
     sources = [Source(file, encodings=ANY_ENCODING, conventions=conventions) for file in files]
-    tables = [_open(source, wanted, manifest, as_in_format_1) for source in sources]
+    tables = [_open(source, wanted | follow_up, manifest, as_in_format_1) for source in sources]
     blocks = [table.read() for table in tables]
     cells = blocks[0].over(pl.concat([block.frame for block in blocks], how="diagonal"))
 
@@ -71,13 +75,18 @@ def read_labels(path: Path, task: TaskSettings, manifest: Manifest, format: int 
         rows = rows.with_columns(cells.times("cutoff"))
         keys.append("cutoff")
         cells.refuse("cutoff", rows["cutoff"].is_null(), "each row needs its prediction time")
-        if zone is None and rows.height and not as_in_format_1:
-            _check_clock(path, bool(conventions.zoned), manifest)
+    if follow_up:
+        rows = _with_follow_up(rows, cells, tables, task, manifest)
+    dated = {"cutoff": PREDICTION_TIME, "followed_until": task.followed_until}
+    times = [header for name, header in dated.items() if header and name in cells.frame.columns]
+    if times and zone is None and rows.height and not as_in_format_1:
+        _check_clock(path, bool(conventions.zoned), manifest, times[0])
 
     compared = rows
     if format > 1:
         compared = rows.with_columns(label=outcome.renamed(rows["label"], in_usual_spellings))
-    conflicting = compared.select(pl.col("key").is_not_null() & (pl.col("label").n_unique().over(keys) > 1))
+    differs = pl.any_horizontal(pl.col("label", *follow_up).n_unique().over(keys) > 1)
+    conflicting = compared.select(pl.col("key").is_not_null() & differs)
     cells.refuse("key", conflicting.to_series(), "that stay has two labels for one prediction time")
 
     why_none = None
@@ -98,6 +107,63 @@ def _event_times(cells: Cells, columns: list[str], manifest: Manifest) -> pl.Ser
     if times.count() and (manifest.zoned or not manifest.timezone):
         _check_clock(cells.source, bool(cells.conventions.zoned), manifest, columns[0].removeprefix(LABEL))
     return times
+
+
+def follow_up_unit(task: TaskSettings, manifest: Manifest) -> str:
+    """What is known of the unit of a survival time: the name of its column."""
+    if task.definition.labels_are_in_store and manifest.label:
+        return manifest.label.get("followed") or ""
+    return "days" if task.followed_until else task.followed or "followed"
+
+
+def followed_from_cutoff(samples: pl.DataFrame) -> pl.DataFrame:
+    """Where the table says until when each was followed, the days from the prediction time, if any are left."""
+    if "followed_until" not in samples.columns:
+        return samples
+    days = (pl.col("followed_until") - pl.col("cutoff")) / timedelta(days=1)
+    return samples.with_columns(followed=pl.when(days > 0).then(days))
+
+
+def _follow_up_column(task: TaskSettings) -> dict[str, list[str]]:
+    """Our name for it and its header, if the outcome is a survival time."""
+    if task.followed and task.followed_until:
+        raise InputError("task.followed and task.followed_until both name the follow-up. Choose one.")
+    is_named = bool(task.followed or task.followed_until)
+    is_timed = OUTCOMES[task.kind].is_timed if task.kind else is_named
+    if not is_timed:
+        return {}
+    if task.within:
+        raise InputError("task.within makes the label yes or no. For a survival time, set task.horizons in its place.")
+    if task.retrospective:
+        raise InputError("task.retrospective=true has no prediction time from which to count a survival time.")
+    if task.followed_until:
+        return {"followed_until": [task.followed_until]}
+    return {"followed": [task.followed or "followed"]}
+
+
+def _with_follow_up(
+    rows: pl.DataFrame, cells: Cells, tables: list[Table], task: TaskSettings, manifest: Manifest
+) -> pl.DataFrame:
+    """A row without its follow-up has no label."""
+    (name,) = _follow_up_column(task)
+    if rows["label"].count():
+        for table in tables:
+            table.require([name], f"Name the follow-up's column with task.{name}=NAME.")
+    if task.followed_until:
+        if manifest.traits.undated:
+            raise InputError("task.followed_until needs dates, and the store has none. Use task.followed.")
+        followed = cells.times(name)
+        if "cutoff" in rows.columns:
+            is_negative = (followed.dt.date() < rows["cutoff"].dt.date()).fill_null(False)
+            cells.refuse(name, is_negative, f"follow-up cannot end before {PREDICTION_TIME}. Mend or empty that cell")
+    else:
+        if len(task.at) > 1 and "cutoff" not in rows.columns and rows["label"].count():
+            raise InputError(
+                f"{cells.source} gives one follow-up for each stay, which cannot count from several times in task.at. "
+                f"Give each row its {PREDICTION_TIME}, or say when follow-up ended with task.followed_until."
+            )
+        followed = read_follow_up(cells, name)
+    return rows.with_columns(followed.alias(name), label=pl.when(followed.is_not_null()).then("label"))
 
 
 def _table_files(path: Path) -> list[Path]:
@@ -153,6 +219,16 @@ def _check_clock(path: object, zoned: bool, manifest: Manifest, column: str = PR
 
 
 def _kind(cells: Cells, columns: list[str], task: TaskSettings) -> Kind:
+    if _follow_up_column(task):
+        if len(columns) > 1:
+            raise InputError("A survival time has one event, but task.columns names several.")
+        header = cells.headers.get(columns[0], "")
+        if names_no_event(header):
+            raise InputError(
+                f"{cells.source}: the label {header} may be 1 for those without the event. "
+                "Give a column named event, that is 1 for the event and 0 for the censored."
+            )
+        return "survival"
     if len(columns) > 1:
         if task.kind and not OUTCOMES[task.kind].takes_several_columns:
             raise InputError(

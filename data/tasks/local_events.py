@@ -24,5 +24,7 @@ def check_local_events(samples: pl.DataFrame, outcome: Outcome, least: int, purp
 def _telling(outcome: Outcome) -> tuple[pl.Expr, str]:
     """The samples whose number limits what can be learned, and how to say who they are."""
     label = pl.col("label")
+    if outcome.is_timed:
+        return label == 1, "have the event"
     is_unusual = label != label.mode().first()
     return is_unusual, "have the rarer outcome" if outcome.is_event else "have another label than the commonest"

@@ -18,10 +18,14 @@ from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.tables.cells import Cells
 from chartfuse.data.tasks.settings import Kind
+from chartfuse.data.tasks.survival import check_events, fit_hazards
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
 
 LABEL = "label:"
 """Keeps a label column's name apart from those of a label table's keys."""
+
+FIRST_MOMENT = 1e-4
+"""Everyone's exposure at the start, so that an event at time 0 has a hazard too."""
 
 type Rename = Callable[[pl.Series], pl.Series]
 
@@ -33,6 +37,9 @@ class TrainingLabels:
     """Of each distinct label, in order."""
     cap_shifts: list[float]
     """For each of those, what must be added to its logit to undo a cap."""
+    unit: str
+    """The name of a survival time's follow-up."""
+    horizons: list[float]
 
 
 class Outcome(ABC):
@@ -43,7 +50,14 @@ class Outcome(ABC):
     is_amount: ClassVar[bool] = False
     is_event: ClassVar[bool] = False
     """Whether it is one thing that happens or does not."""
+    is_timed: ClassVar[bool] = False
+    """Whether each sample was `followed` for a time, which ended in an event if its label is 1."""
     takes_several_columns: ClassVar[bool] = False
+
+    @property
+    def counts_events(self) -> bool:
+        """Whether a label of 1 is an event, and 0 is none."""
+        return self.is_event or self.is_timed
 
     @abstractmethod
     def read(self, cells: Cells, columns: list[str], format: int) -> pl.Series:
@@ -54,8 +68,16 @@ class Outcome(ABC):
         """What the outputs will stand for. Anything that it leaves out is counted in `excluded`."""
 
     @abstractmethod
-    def encode(self, labels: pl.Series, target: Target) -> Array:
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
         """What the loss compares the outputs with."""
+
+    def varies(self, samples: pl.DataFrame) -> bool:
+        """Whether these samples' outcomes differ, so that there is something to learn or to score."""
+        return samples["label"].n_unique() > 1
+
+    def check(self, training: pl.DataFrame) -> None:
+        """Refuse a training split for a reason of this kind's own."""
+        return
 
     def names(self, labels: pl.Series) -> pl.Series:
         """All the names that the labels hold, with repeats."""
@@ -90,8 +112,8 @@ class Binary(Outcome):
         log_odds = math.log(training.counts[1] / training.counts[0])
         return Target(kind="binary", prior=[log_odds], shift=[training.cap_shifts[1] - training.cap_shifts[0]])
 
-    def encode(self, labels: pl.Series, target: Target) -> Array:
-        return labels.cast(pl.Float32).to_numpy()[:, None]
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
+        return samples["label"].cast(pl.Float32).to_numpy()[:, None]
 
     def classes(self, target: Target) -> list[int]:
         return [0, 1]
@@ -115,10 +137,10 @@ class Multiclass(Outcome):
         classes = [str(label) for label in training.counts]
         return Target(kind="multiclass", classes=classes, prior=log_shares, shift=training.cap_shifts)
 
-    def encode(self, labels: pl.Series, target: Target) -> Array:
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
         """A class that the model does not have is -1."""
         numbers = {label: number for number, label in enumerate(target.classes)}
-        encoded = labels.cast(pl.String).replace_strict(numbers, default=-1, return_dtype=pl.Int64)
+        encoded = samples["label"].cast(pl.String).replace_strict(numbers, default=-1, return_dtype=pl.Int64)
         return encoded.fill_null(-1).to_numpy()
 
     def names(self, labels: pl.Series) -> pl.Series:
@@ -168,8 +190,8 @@ class Multilabel(Outcome):
         log_odds = [math.log(patients[name] / (everyone + 1 - patients[name])) for name in names]
         return Target(kind="multilabel", classes=names, prior=log_odds, shift=[0] * len(names))
 
-    def encode(self, labels: pl.Series, target: Target) -> Array:
-        return holds(labels, target).astype(np.float32)
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
+        return holds(samples["label"], target).astype(np.float32)
 
     def names(self, labels: pl.Series) -> pl.Series:
         return labels.str.split(LABEL_SEPARATOR).explode()
@@ -196,12 +218,43 @@ class Regression(Outcome):
         amounts = training.samples["label"].to_numpy()
         return Target(kind="regression", prior=[0], shift=[amounts.mean()], scale=amounts.std())
 
-    def encode(self, labels: pl.Series, target: Target) -> Array:
-        amounts = labels.cast(pl.Float64).to_numpy()[:, None]
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
+        amounts = samples["label"].cast(pl.Float64).to_numpy()[:, None]
         return np.asarray((amounts - target.shift) / target.scale, np.float32)
 
     def audited(self, labels: pl.Series, target: Target) -> list[Array]:
         return [labels.to_numpy()]
+
+
+class Survival(Outcome):
+    """The time to an event. Those whose follow-up ended without it are censored, and their label is 0."""
+
+    dtype = pl.Int8
+    is_timed = True
+
+    def read(self, cells: Cells, columns: list[str], format: int) -> pl.Series:
+        return cells.flags(columns[0], "Write 1 for the event, and 0 for the censored").cast(pl.Int8)
+
+    def target(self, training: TrainingLabels, excluded: Counter[str]) -> Target:
+        hazards = fit_hazards(training.samples, training.unit, training.horizons)
+        zeros = [0.0] * len(hazards.starts)
+        return Target(kind="survival", prior=zeros, shift=zeros, hazards=hazards)
+
+    def encode(self, samples: pl.DataFrame, target: Target) -> Array:
+        """The exposure in each interval, and then whether the event fell in each."""
+        assert target.hazards
+        followed = samples.get_column("followed", default=pl.zeros(samples.height, eager=True)).fill_null(0).to_numpy()
+        exposures = target.hazards.exposures(followed)
+        exposures[:, 0] += FIRST_MOMENT
+        ends_there = target.hazards.interval_of(followed)[:, None] == np.arange(target.width)
+        events = ends_there * samples["label"].fill_null(0).to_numpy()[:, None]
+        return np.hstack([exposures, events], dtype=np.float32)
+
+    def varies(self, samples: pl.DataFrame) -> bool:
+        return bool(samples["label"].sum())
+
+    def check(self, training: pl.DataFrame) -> None:
+        check_events(training)
 
 
 OUTCOMES: dict[Kind, Outcome] = {
@@ -209,7 +262,13 @@ OUTCOMES: dict[Kind, Outcome] = {
     "multiclass": Multiclass(),
     "multilabel": Multilabel(),
     "regression": Regression(),
+    "survival": Survival(),
 }
+
+
+def truth_columns(samples: pl.DataFrame) -> list[str]:
+    """Those that hold the samples' outcome. They travel together."""
+    return [name for name in ("label", "followed") if name in samples.columns]
 
 
 def holds(labels: pl.Series, target: Target) -> Array:

@@ -14,7 +14,7 @@ from chartfuse.data.store import Manifest
 from chartfuse.data.tasks.definitions import Reasons
 from chartfuse.data.tasks.follow_up import follow_up
 from chartfuse.data.tasks.icd import has_diagnosis, uncovered_version
-from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, read_labels
+from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, followed_from_cutoff, read_labels
 from chartfuse.data.tasks.outcomes import OUTCOMES, Outcome
 from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
 from chartfuse.data.tasks.target import Target
@@ -87,6 +87,7 @@ def draw_samples(
     cohort.why_unlabelled = cohort.why_unlabelled or task.definition.obstacle(everyone, manifest.traits)
 
     _set_cutoffs(cohort, task, manifest, format)
+    cohort.samples = followed_from_cutoff(cohort.samples)
     if reasons := task.definition.not_predicted(cohort.samples, manifest.traits):
         cohort.samples = cohort.samples.with_columns(why_not_predicted=_first_reason(reasons))
         cohort.keep(pl.col("why_not_predicted").is_null(), pl.col("why_not_predicted"))
@@ -164,6 +165,8 @@ def keep_scorable(cohort: Cohort, task: TaskSettings, format: int = FORMAT) -> N
     if condition := task.definition.condition(cohort.samples):
         cohort.keep(*condition)
     cohort.keep(pl.col("label").is_not_null(), pl.col("why_no_label").fill_null(task.definition.why_no_label))
+    if cohort.outcome.is_timed:
+        cohort.keep(pl.col("followed").is_not_null(), "the follow-up had ended by the prediction time")
 
 
 def age_at_cutoff() -> pl.Expr:
@@ -201,6 +204,8 @@ def _label(cohort: Cohort, task: TaskSettings, manifest: Manifest) -> None:
     cohort.samples = samples.with_columns(**definition.further_columns(samples))
     if definition.labels_are_in_store and manifest.label and not cohort.samples["label"].count():
         cohort.why_unlabelled = f"{manifest.sources[0]} has no labels in a column {manifest.label['name']}."
+        if followed := manifest.label.get("followed"):
+            cohort.why_unlabelled += f" Each also needs its follow-up, in a column {followed}."
 
 
 def _kind(task: TaskSettings, manifest: Manifest) -> Kind:
@@ -220,7 +225,7 @@ def _join_labels(cohort: Cohort, labels: Labels, task: TaskSettings, manifest: M
         raise InputError("task.retrospective=true reads whole stays, but task.labels gives prediction times.")
     if manifest.traits.histories and not timed and format > 1:
         raise InputError(f"{task.labels} has no column {PREDICTION_TIME}, which MEDS data needs for each label.")
-    stays = cohort.samples.drop("label", strict=False).with_columns(key=same_id(pl.col("id")))
+    stays = cohort.samples.drop("label", "followed", strict=False).with_columns(key=same_id(pl.col("id")))
     if unknown := labels.rows.join(stays, "key", "anti").height:
         cohort.excluded["labels of stays that are not among these"] = unknown
     rows = labels.rows.sort("cutoff") if timed else labels.rows

@@ -14,7 +14,7 @@ SPLITS = ("train", "validation", "test")
 DISCHARGE = "discharge"
 FORMAT = 2
 """Of a cohort and its features. Format 1 tells spellings apart by case, and counts a class's patients in all splits."""
-Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+Kind = Literal["binary", "multiclass", "multilabel", "regression", "survival"]
 
 
 TaskName = Literal[
@@ -71,6 +71,15 @@ class TaskSettings(Settings):
     """The label table's label column; several give a multilabel task. By default `label`, or MEDS's."""
     kind: Kind | None = None
     """The labels' kind. Needed only for whole numbers and for codes such as 250.00, which may be classes or amounts."""
+    followed: str | None = None
+    """The label table's column of the time from the prediction to the event, or to the end of follow-up, in any one
+    unit. It makes the outcome a survival time, whose label is 1 for the event and 0 for the censored."""
+    followed_until: str | None = None
+    """In place of `followed`, the label table's column of when that was. Follow-up is then in days from each prediction
+    time."""
+    horizons: Several[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    """The times at which survival is predicted, in the unit of the follow-up. The first is that of `risk` and of the
+    headline scores. By default, up to three usual times that a tenth of the training patients are followed to."""
     cohort: Literal["ami", "stroke"] | None = None
     """The T-MAG paper's cohorts, by ICD-10 and ICD-9 codes."""
     icd: Several[str] | None = None

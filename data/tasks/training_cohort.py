@@ -10,10 +10,12 @@ from chartfuse.data.base.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.first_cohort import FirstCohort
 from chartfuse.data.tasks.folds import fold_splits
+from chartfuse.data.tasks.label_table import follow_up_unit
 from chartfuse.data.tasks.outcomes import TrainingLabels
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.settings import FORMAT, SPLITS, SplitSettings, TaskSettings
 from chartfuse.data.tasks.splits import split_stays
+from chartfuse.data.tasks.survival import default_horizons
 from chartfuse.data.tasks.target import Target
 
 TOO_RARE = f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)"
@@ -32,6 +34,7 @@ def training_cohort(
         _check_enough_for_folds(cohort, split.folds)
     if split.folds and not first:
         _share_classes_between_folds(cohort, stays, split, split.folds)
+    all_folds = cohort.samples if split.folds else None
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
     if not task.definition.predicts:
         _check_splits(cohort, store, split)
@@ -50,15 +53,21 @@ def training_cohort(
     counts = _training_counts(cohort)
     if len(counts) < 2:
         check_enough_events(cohort, store, task, split)
-    _check_trainable(cohort, len(counts), store, split)
+    _check_trainable(cohort, task, store, split)
 
     cap_shifts = [0.0] * len(counts)
     if task.cap_splits == "train":
         cap_shifts = [math.log(uncapped[label] / count) for label, count in counts.items()]
-    training = TrainingLabels(cohort.samples.filter(split="train"), counts, cap_shifts)
+    training = cohort.samples.filter(split="train")
+    unit = follow_up_unit(task, store.manifest)
+    horizons = task.horizons
+    if cohort.outcome.is_timed and not (horizons or first):
+        # Pooled predictions need the same horizons, as they do the same classes.
+        horizons = default_horizons(training if all_folds is None else all_folds, unit)
+    labels = TrainingLabels(training, counts, cap_shifts, unit, horizons or [])
     if first:
-        return cohort, first.target_for(training, cohort.outcome)
-    return cohort, cohort.outcome.target(training, cohort.excluded)
+        return cohort, first.target_for(labels, cohort.outcome)
+    return cohort, cohort.outcome.target(labels, cohort.excluded)
 
 
 def check_enough_events(cohort: Cohort, store: Store, task: TaskSettings, split: SplitSettings) -> None:
@@ -143,10 +152,18 @@ def _training_counts(cohort: Cohort) -> dict[object, int]:
     return dict(cohort.samples.filter(split="train")["label"].value_counts().sort("label").iter_rows())
 
 
-def _check_trainable(cohort: Cohort, labels: int, store: Store, split: SplitSettings) -> None:
-    if labels < 2:
+def _check_trainable(cohort: Cohort, task: TaskSettings, store: Store, split: SplitSettings) -> None:
+    if (task.horizons or task.followed or task.followed_until) and not cohort.outcome.is_timed:
         raise InputError(
-            f"The cohort from {store.path} has {'one class' if labels else 'no samples'} to train on; "
+            f"task.horizons and task.followed are for a survival time, and this is a {cohort.kind} task. "
+            "Name the follow-up: a table's with --followed, or that of task.labels with task.followed."
+        )
+    training = cohort.samples.filter(split="train")
+    if training.height:
+        cohort.outcome.check(training)
+    if not cohort.outcome.varies(training):
+        raise InputError(
+            f"The cohort from {store.path} has {'one class' if training.height else 'no samples'} to train on; "
             f"a model needs two classes. Prepare more stays, or widen the task.{cohort.why_empty()}"
         )
     _check_splits(cohort, store, split)

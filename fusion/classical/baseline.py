@@ -46,17 +46,18 @@ class Baseline:
     weights: Array
     """A linear model's, with the intercept last."""
     trees: Trees
+    linear_name: str = Learner.linear_name
 
     @property
     def name(self) -> str:
         if not self.trees.boosters:
-            return "a linear model"
+            return self.linear_name
         return "the mean of a linear model and boosted trees" if self.weights.size else "boosted trees"
 
     @classmethod
     def fit(cls, training: Labelled, validation: Labelled, learner: Learner, family: Family = "best") -> Self:
         """Validation chooses the penalty, the number of trees and the share of each."""
-        unfitted = cls._with_words_of(training.columns)
+        unfitted = replace(cls._with_words_of(training.columns), linear_name=learner.linear_name)
         if family in ("trees", "forest"):
             return unfitted._with_trees(training, validation, learner, family)
 
@@ -87,12 +88,16 @@ class Baseline:
         return _mixed(linear, self.trees.outputs(self._tree_matrix(columns, counts)), self.trees.share)
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / "linear.npz", words=self.words, rarity=self.rarity, weights=self.weights)
+        np.savez(
+            folder / "linear.npz", words=self.words, rarity=self.rarity, weights=self.weights, name=self.linear_name
+        )
         (folder / "trees.json").write_text(json.dumps(asdict(self.trees)))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(**np.load(folder / "linear.npz"), trees=Trees.of(json.loads((folder / "trees.json").read_bytes())))
+        linear = dict(np.load(folder / "linear.npz"))
+        name = str(linear.pop("name", Learner.linear_name))
+        return cls(**linear, trees=Trees.of(json.loads((folder / "trees.json").read_bytes())), linear_name=name)
 
     @classmethod
     def _with_words_of(cls, training: Columns) -> Self:
@@ -135,7 +140,8 @@ class Baseline:
         boosters = [
             booster for variant in variants for booster in fit_boosters(fitted_on, checked_on, learner, variant)
         ]
-        return replace(self, trees=Trees(boosters, words, sets=len(variants)))
+        repeats = learner.tree_repeats(training.labels)
+        return replace(self, trees=Trees(boosters, words, sets=len(variants), repeats=repeats))
 
     def _counts(self, columns: Columns) -> Any:
         """Of its own words."""

@@ -74,6 +74,8 @@ class Trees:
     """Of the output, beside a linear model."""
     sets: int = 1
     """The boosters are so many sets in a row, whose outputs are averaged."""
+    repeats: int = 1
+    """Each of their outputs stands for so many of the model's: a survival time's intervals share one."""
 
     @classmethod
     def of(cls, saved: Any) -> Self:
@@ -85,7 +87,7 @@ class Trees:
         sums = np.column_stack([trees.predict(matrix, raw_score=True, num_threads=threads) for trees in self._parsed])
         if "average_output" in self.boosters[0]:  # LightGBM's raw score is the sum over the trees, even in a forest
             sums /= self._parsed[0].current_iteration()
-        return np.asarray(np.mean(np.hsplit(sums, self.sets), axis=0))
+        return np.asarray(np.mean(np.hsplit(sums, self.sets), axis=0)).repeat(self.repeats, axis=1)
 
     @cached_property
     def _parsed(self) -> list[Any]:
@@ -124,13 +126,13 @@ def fit_boosters(
     rate = settings["learning_rate"]
     boosters = []
     for truth, held_out_truth in zip(learner.columns(labels), learner.columns(held_out_labels), strict=True):
-        dataset = lightgbm.Dataset(matrix, np.ascontiguousarray(truth))
+        dataset = lightgbm.Dataset(matrix, **learner.tree_labels(truth))
         if forest:
             booster = lightgbm.train(settings, dataset, FOREST_SIZE)
         elif not np.ptp(held_out_truth):
             booster = lightgbm.train(settings, dataset, round(UNCHECKED_LENGTH / rate))
         else:
-            checked = lightgbm.Dataset(held_out_matrix, np.ascontiguousarray(held_out_truth))
+            checked = lightgbm.Dataset(held_out_matrix, **learner.tree_labels(held_out_truth))
             stopping = lightgbm.early_stopping(round(PATIENCE / rate), verbose=False)
             booster = lightgbm.train(settings, dataset, MOST_ROUNDS, [checked], callbacks=[stopping])
         # Its text lists each column's least and greatest value, which are single patients'.

@@ -5,6 +5,9 @@ from typing import Annotated
 from typer import Option
 
 Label = Annotated[str | None, Option(metavar="COLUMN", help="table: the column to predict.")]
+Followed = Annotated[
+    str | None, Option(metavar="COLUMN", help="The time to the event or to the end of follow-up: predict survival.")
+]
 Id = Annotated[str | None, Option(metavar="COLUMN", help="What names each row.")]
 Patient = Annotated[str | None, Option(metavar="COLUMN", help="Keep each patient's rows in one split.")]
 Site = Annotated[str | None, Option(metavar="COLUMN", help="Validate and test on left-out sites.")]

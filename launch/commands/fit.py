@@ -16,6 +16,7 @@ def command(
     ],
     label: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     out: Annotated[Path, Option(help="The run's folder.")],
+    followed: columns.Followed = None,
     id: columns.Id = None,
     patient: columns.Patient = None,
     site: columns.Site = None,
@@ -35,7 +36,7 @@ def command(
     tables = [word for word in words if word not in overrides]
     if not tables:
         raise InputError("Name the table to read.")
-    keys = {"label": label, "id": id, "patient": patient, "site": site, "time": time}
+    keys = {"label": label, "followed": followed, "id": id, "patient": patient, "site": site, "time": time}
     roles = {"text": text, "amount": amount, "category": category, "ignore": ignore}
     options = keys | roles | {"kind": kind, "positive": positive, "encoding": encoding}
     show_scores(fit_run(tables, list(overrides), out, options))

@@ -98,7 +98,7 @@ def _contenders(
 
     aligned = shared.aligned()
     samples = next(iter(aligned.values()))
-    if samples["patient_id"].n_unique() < MIN_PATIENTS or samples["label"].n_unique() < 2:
+    if samples["patient_id"].n_unique() < MIN_PATIENTS or not outcome.scoring.outcome.varies(samples):
         counts = shared.left_out["reason"].value_counts(sort=True)
         reasons = "".join(f" Left out {count:,}: {reason}." for reason, count in counts.iter_rows())
         raise InputError(f"Under {MIN_PATIENTS} patients are left to compare on, or their labels do not vary.{reasons}")

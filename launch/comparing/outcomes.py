@@ -16,8 +16,9 @@ from chartfuse.launch.comparing.score_file import ScoreFile
 from chartfuse.launch.comparing.score_numbers import are_probabilities, read_numbers
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.page import Figure
+from chartfuse.launch.report.survival import calibration_figure
 from chartfuse.launch.scoring.metrics import TITLES
-from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.scoring.outcomes import scoring_of, survival_column
 from chartfuse.launch.scoring.predictions import score
 
 
@@ -110,6 +111,30 @@ class Binary(Ranked):
         return samples.with_columns(probability=risks, prediction=0)
 
 
+class Survival(Ranked):
+    score_metrics = ("c_index", "uno_c")
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        assert target.hazards
+        self._hazards = target.hazards
+
+    def shared_metrics(self, targets: list[Target]) -> tuple[str, ...]:
+        """All but Harrell's concordance depend on the horizons."""
+        if all(target.hazards and target.hazards.horizons == self._hazards.horizons for target in targets):
+            return self.scoring.metrics
+        return self.scoring.metrics[:1]
+
+    def figures(self, contenders: Mapping[str, Contender]) -> Iterator[Figure]:
+        runs = {name: one.predictions for name, one in contenders.items() if one.metrics == self.scoring.metrics}
+        if runs:
+            yield calibration_figure(runs, self._hazards)
+
+    def _as_predictions(self, samples: pl.DataFrame, risks: pl.Series) -> pl.DataFrame:
+        """Its metrics take only the order."""
+        return samples.with_columns(risks.alias("risk"), (-risks).alias(survival_column(self._hazards.horizons[0])))
+
+
 class Regression(ComparedOutcome):
     score_metrics = ("mae", "rmse", "r2")
 
@@ -173,6 +198,7 @@ COMPARED_OUTCOMES: dict[Kind, type[ComparedOutcome]] = {
     "multiclass": Multiclass,
     "multilabel": Multilabel,
     "regression": Regression,
+    "survival": Survival,
 }
 
 

@@ -137,7 +137,7 @@ def _check_same_reading(store: Store, trained: Layout) -> None:
     other = [column.name for column in trained.having(*INPUTS) if (column.name, column.role, column.unit) not in roles]
     if min(len(given.having("text")), 2) != min(len(trained.having("text")), 2):  # several open with their names
         other += [column.name for column in trained.having("text")]
-    meaning = {"name", "kind", "positive", "empty_is_no"}
+    meaning = {"name", "kind", "positive", "empty_is_no", "followed"}
     if given.label.model_dump(include=meaning) != trained.label.model_dump(include=meaning):
         other.append(trained.label.name)
     if other:

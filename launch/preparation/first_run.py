@@ -151,7 +151,7 @@ class FirstRun:
         asked = recipe.task.model_dump(mode="json")
         for key, value in trained.items():
             if asked[key] != value:
-                shown = f"[{','.join(value)}]" if isinstance(value, list) else value
+                shown = f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
                 raise InputError(
                     f"The run in train.init was trained with task.{key}={shown}, and this recipe differs. "
                     "Set the same, so that both predict one thing."

@@ -70,12 +70,14 @@ def _characteristics(evidence: Evidence, splits: dict[str, pl.DataFrame]) -> Ite
     amounts = ["age", "measurements", "notes"]
     if evidence.outcome.is_amount:
         amounts.append("label")
+    if evidence.outcome.is_timed:
+        amounts.append("followed")
     for name in amounts:
         if evidence.people[name].count() and (evidence.people[name] != 0).any():
             cells = [quartile_cell(samples, name) for samples in splits.values()]
             yield [f"{name}, median (quartiles)", *cells]
 
-    if evidence.outcome.is_event:
+    if evidence.outcome.counts_events:
         yield from _shares(splits, {"with the outcome": pl.col("label") == 1})
     for division in divisions(evidence.people):
         yield from _shares(splits, division)

@@ -77,7 +77,7 @@ def against_baseline(evidence: Evidence, added_metrics: dict[str, Any]) -> Itera
     names = evidence.scoring.compared
     rows = []
     for model, (scores, differences) in models.items():
-        above = [signed(differences[name]) if differences else None for name in names]
+        above = [signed(differences[name]) if name in differences else None for name in names]
         rows.append([model, *(scores[name] for name in names), *above])
     header = ["", *(TITLES[name] for name in names), *(f"difference in {TITLES[name]} (95%)" for name in names)]
     yield Table("baseline", f"Against the baseline, {baseline['model']}. The intervals are paired.", header, rows)

@@ -62,7 +62,7 @@ def _estimates(evidence: Evidence, scored: pl.DataFrame) -> tuple[dict[str, Any]
     """Each score, and its value in each resample."""
     scores = score(scored, evidence.target)
     resampled = bootstrap(scored, evidence.target)
-    if evidence.outcome.is_amount:
+    if not evidence.scoring.has_confidence:
         return scores, resampled
 
     truth, probabilities = evidence.scoring.confidence(scored)

@@ -23,6 +23,7 @@ from chartfuse.launch.report.groups import (
     outcome_is_hidden,
 )
 from chartfuse.launch.report.page import Block, Figure, Section, Table, Text, with_interval
+from chartfuse.launch.report.survival import survival_blocks
 from chartfuse.launch.report.thresholds import operating_point_table
 from chartfuse.launch.scoring.intervals import bootstrap, interval
 from chartfuse.launch.scoring.metrics import TITLES
@@ -37,7 +38,9 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
         return Section("Performance", [Text(f"There are under {MIN_PATIENTS} patients, or their labels do not vary.")])
 
     blocks: list[Block] = [*against_baseline(evidence, estimates), *fold_scores(evidence)]
-    if evidence.outcome.is_amount:
+    if evidence.outcome.is_timed:
+        blocks += survival_blocks(evidence)
+    elif evidence.outcome.is_amount:
         blocks.append(curves.agreement({"model": scored}))
     elif evidence.outcome.is_event and outcome_is_hidden(scored):
         reason = f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would give their number away."
@@ -63,7 +66,7 @@ def performance(evidence: Evidence, estimates: dict[str, Any]) -> Section:
 
 
 def calibration_metrics(evidence: Evidence) -> dict[str, Any]:
-    if evidence.outcome.is_amount or evidence.metrics[evidence.split][evidence.headline] is None:
+    if not evidence.scoring.has_confidence or evidence.metrics[evidence.split][evidence.headline] is None:
         return {}
     return {"calibration": {evidence.split: curves.calibration_estimate(evidence.scoring, evidence.scored)}}
 

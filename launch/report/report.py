@@ -66,7 +66,7 @@ def _audit(evidence: Evidence) -> Section:
 
 def _importance(evidence: Evidence) -> Section:
     people = evidence.explained()
-    if is_small(people) or people["label"].n_unique() < 2:
+    if is_small(people) or not evidence.outcome.varies(people):
         return Section("What the model uses")
 
     remark = f"On a random {people.height:,} of the {evidence.split} samples, without training again. "

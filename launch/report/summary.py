@@ -29,6 +29,9 @@ def summary(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
         *fold_method(evidence),
         Text(_verdict(evidence, added_metrics, events), "verdict"),
     ]
+    if hazards := evidence.target.hazards:
+        horizon = f"The outcome is the time to the event, with censoring. The horizon is {hazards.horizon_in_words}."
+        blocks.insert(1, Text(horizon, "aside"))
     blocks += [Text(text, "caution") for text in _cautions(evidence, added_metrics, events) if text]
     return Section("", blocks)
 
@@ -47,7 +50,7 @@ def _tiles(scores: dict[str, Any], intervals: dict[str, Any]) -> Tiles:
 def _sample_size(evidence: Evidence) -> str:
     scored = evidence.scored
     counted = f"{scored.height:,} {evidence.split} samples of {scored['patient_id'].n_unique():,} patients"
-    if not evidence.outcome.is_event:
+    if not evidence.outcome.counts_events:
         return counted
     if outcome_is_hidden(scored):
         return f"{counted}; under {MIN_PATIENTS} of the patients have the rarer outcome"
@@ -62,8 +65,8 @@ def _cautions(evidence: Evidence, added_metrics: dict[str, Any], events: int) ->
         yield "There is no test split. These patients helped to choose the model, so the scores are optimistic."
     if FOR_A_CLAIM <= events < FOR_PRECISION:
         basis = f"{events} patients"
-        if evidence.outcome.is_event:
-            basis += " with the rarer outcome"
+        if evidence.outcome.counts_events:
+            basis += " with the event" if evidence.outcome.is_timed else " with the rarer outcome"
         yield f"The scores are imprecise: they rest on {basis}, and {FOR_PRECISION} is the usual least."
 
 
@@ -122,8 +125,10 @@ def _who_remains(evidence: Evidence) -> str:
 
 
 def informative_patients(scored: pl.DataFrame, outcome: Outcome) -> int:
-    """The patients in the rarer class of a binary task, and otherwise all."""
+    """The patients in the rarer class of a binary task, those with the event of a survival time, and otherwise all."""
     patients = pl.col("patient_id").n_unique()
+    if outcome.is_timed:
+        return int(scored.filter(label=1).select(patients).item())
     if not outcome.is_event:
         return int(scored.select(patients).item())
     return min(int(scored.filter(label=label).select(patients).item()) for label in (0, 1))
@@ -131,7 +136,7 @@ def informative_patients(scored: pl.DataFrame, outcome: Outcome) -> int:
 
 def _verdict(evidence: Evidence, added_metrics: dict[str, Any], events: int) -> str:
     if events < FOR_A_CLAIM:
-        unit = "events" if evidence.outcome.is_event else "patients"
+        unit = "events" if evidence.outcome.counts_events else "patients"
         return f"Too few {unit} for any claim: {few(events)}, where even {FOR_A_CLAIM} give only a rough idea."
     if not (baseline := added_metrics.get("baseline")) or not baseline["interval"]:
         return (

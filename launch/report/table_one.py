@@ -54,16 +54,18 @@ def tables_one(evidence: Evidence) -> Iterator[Table]:
         rows = [["samples", samples.height, *(samples.filter(test).height for test in outcomes.values())]]
         if evidence.outcome.is_amount:
             rows += _amount_rows(samples, "label", "the outcome", outcomes)
+        if evidence.outcome.is_timed:
+            rows += _amount_rows(samples, "followed", "follow-up", outcomes)
         rows += _rows(samples, traits, outcomes)
         yield Table(f"table-1-{split}", CAPTION.format(split=split), ["", "all", *outcomes], rows)
 
 
 def _outcomes(evidence: Evidence, samples: pl.DataFrame) -> Division:
     """The table's columns. There are none if the classes are many, or if the size of one may not be given."""
-    if not evidence.outcome.has_classes:
+    if not (evidence.outcome.has_classes or evidence.outcome.counts_events):
         return {}
     labels = samples["label"].unique().sort()
-    names = ["no outcome", "outcome"] if evidence.outcome.is_event else map(evidence.class_name, labels)
+    names = ["no outcome", "outcome"] if evidence.outcome.counts_events else map(evidence.class_name, labels)
     if not 1 < len(labels) <= MOST_OUTCOMES:
         return {}
     outcomes = {name: pl.col("label") == label for name, label in zip(names, labels, strict=True)}

@@ -52,6 +52,23 @@ def fit_lines(logits: Array, truth: Array, fittable: Array) -> Calibration:
     return Calibration(slopes=slopes.tolist(), intercepts=intercepts.tolist(), thresholds=thresholds.tolist())
 
 
+def fit_hazard_line(log_hazards: Array, labels: Array) -> Calibration:
+    """One slope and one intercept for all the intervals of a survival time."""
+    exposures, events = np.hsplit(labels.astype(np.float64), 2)
+    identity = np.array([1.0, 0])
+
+    def loss(line: Array) -> tuple[float, Array]:
+        scores = line[0] * log_hazards + line[1]
+        expected = exposures * np.exp(scores)
+        offset = line - identity
+        residuals = expected - events
+        gradient = np.array([(residuals * log_hazards).sum(), residuals.sum()]) + PULL * offset
+        return (expected - events * scores).sum() + PULL * offset @ offset / 2, gradient
+
+    slope, intercept = optimize.minimize(loss, identity, jac=True, bounds=[SLOPES, (None, None)], tol=1e-12).x
+    return Calibration(slopes=[slope], intercepts=[intercept])
+
+
 def platt(
     logits: Array, truth: Array, pull: float = 0, slopes: tuple[float, float] = (-100, 100)
 ) -> tuple[float, float]:

@@ -63,7 +63,7 @@ def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, ca
 
     whole = values(batch)
     attention = attention_and_gates(model, lambda: engine.predict(batch))
-    chosen = int(whole.argmax())
+    chosen, subject = scoring_of(spec.target).explained(whole)
     steps = int(arrays["steps"][0])
 
     def change(changed: Batch) -> float:
@@ -89,7 +89,6 @@ def explain_sample(model: FusedModel, scorer: Scorer, featurizer: Featurizer, ca
         for name, gate in attention.items()
         if name.endswith("_gate")
     }
-    subject = spec.target.classes[chosen] if spec.target.classes else None
     return Explanation(subject, float(whole[chosen]), notes, variables, measured, steps, windows, gates)
 
 

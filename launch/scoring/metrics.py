@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from chartfuse.data.base.ragged import Array
+from chartfuse.launch.scoring.censoring import Times, WeightedTimes
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Answers:
     probabilities_SK: Array
     absent_f1: float = 0
     """The F1 of a class that is neither true nor predicted. NaN leaves it out of the mean."""
+    times: Times | None = None
+    """Of a survival time. Its truth and its probability are then those of the event by the horizon."""
 
     @cached_property
     def rankings(self) -> list[Any]:
@@ -57,6 +60,16 @@ class Weighted:
         """AUROC and AUPRC, as means over the labels that both hold and fail."""
         areas = np.array([_areas(ranking.T @ self.weights_SR) for ranking in self.answers.rankings])
         return np.asarray(np.nansum(areas, axis=0) / np.isfinite(areas).sum(axis=0))
+
+    @cached_property
+    def times(self) -> WeightedTimes:
+        assert self.answers.times
+        return WeightedTimes(self.answers.times, self.weights_SR)
+
+    @cached_property
+    def at_horizon(self) -> Weighted:
+        """Under these weights, a yes-or-no metric allows for censoring."""
+        return Weighted(self.answers, self.times.at_horizon())
 
     @cached_property
     def support_RK(self) -> Array:
@@ -140,10 +153,15 @@ METRICS = {
     "mae": Metric("MAE", mae, lower_is_better=True),
     "rmse": Metric("RMSE", rmse, lower_is_better=True),
     "r2": Metric("R²", r2),
+    "c_index": Metric("C-index", lambda samples: samples.times.harrell()),
+    "uno_c": Metric("Uno's C", lambda samples: samples.times.uno()),
+    "horizon_auroc": Metric("AUROC at the horizon", lambda samples: auroc(samples.at_horizon)),
+    "horizon_brier": Metric("Brier score at the horizon", lambda samples: brier(samples.at_horizon), True),
     "accuracy": Metric("Accuracy"),
     "perplexity": Metric("Perplexity", lower_is_better=True),
     "bits_per_byte": Metric("Bits per byte", lower_is_better=True),
 }
+AT_A_HORIZON = ("horizon_auroc", "horizon_brier")
 TITLES = {name: metric.title for name, metric in METRICS.items()}
 LOWER_IS_BETTER = {name for name, metric in METRICS.items() if metric.lower_is_better}
 

@@ -17,10 +17,11 @@ from chartfuse.data.base.cautions import listed
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.tasks.outcomes import OUTCOMES, holds
 from chartfuse.data.tasks.settings import Kind
-from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.target import LABEL_SEPARATOR, Hazards, Target, in_words
 from chartfuse.fusion.outcomes import LEARNERS
-from chartfuse.launch.scoring.calibration import LEAST_EVENTS, Calibration, fit_lines, fit_temperature
-from chartfuse.launch.scoring.metrics import Answers
+from chartfuse.launch.scoring.calibration import LEAST_EVENTS, Calibration, fit_hazard_line, fit_lines, fit_temperature
+from chartfuse.launch.scoring.censoring import Times
+from chartfuse.launch.scoring.metrics import Answers, Weighted
 from chartfuse.launch.scoring.recalibration import calibrated_outputs, composed, fit_amount_line, fit_class_shifts
 
 
@@ -29,6 +30,8 @@ class ScoredOutcome(ABC):
     """Keys of `METRICS`. The first is the headline."""
     unknown_class_fate: ClassVar[str] = "are not scored"
     calibrated_subject: ClassVar[str] = "the probabilities"
+    has_confidence: ClassVar[bool] = True
+    """Whether each sample has probabilities whose truth is known. An amount has none, and censoring hides the truth."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -61,6 +64,11 @@ class ScoredOutcome(ABC):
     @abstractmethod
     def selection_score(self, predictions: pl.DataFrame) -> tuple[str, float]:
         """The name and value of the score that chooses the checkpoint. Higher is better."""
+
+    def explained(self, values: Array) -> tuple[int, str | None]:
+        """Which of one sample's values an explanation is of, and the name of what it is the probability of."""
+        chosen = int(values.argmax())
+        return chosen, self.target.classes[chosen] if self.target.classes else None
 
     def calibrated_losses(self, outputs: Array, labels: Array) -> Array:
         """Each sample's loss, after a calibration on these very samples."""
@@ -224,6 +232,7 @@ class Multiclass(ScoredOutcome):
 
 class Regression(ScoredOutcome):
     metrics = ("mae", "rmse", "r2")
+    has_confidence = False
 
     def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
         return Calibration()
@@ -253,11 +262,79 @@ class Regression(ScoredOutcome):
         return fit_amount_line(predicted, amounts)
 
 
+class Survival(ScoredOutcome):
+    """`risk` is the probability of the event by the first horizon, so it means the same in every model of one task."""
+
+    metrics = ("c_index", "uno_c", "horizon_auroc", "horizon_brier")
+    has_confidence = False
+
+    @property
+    def hazards(self) -> Hazards:
+        assert self.target.hazards
+        return self.target.hazards
+
+    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
+        if self.scarce_samples(labels):
+            return Calibration()
+        return fit_hazard_line(Calibration().linear(outputs, self.target), labels)
+
+    def values(self, outputs: Array, calibration: Calibration) -> Array:
+        """The probability of the event by each horizon, and last the mean time free of it, up to the latest horizon."""
+        rates_SK = np.exp(calibration.linear(outputs, self.target)) * self.hazards.rates
+        horizons = np.array(self.hazards.horizons)
+        spans_HK = self.hazards.time_at_risk(horizons)
+        risks_SH = -np.expm1(-rates_SK @ spans_HK.T)
+
+        spans_K = spans_HK[horizons.argmax()]
+        within_SK = rates_SK * spans_K
+        reaching_SK = np.exp(within_SK - within_SK.cumsum(axis=1))
+        return np.column_stack([risks_SH, (reaching_SK * special.exprel(-within_SK)) @ spans_K])
+
+    def columns(self, values: Array, calibration: Calibration) -> dict[str, pl.Series | Array]:
+        risks = sorted(zip(self.hazards.horizons, values.T[:-1], strict=True), key=lambda pair: pair[0])
+        survival = {survival_column(horizon): 1 - risk for horizon, risk in risks}
+        return {"prediction": values[:, -1], "risk": values[:, 0], **survival}
+
+    def answers(self, predictions: pl.DataFrame) -> Answers:
+        horizon = self.hazards.horizons[0]
+        times = Times(
+            followed_S=predictions["followed"].to_numpy(),
+            has_event_S=predictions["label"].to_numpy() == 1,
+            risks_S=predictions["risk"].to_numpy(),
+            horizon=horizon,
+            last_horizon=max(self.hazards.horizons),
+        )
+        risks_S1 = 1 - predictions.select(survival_column(horizon)).to_numpy()
+        return Answers(times.is_case_S[:, None], risks_S1 >= 0.5, risks_S1, times=times)
+
+    def selection_score(self, predictions: pl.DataFrame) -> tuple[str, float]:
+        """Of the event by each horizon. With few events, concordance is too noisy to choose by."""
+        ones = np.ones((predictions.height, 1))
+        total = 0.0
+        for target in self.target.by_horizon().values():
+            answers = Survival(target).answers(predictions)
+            likelihoods = np.where(answers.truth_SK, answers.probabilities_SK, 1 - answers.probabilities_SK)
+            weights = Weighted(answers, ones).times.standing_in()
+            total += float((weights * np.log(likelihoods.clip(1e-12))).mean())
+        return "log_likelihood", total / len(self.hazards.horizons)
+
+    def explained(self, values: Array) -> tuple[int, str | None]:
+        return 0, f"the event by {self.hazards.horizon_in_words}"
+
+    def scarce_samples(self, labels: Array) -> str | None:
+        return None if labels[:, self.target.width :].sum() >= LEAST_EVENTS else "with the event"
+
+
+def survival_column(horizon: float) -> str:
+    return f"survival_{in_words(horizon)}"
+
+
 SCORED_OUTCOMES: dict[Kind, type[ScoredOutcome]] = {
     "binary": Binary,
     "multiclass": Multiclass,
     "multilabel": Multilabel,
     "regression": Regression,
+    "survival": Survival,
 }
 
 

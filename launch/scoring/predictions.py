@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from chartfuse.data.base.ragged import Array
+from chartfuse.data.tasks.outcomes import truth_columns
 from chartfuse.data.tasks.settings import TaskSettings
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.scoring.calibration import Calibration
-from chartfuse.launch.scoring.metrics import compute_metrics
+from chartfuse.launch.scoring.metrics import AT_A_HORIZON, compute_metrics
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.patients import per_patient
 
@@ -20,10 +21,10 @@ RETROSPECTIVE = "Retrospective: the inputs run to discharge, so these scores are
 def prediction_table(samples: pl.DataFrame, outputs: Array, target: Target, calibration: Calibration) -> pl.DataFrame:
     scoring = scoring_of(target)
     columns = scoring.columns(scoring.values(outputs, calibration), calibration)
-    known = [samples[name] for name in ("split", "label") if name in samples.columns and samples[name].count()]
+    known = [name for name in ("split", *truth_columns(samples)) if name in samples.columns and samples[name].count()]
     if "hours_to_event" in samples.columns and samples["label"].count():
-        known += [samples["patient_id"], samples["hours_to_event"]]
-    return samples.select("id", "at").with_columns(**columns).hstack(known)
+        known += ["patient_id", "hours_to_event"]
+    return samples.select("id", "at").with_columns(**columns).hstack([samples[name] for name in known])
 
 
 def pooled(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -33,14 +34,17 @@ def pooled(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(numbered, how="vertical_relaxed")
 
 
-def score(predictions: pl.DataFrame, target: Target, weights: Array | None = None) -> dict[str, Any]:
+def score(
+    predictions: pl.DataFrame, target: Target, weights: Array | None = None, names: tuple[str, ...] | None = None
+) -> dict[str, Any]:
     """Scores are null where all labels are the same."""
     scoring = scoring_of(target)
-    scores: dict[str, Any] = {"n": predictions.height} | dict.fromkeys(scoring.metrics)
-    if predictions["label"].n_unique() < 2:
+    names = names or scoring.metrics
+    scores: dict[str, Any] = {"n": predictions.height} | dict.fromkeys(names)
+    if not scoring.outcome.varies(predictions):
         return scores
     weights = np.ones(predictions.height) if weights is None else weights
-    for name, (value,) in compute_metrics(scoring.metrics, scoring.answers(predictions), weights[:, None]).items():
+    for name, (value,) in compute_metrics(names, scoring.answers(predictions), weights[:, None]).items():
         if np.isfinite(value):
             scores[name] = float(value)
     return scores
@@ -58,11 +62,19 @@ def score_splits(predictions: dict[str, pl.DataFrame], target: Target, task: Tas
             at: {split: score(rows.filter(at=at), target) for split, rows in predictions.items()} for at in task.at
         }
         metrics = by_time[task.at[0]] | {"by_time": by_time}
+        first_time = {split: rows.filter(at=task.at[0]) for split, rows in predictions.items()}
     else:
+        first_time = predictions
         metrics = {split: score(rows, target) for split, rows in predictions.items()}
     if task.definition.warns:
         metrics |= {split: score(rows, target) for split, rows in predictions.items()}
         metrics["per_patient"] = per_patient(predictions, target)
+    if by_horizon := target.by_horizon():
+        metrics["horizon"] = next(name for name, moved in by_horizon.items() if moved == target)
+        metrics["by_horizon"] = {
+            name: {split: score(rows, moved, names=AT_A_HORIZON) for split, rows in first_time.items()}
+            for name, moved in by_horizon.items()
+        }
     if task.retrospective:
         metrics |= {"retrospective": True, "caution": RETROSPECTIVE}
     return metrics

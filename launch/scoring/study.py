@@ -18,7 +18,8 @@ from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
 from chartfuse.data.tasks.definitions import Task
-from chartfuse.fusion import outcomes
+from chartfuse.data.tasks.outcomes import truth_columns
+from chartfuse.fusion import cox, outcomes
 from chartfuse.fusion.classical import baseline
 from chartfuse.fusion.classical.baseline import Baseline, Labelled
 
@@ -34,7 +35,7 @@ class Study:
 
 
 def cached_study(store: Store, features: Features, task: Task) -> Study:
-    code = digest([*Path(baseline.__file__).parent.glob("*.py"), Path(outcomes.__file__)])
+    code = digest([*Path(baseline.__file__).parent.glob("*.py"), Path(outcomes.__file__), Path(cox.__file__)])
     folder = features.folder.with_name(f"{features.folder.name}-study-{code[:8]}")
     if not is_cached(folder):
         say("Auditing the cohort and fitting a baseline.")
@@ -72,4 +73,4 @@ def dictionary_of(featurizer: Featurizer) -> str:
 
 
 def described(samples: pl.DataFrame, surveyed: Survey) -> pl.DataFrame:
-    return samples.select("patient_id", "at", "split", "label", "weight").hstack(surveyed.people)
+    return samples.select("patient_id", "at", "split", *truth_columns(samples), "weight").hstack(surveyed.people)

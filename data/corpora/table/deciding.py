@@ -17,8 +17,9 @@ from chartfuse.data.corpora.table.guessing import (
     without_blanks,
     without_unit,
 )
-from chartfuse.data.corpora.table.label import decide_label, read_label
+from chartfuse.data.corpora.table.label import decide_label, read_truth
 from chartfuse.data.corpora.table.layout import INPUTS, Column, ColumnOptions, Layout, Role
+from chartfuse.data.corpora.table.timing import without_times
 from chartfuse.data.record import same_id
 from chartfuse.data.tables.cells import Cells
 
@@ -35,6 +36,10 @@ def decide_layout(tables: Sequence[Cells], options: ColumnOptions) -> Layout:
     for cells in tables:
         for name in sorted(cells.headers, key=cells.frame.columns.index):
             headers.setdefault(name, cells.headers[name])
+    if options.followed:
+        if key(options.followed) == key(options.label):
+            raise InputError(f"{options.label} is given both to --label and to --followed. --label names the event.")
+        options = options.model_copy(update={"followed": headers.pop(key(options.followed))})
     label = decide_label(headers.pop(key(options.label)), tables, options)
     stated = _stated_roles(options)
     words = {name: words_of(tables, name) for name in headers.values()}
@@ -45,9 +50,12 @@ def decide_layout(tables: Sequence[Cells], options: ColumnOptions) -> Layout:
         columns += given or [guess_column(name, values)]
     columns = _with_keys(columns, words)
 
-    labels = pl.concat([read_label(cells, label, strict=True) for cells in tables])
+    truth = pl.concat([read_truth(cells, label, strict=True) for cells in tables])
     patients = next((words[column.name] for column in columns if column.role == "patient"), None)
-    giveaways = Giveaways(label, labels, patients)
+    if label.followed:
+        named = {name for name in words if key(name) in stated}
+        columns = without_times(columns, words, named, truth, label.followed)
+    giveaways = Giveaways(label, truth["label"], patients)
     columns = [
         giveaways.checked(column, words[column.name], key(column.name) in stated) if column.role in INPUTS else column
         for column in columns
@@ -69,6 +77,8 @@ def _stated_roles(options: ColumnOptions) -> dict[str, list[tuple[str, Role]]]:
         given.append((option, role))
         if key(name) == key(options.label):
             raise InputError(f"{name} is the label, and cannot be given to --{option} too.")
+        if options.followed and key(name) == key(options.followed):
+            raise InputError(f"{name} is the follow-up, and cannot be given to --{option} too.")
         if len(given) > 1 and {role for _, role in given} not in ({"id", "patient"}, {"site", "category"}):
             raise InputError(f"{name} is given both to --{given[0][0]} and to --{option}. Choose one.")
     return stated

@@ -37,7 +37,7 @@ class Giveaways:
         if not self._truths:
             return column
         words = words.gather(self._rows)
-        bins = _bins(column, words)
+        bins = bins_of(column, words)
         filled = words.is_not_null().to_numpy()
         measure = "R²" if self._outcome.is_amount else "balanced accuracy"
         score = self._score(bins, np.ones_like(filled))
@@ -52,17 +52,8 @@ class Giveaways:
             gives_away = score >= DECIDING
             how = f"where it is filled, it alone reaches {measure} {score:.2f}"
 
-        name = column.name
-        if gives_away and not stated:
-            option = "--category" if column.role == "yes or no" else f"--{column.role}"
-            caution = f"{name} is left out, since it gives {self._label.name} away: {how}. {option} keeps it."
-            return column.changed(role="left out", why="gives the label away", change=option, caution=caution)
         if gives_away or score >= TELLING:
-            caution = (
-                f"{name} is an input that tells much of {self._label.name}: {how}. "
-                "If it is not known when the prediction is made, leave it out with --ignore."
-            )
-            return column.changed(why="tells much of the label", change="--ignore", caution=caution)
+            return given_away(column, self._label.name, how, stays=stated or not gives_away)
         return column
 
     def _score(self, bins: Array, rows: Array) -> float:
@@ -76,7 +67,7 @@ class Giveaways:
         """Amounts count by their ranks, so that a few extreme ones hide nothing."""
         if self._outcome.is_amount:
             return [labels.cast(pl.Float64).rank().to_numpy()]
-        if self._outcome.has_classes:
+        if self._outcome.has_classes or self._outcome.is_timed:
             return [labels.str.to_lowercase().rank("dense").to_numpy().astype(np.int64) - 1]
         names = self._outcome.names(labels).alias("name").value_counts().sort("count", "name", descending=True)
         lists = labels.str.split(";")
@@ -95,7 +86,20 @@ class Giveaways:
         return False
 
 
-def _bins(column: Column, words: pl.Series) -> Array:
+def given_away(column: Column, told: str, how: str, stays: bool) -> Column:
+    """An input that tells the column `told`: left out or, if it `stays`, with a caution."""
+    if stays:
+        caution = (
+            f"{column.name} is an input that tells much of {told}: {how}. "
+            "If it is not known when the prediction is made, leave it out with --ignore."
+        )
+        return column.changed(why="tells much of the label", change="--ignore", caution=caution)
+    option = "--category" if column.role == "yes or no" else f"--{column.role}"
+    caution = f"{column.name} is left out, since it gives {told} away: {how}. {option} keeps it."
+    return column.changed(role="left out", why="gives the label away", change=option, caution=caution)
+
+
+def bins_of(column: Column, words: pl.Series) -> Array:
     """An empty cell is bin 0. Rare values share bin 1."""
     if column.role == "amount":
         return quantile_bins(loose_numbers(without_unit(words, column.unit)).to_numpy())

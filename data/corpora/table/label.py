@@ -13,6 +13,7 @@ from chartfuse.data.corpora.table.values import as_categories
 from chartfuse.data.tables.cells import Cells, as_flags
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.settings import FORMAT, Kind
+from chartfuse.data.tasks.survival import names_no_event, read_follow_up
 
 MOST_NUMBERED_CLASSES = 10
 EVENTS = ("positive", "pos", "+", "dead", "died", "death", "deceased", "expired", "阳性", "死亡")
@@ -24,6 +25,10 @@ def decide_label(name: str, tables: Sequence[Cells], options: ColumnOptions) -> 
     values = as_categories(words).drop_nulls().alias("value").value_counts().sort("count", "value")
     if values.is_empty():
         raise InputError(f"The label column {name} of {tables[0].source} is empty.")
+    if options.followed:
+        return _survival(name, words, values, options)
+    if options.kind and OUTCOMES[options.kind].is_timed:
+        raise InputError("A survival time needs --followed COLUMN: the time to the event, or to the end of follow-up.")
     if options.positive is not None:
         return _one_against_the_rest(name, words, values, options)
 
@@ -36,6 +41,16 @@ def decide_label(name: str, tables: Sequence[Cells], options: ColumnOptions) -> 
     return Label(name=name, kind=kind, why=why, change="--kind, --positive")
 
 
+def read_truth(cells: Cells, label: Label, strict: bool) -> pl.DataFrame:
+    """Each row's `label` and, for a survival time, how long it was `followed`. A row has both or neither."""
+    truth = read_label(cells, label, strict).to_frame("label")
+    if label.followed is None:
+        return truth
+    truth = truth.with_columns(followed=read_follow_up(cells, key(label.followed), strict))
+    is_whole = pl.col("label").is_not_null() & pl.col("followed").is_not_null()
+    return truth.select(pl.when(is_whole).then(name) for name in truth.columns)
+
+
 def read_label(cells: Cells, label: Label, strict: bool) -> pl.Series:
     """As text. A cell that cannot be read is refused or, if not `strict`, gives no label."""
     column = key(label.name)
@@ -44,7 +59,7 @@ def read_label(cells: Cells, label: Label, strict: bool) -> pl.Series:
     outcome = OUTCOMES[label.kind]
     if outcome.is_amount:
         return cells.numbers(column, strict).cast(pl.String)
-    if not outcome.is_event:
+    if not outcome.counts_events:
         return outcome.read(cells, [column], FORMAT)
 
     if label.positive is None:
@@ -58,6 +73,26 @@ def read_label(cells: Cells, label: Label, strict: bool) -> pl.Series:
     if label.empty_is_no:
         flags = flags.set(words.is_null(), False)
     return flags.cast(pl.Int8).cast(pl.String)
+
+
+def _survival(name: str, words: pl.Series, values: pl.DataFrame, options: ColumnOptions) -> Label:
+    """Either value may be the rarer, so the event is never told by its count."""
+    if options.kind and not OUTCOMES[options.kind].is_timed:
+        raise InputError(f"--followed makes the outcome a survival time, but --kind is {options.kind}.")
+    if options.positive is not None:
+        label: Label | None = _one_against_the_rest(name, words, values, options.model_copy(update={"kind": None}))
+    elif as_flags(values["value"]).all(ignore_nulls=False) and len(without_blanks(words)) == len(words):
+        label = Label(name=name, kind="binary", why="everyone has the event", change="")
+    else:
+        label = _binary(name, words, values) if values.height > 1 or words.has_nulls() else None
+
+    is_evident = label and (label.positive in EVENTS if label.positive else not names_no_event(name))
+    if label is None or not (is_evident or options.positive is not None):
+        raise InputError(
+            f"Say which value of {name} is the event with --positive VALUE. Rows with any other value are censored."
+        )
+    change = "--positive" if label.positive is None else label.change
+    return label.model_copy(update={"kind": "survival", "followed": options.followed, "change": change})
 
 
 def _binary(name: str, words: pl.Series, values: pl.DataFrame) -> Label | None:

@@ -16,6 +16,7 @@ INPUTS: tuple[Role, ...] = ("amount", "category", "yes or no", "text")
 
 class ColumnOptions(Settings):
     label: str
+    followed: str | None = None
     id: str | None = None
     patient: str | None = None
     site: str | None = None
@@ -73,6 +74,12 @@ class Label(Settings):
     negative: str | None = None
     """The one value that counts as no. Without it, all but `positive` do."""
     empty_is_no: bool = False
+    followed: str | None = None
+    """Of a survival time: the column of the time to the event, or to the end of follow-up."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.name, self.followed] if self.followed else [self.name]
 
 
 class Layout(Settings):

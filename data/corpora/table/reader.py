@@ -12,7 +12,7 @@ from chartfuse.data.corpora.table.deciding import decide_layout
 from chartfuse.data.corpora.table.files import all_cells, encodings_for, key, open_tables, require
 from chartfuse.data.corpora.table.inherited import inherited
 from chartfuse.data.corpora.table.keys import read_keys
-from chartfuse.data.corpora.table.label import read_label
+from chartfuse.data.corpora.table.label import read_truth
 from chartfuse.data.corpora.table.layout import INPUTS, ColumnOptions, Layout
 from chartfuse.data.corpora.table.rows import Rows, RowStore
 from chartfuse.data.corpora.table.summary import say_layout
@@ -21,6 +21,7 @@ from chartfuse.data.record import Ledger
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tables.reader import fold
+from chartfuse.data.tasks.survival import read_follow_up
 
 ROWS_AT_ONCE = 50_000
 NO_LABEL = "no label"
@@ -56,7 +57,7 @@ def held_rows(frame: Frame, layout: Layout, columns: Mapping[str, str] | None) -
 
 def _read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledger, columns: Mapping[str, str]) -> Rows:
     """Every row is kept, in its order."""
-    wanted = {name: name for name in (layout.label.name, *(column.name for column in layout.columns))}
+    wanted = {name: name for name in (*layout.label.columns, *(column.name for column in layout.columns))}
     for given, header in columns.items():
         if not (name := next((name for name in wanted if fold(name) == fold(given)), None)):
             raise InputError(f"--map: the model knows no column {given}. {nearest(given, wanted)}")
@@ -82,6 +83,8 @@ def _read_training_rows(
     sources: Sequence[Path | Frame], options: ColumnOptions, ledger: Ledger, first: Layout | None
 ) -> Rows:
     named = [options.label, *(name for name, _, _ in options.roles())]
+    if options.followed:
+        named.append(options.followed)
     conventions = Conventions()
     encodings = encodings_for(options.encoding, new_data=False)
     opened = open_tables(sources, {name: name for name in named}, encodings, conventions)
@@ -117,18 +120,22 @@ def _check_has_rows(tables: Sequence[Cells]) -> None:
 def _rows(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training: bool) -> Rows:
     static = []
     texts = []
-    labels = []
+    truths = []
     start = 0
     for cells in tables:
         static.append(_from_row(start, static_values(cells, layout, ledger)))
         texts.append(_from_row(start, notes(cells, layout)))
-        labels.append(read_label(cells, layout.label, strict=training))
+        truths.append(read_truth(cells, layout.label, strict=training))
+        if not training and (followed := layout.label.followed):
+            unread = cells.filled(key(followed)).count() - read_follow_up(cells, key(followed), strict=False).count()
+            ledger.noted += {f"rows whose {followed} is negative or no number, and so have no label": unread}
         start += cells.frame.height
 
-    stays = read_keys(tables, layout, ledger, training).hstack([pl.concat(labels).alias("label")])
+    stays = read_keys(tables, layout, ledger, training).hstack(pl.concat(truths))
     if training:
         no_patient = pl.col("patient_id").is_null()
-        why = pl.when(pl.col("label").is_null()).then(pl.lit(NO_LABEL)).when(no_patient).then(pl.lit("no patient"))
+        no_label = f"{NO_LABEL}, or no follow-up" if layout.label.followed else NO_LABEL
+        why = pl.when(pl.col("label").is_null()).then(pl.lit(no_label)).when(no_patient).then(pl.lit("no patient"))
         stays = stays.with_columns(pl.col("patient_id").fill_null("row " + pl.col("id")), unscorable=why)
     return Rows(stays, pl.concat(static), pl.concat(texts))
 

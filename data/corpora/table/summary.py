@@ -17,6 +17,8 @@ def say_layout(layout: Layout, sources: list[str], rows: int, unlabelled: int) -
         table.add_column(heading, overflow="fold")
     label = layout.label
     table.add_row(label.name, f"label, {label.kind}", label.why, label.change)
+    if label.followed:
+        table.add_row(label.followed, "follow-up", "the time to the event or to censoring; no input", "--followed")
     for column in layout.columns:
         table.add_row(column.name, column.role, column.why, column.change)
 
