@@ -40,7 +40,8 @@ class Tally:
     def resampled(cls, truth_S: Array, probabilities_S: Array, patients: pl.Series) -> Self:
         """In each resample of the patients. `patients` has each sample's."""
         logits_S = _logits(probabilities_S)
-        _, groups_S = np.unique((logits_S / GRAIN).round(), return_inverse=True)
+        grain = GRAIN * logits_S.std().clip(SUREST, 1)
+        _, groups_S = np.unique((logits_S / grain).round(), return_inverse=True)
         logits_G = np.bincount(groups_S, logits_S) / np.bincount(groups_S)
 
         places_S = patients.rank("dense").to_numpy() - 1
@@ -56,7 +57,9 @@ class Tally:
 
     def slopes(self) -> Array:
         """Under 1, the risks are too extreme."""
-        return self._fit(np.column_stack([np.ones(len(self.logits_G)), self.logits_G]))[:, 1]
+        spread = self.logits_G.std() or 1.0  # nearly constant risks have a slope that is too many steps away
+        standardised_G = (self.logits_G - self.logits_G.mean()) / spread
+        return self._fit(np.column_stack([np.ones(len(standardised_G)), standardised_G]))[:, 1] / spread
 
     def curves(self, knots: Array, probabilities: Array) -> Array:
         """The observed risk at each of `probabilities`, by a restricted cubic spline. `knots` are three risks."""

@@ -31,6 +31,13 @@ def test_the_intercept_and_slope_are_the_maximum_likelihood_ones(stretch):
     assert (line["intercept"], line["slope"]) == pytest.approx(reference_line(truth, stretch * logits), abs=1e-4)
 
 
+def test_nearly_constant_risks_have_a_steep_slope_with_an_interval():
+    truth, logits = miscalibrated(500)
+    usual, steep = (calibration_line(truth, special.expit(logits / k - 1), pl.Series(range(500))) for k in (1, 1000))
+    assert steep["slope"] == pytest.approx(1000 * usual["slope"])
+    assert steep["intervals"]["slope"] == pytest.approx(1000 * np.array(usual["intervals"]["slope"]), rel=0.01)
+
+
 def test_each_resample_of_the_line_draws_whole_patients():
     truth, logits = miscalibrated(300)
     patients = np.arange(300) % 100
