@@ -110,6 +110,11 @@ class Store:
         columns = {name: pl.col(name) if name in filled else pl.lit(None, dtype) for name, dtype in schema.items()}
         return stays.select(**columns).with_row_index("row")
 
+    def forget_stays(self) -> None:
+        """Millions of them take gigabytes, which the work that follows has more need of."""
+        if self.is_on_disk:
+            vars(self).pop("stays", None)
+
     @cached_property
     def counts(self) -> dict[str, Array]:
         """How many static values, events and notes each stay has."""

@@ -36,9 +36,11 @@ class CohortColumns:
             yield self[samples[first : first + SAMPLES_PER_BLOCK]]
 
 
-def fitted_samples(samples: Array, sizes: Sizes) -> Array:
+def fitted_samples(samples: Array, sizes: Sizes, split: str = "train") -> Array:
     """Those that a linear model and trees are fitted on in memory: all, or a random draw of as many as fit."""
     most = min(MOST_FITTED_SAMPLES, MOST_FITTED_NUMBERS // (sizes.numbers + sizes.stay_summaries + 1))
+    if split != "train":
+        most //= 4  # it only chooses among a few fits
     if len(samples) <= most:
         return samples
     return np.sort(np.random.default_rng(0).choice(samples, most, replace=False))

@@ -71,6 +71,7 @@ class Features:
         first_cohort = first.cohort if first else None
         cohort, target = training_cohort(store, settings.task, settings.split, settings.format, first_cohort)
         check_enough_events(cohort, store, settings.task, settings.split)
+        store.forget_stays()
         cautions: list[str] = []
         if first:
             featurizer, cautions = first.extended(store, cohort.samples, target, settings)

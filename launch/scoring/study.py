@@ -56,7 +56,7 @@ def _write_study(folder: Path, store: Store, features: Features, task: Task) -> 
     columns = CohortColumns(features.arrays, rows, spec, surveyed.words)
 
     def labelled(split: str) -> Labelled:
-        chosen = fitted_samples((samples["split"] == split).arg_true().to_numpy(), spec.sizes)
+        chosen = fitted_samples((samples["split"] == split).arg_true().to_numpy(), spec.sizes, split)
         return Labelled(columns[chosen], features.arrays["labels"][rows[chosen]])
 
     fitted = Baseline.fit(labelled("train"), labelled("validation"), outcomes.LEARNERS[spec.target.kind])

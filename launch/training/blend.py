@@ -78,7 +78,7 @@ class Blend:
         features = self._features
         sizes = features.spec.sizes
         training = fitted_samples(features.rows("train"), sizes)
-        rows = np.concatenate([training, fitted_samples(features.rows("validation"), sizes)])
+        rows = np.concatenate([training, fitted_samples(features.rows("validation"), sizes, "validation")])
         labels = features.arrays["labels"][rows]
         learner = LEARNERS[features.spec.target.kind]
         self._classical.fit(table_batches(features, rows), labels, learner, patient_numbers(features, training))

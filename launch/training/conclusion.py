@@ -101,6 +101,7 @@ class _Conclusion:
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
         write_table(with_earlier(split_record(store, seen), earlier), run.split)
+        store.forget_stays()
         self._write_predictions(predictions)
         return info, metrics
 
