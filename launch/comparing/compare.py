@@ -14,12 +14,13 @@ from chartfuse.data.corpora.table.layout import INPUTS
 from chartfuse.data.prepare import Location, Locations, as_paths
 from chartfuse.data.tables.reader import fold
 from chartfuse.data.tables.writer import write_table
+from chartfuse.data.tasks.outcomes import truth_columns
 from chartfuse.launch.comparing.held_out import HeldOut
 from chartfuse.launch.comparing.outcomes import COMPARED_OUTCOMES, ComparedOutcome, Contender
 from chartfuse.launch.comparing.page import write_report
 from chartfuse.launch.comparing.score_file import ScoreFile
 from chartfuse.launch.comparing.score_spec import ScoreSpec
-from chartfuse.launch.comparing.shared import TRUTH, SharedSamples
+from chartfuse.launch.comparing.shared import SharedSamples
 from chartfuse.launch.report.estimates import Estimate
 from chartfuse.launch.scoring.intervals import interval
 from chartfuse.launch.scoring.predictions import RETROSPECTIVE
@@ -53,7 +54,7 @@ def compare(
 
     samples = contenders[names[0]].predictions
     comparison = {
-        "label": first.subject,
+        "label": outcome.subject(first.subject),
         "n": samples.height,
         "patients": samples["patient_id"].n_unique(),
         "held_out": {name: rows.height for name, rows in shared.predictions.items()},
@@ -107,7 +108,7 @@ def _contenders(
     for name, run in runs.items():
         at = f", at {aligned[name]['at'][0]}" if run.times and not run.layout else ""
         contenders[name] = Contender(aligned[name], run.target, metrics, f"the run {run.path}{at}")
-    truth = samples.select("id", "patient_id", *(name for name in TRUTH if name in samples.columns))
+    truth = samples.select("id", "patient_id", *truth_columns(samples))
     for name, file in files.items():
         contender = outcome.contender(truth.join(outside[name], "id", maintain_order="left"), file)
         source = f"{file.spec}, matched by {file.matched_by}, and read as {contender.source}"

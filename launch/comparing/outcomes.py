@@ -5,19 +5,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import polars as pl
 
 from chartfuse.data.base.errors import InputError
+from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.tasks.outcomes import holds
 from chartfuse.data.tasks.settings import FORMAT, Kind
-from chartfuse.data.tasks.target import Target
+from chartfuse.data.tasks.target import Hazards, Target
 from chartfuse.launch.comparing.score_file import ScoreFile
 from chartfuse.launch.comparing.score_numbers import are_probabilities, read_numbers
 from chartfuse.launch.report import curves, figures
 from chartfuse.launch.report.page import Figure
 from chartfuse.launch.report.survival import calibration_figure
-from chartfuse.launch.scoring.metrics import TITLES
+from chartfuse.launch.scoring.metrics import TITLES, Weighted
 from chartfuse.launch.scoring.outcomes import scoring_of, survival_column
 from chartfuse.launch.scoring.predictions import score
 
@@ -39,6 +41,10 @@ class ComparedOutcome(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.scoring = scoring_of(target)
+
+    def subject(self, label: str) -> str:
+        """What is predicted, in words."""
+        return label
 
     def shared_metrics(self, targets: list[Target]) -> tuple[str, ...]:
         """Those that mean the same for runs of all these targets."""
@@ -112,27 +118,36 @@ class Binary(Ranked):
 
 
 class Survival(Ranked):
-    score_metrics = ("c_index", "uno_c")
+    score_metrics = ("c_index", "uno_c", "horizon_auroc")
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        assert target.hazards
-        self._hazards = target.hazards
+    @property
+    def hazards(self) -> Hazards:
+        assert self.target.hazards
+        return self.target.hazards
+
+    def subject(self, label: str) -> str:
+        return f"the time to {label}, with the horizon {self.hazards.horizon_in_words}"
 
     def shared_metrics(self, targets: list[Target]) -> tuple[str, ...]:
-        """All but Harrell's concordance depend on the horizons."""
-        if all(target.hazards and target.hazards.horizons == self._hazards.horizons for target in targets):
+        """All but Harrell's C depend on the horizons."""
+        if all(target.hazards and target.hazards.horizons == self.hazards.horizons for target in targets):
             return self.scoring.metrics
-        return self.scoring.metrics[:1]
+        return ("c_index",)
 
     def figures(self, contenders: Mapping[str, Contender]) -> Iterator[Figure]:
-        runs = {name: one.predictions for name, one in contenders.items() if one.metrics == self.scoring.metrics}
-        if runs:
-            yield calibration_figure(runs, self._hazards)
+        answers = self.scoring.answers(next(iter(contenders.values())).predictions)
+        truth = answers.truth_SK[:, 0]
+        weights = Weighted(answers, np.ones((len(truth), 1))).times.at_horizon()[:, 0]
+        if min(np.count_nonzero(weights[truth]), np.count_nonzero(weights[~truth])) >= MIN_PATIENTS:
+            pairs = {name: (truth, one.predictions["risk"].to_numpy()) for name, one in contenders.items()}
+            remark = f", of the event by {self.hazards.horizon_in_words}, weighted for censoring"
+            yield from curves.ranking_curves(pairs, remark, weights)
+            runs = {name: one.predictions for name, one in contenders.items() if one.metrics == self.scoring.metrics}
+            if runs:
+                yield calibration_figure(runs, self.hazards)
 
     def _as_predictions(self, samples: pl.DataFrame, risks: pl.Series) -> pl.DataFrame:
-        """Its metrics take only the order."""
-        return samples.with_columns(risks.alias("risk"), (-risks).alias(survival_column(self._hazards.horizons[0])))
+        return samples.with_columns((-risks).alias(survival_column(self.hazards.horizons[0])), risk=risks)
 
 
 class Regression(ComparedOutcome):

@@ -7,9 +7,8 @@ from typing import Self
 import polars as pl
 
 from chartfuse.data.base.errors import InputError
+from chartfuse.data.tasks.outcomes import truth_columns
 from chartfuse.launch.comparing.held_out import HeldOut
-
-TRUTH = ("label", "followed")
 
 
 @dataclass
@@ -85,7 +84,7 @@ def _check_same_labels(runs: Mapping[str, HeldOut], predictions: dict[str, pl.Da
         both = predictions[first_name].join(predictions[name], keys, suffix=":other")
         if run.target.kind != first.target.kind or (both.is_empty() and run.subject != first.subject):
             raise InputError(f"{refusal}.")
-        truth = [column for column in TRUTH if column in predictions[first_name].columns]
+        truth = truth_columns(predictions[first_name])
         differing = both.filter(
             pl.any_horizontal(pl.col(column).ne_missing(pl.col(f"{column}:other")) for column in truth)
         )

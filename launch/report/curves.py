@@ -25,23 +25,25 @@ def discrimination(evidence: Evidence) -> Iterator[Block]:
     return ranking_curves(_pairs(evidence), pooled)
 
 
-def ranking_curves(pairs: Mapping[str, tuple[Array, Array]], pooled: str = "") -> Iterator[Figure]:
+def ranking_curves(
+    pairs: Mapping[str, tuple[Array, Array]], remark: str = "", weights: Array | None = None
+) -> Iterator[Figure]:
     """`pairs` has each model's truth and scores, of the same samples."""
     roc_curves = {}
     precision_curves = {}
     for name, (truth, probabilities) in pairs.items():
-        false_positive_rate, true_positive_rate, _ = metrics.roc_curve(truth, probabilities)
+        false_positive_rate, true_positive_rate, _ = metrics.roc_curve(truth, probabilities, sample_weight=weights)
         roc_curves[name] = [0, *GRID], [0, *np.interp(GRID, false_positive_rate, true_positive_rate)]
-        precision, recall, _ = metrics.precision_recall_curve(truth, probabilities)
+        precision, recall, _ = metrics.precision_recall_curve(truth, probabilities, sample_weight=weights)
         precision_curves[name] = GRID[1:], precision[::-1][np.searchsorted(recall[::-1], GRID[1:])]
 
     svg = figures.lines(roc_curves, "1 − specificity", "Sensitivity", {"chance": DIAGONAL}, **SQUARE)
-    yield Figure("roc", f"ROC curve{pooled}.", svg)
+    yield Figure("roc", f"ROC curve{remark}.", svg)
 
-    prevalence = truth.mean()
+    prevalence = np.average(truth, weights=weights)
     guides = {"chance": ([0, 1], [prevalence, prevalence])}
     svg = figures.lines(precision_curves, "Recall", "Precision", guides, **SQUARE)
-    yield Figure("precision-recall", f"Precision and recall{pooled}.", svg)
+    yield Figure("precision-recall", f"Precision and recall{remark}.", svg)
 
 
 def calibration_estimate(scoring: ScoredOutcome, scored: pl.DataFrame) -> dict[str, Any]:

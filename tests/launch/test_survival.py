@@ -107,6 +107,8 @@ def test_a_survival_run_is_compared_with_a_score(run, tmp_path):
     assert compared["scores"]["run"]["uno_c"] == pytest.approx(scores["uno_c"])
     assert 0.55 < compared["scores"]["age"]["c_index"] < scores["c_index"]
     assert (tmp_path / "compared" / "report" / "calibration.svg").exists()
+    assert list(compared["differences"]["run"]["age"]) == ["c_index", "uno_c", "horizon_auroc"]
+    assert ">age<" in (tmp_path / "compared" / "report" / "roc.svg").read_text()
 
 
 def test_micro_batches_and_test_patients_change_nothing_that_is_learned(brief, run, tmp_path):

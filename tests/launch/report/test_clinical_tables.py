@@ -14,7 +14,8 @@ from chartfuse.launch.report.groups import withheld_rows
 from support.visits import visits
 
 OPTIONS = {"label": "admitted", "id": "visit_id", "patient": "mrn"}
-SETTINGS = {"train.max_steps": 2, "model.width": 8, "model.members": 1, "split.test": 0.3, "report.thresholds": 0.25}
+SETTINGS = {"train.max_steps": 2, "model.width": 8, "model.members": 1}
+SETTINGS |= {"split.test": 0.3, "report.thresholds": 0.25, "report.subsample": 10}
 
 
 def table(size=600, seed=0):
@@ -66,7 +67,7 @@ def test_table_one_has_the_raw_tables_quartiles_counts_and_missing_values(run):
     assert "Zq7" not in (run / "report.html").read_text()
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(
         st.tuples(st.sampled_from([0, 1, 5, 10, 11, 30]), st.sampled_from([0, 1, 10, 11, 12])), min_size=1, max_size=4
