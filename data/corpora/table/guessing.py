@@ -112,8 +112,8 @@ def _share(holds: pl.Series) -> float:
 
 
 def _header_words(name: str) -> str:
-    """`patientID` and `PATIENT_ID` are both `patient id`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name.replace("#", " id"))
+    """`patientID` and `PATIENT_ID` are both `patient id`, as is `Patient #`. Elsewhere a `#` is a count."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", re.sub(r"#\W*$", " id", name))
     return " ".join(spaced.lower().split())
 
 
@@ -168,10 +168,11 @@ def _holds_amounts(filled: pl.Series, numbers: pl.Series) -> bool:
 def _amount_or_code(name: str, header: str, filled: pl.Series, numbers: pl.Series, unit: str) -> Column:
     if filled.str.contains(r"^0\d+(\.\d+)?$").any():
         return Column(name=name, role="category", why="numbers with a zero in front", change="--amount")
-    if _ID_HEADER.search(header) or re.search(r"\b(code|icd\d*|zip)\b", header):
+    are_whole = (numbers == numbers.round()).all()
+    if (are_whole and _ID_HEADER.search(header)) or re.search(r"\b(code|icd\d*|zip)\b", header):
         return Column(name=name, role="category", why="its header says that they are codes", change="--amount")
     why = f"in {unit}" if unit else ""
-    if 2 < numbers.n_unique() <= MOST_CODES and (numbers == numbers.round()).all():
+    if 2 < numbers.n_unique() <= MOST_CODES and are_whole:
         why = f"{numbers.n_unique()} whole numbers, which may be codes"
     return Column(name=name, role="amount", why=why, change="--category", unit=unit)
 
