@@ -20,6 +20,7 @@ from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
 from chartfuse.data.tasks.target import Target
 
 YEAR = timedelta(days=365.25)
+ENDED = "the stay had ended by the prediction time"
 WITHOUT_DIAGNOSIS = "no diagnosis"
 """How the reasons begin for which a stay is `unscorable` only where the label is its diagnosis."""
 # The paper's ICD-10 codes, and their ICD-9 counterparts.
@@ -112,22 +113,30 @@ def _set_cutoffs(cohort: Cohort, task: TaskSettings, manifest: Manifest, format:
         if not manifest.traits.histories:
             cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
     else:
-        cohort.samples = _at_each(cohort.samples, task.at).with_columns(cutoff=anchor + pl.col("after"))
+        cohort.samples = _at_each(cohort, task.at).with_columns(cutoff=anchor + pl.col("after"))
 
     ongoing = cutoff < discharged
     if task.definition.has_label_table and format > 1:  # its label may be of what follows the stay, as a readmission is
         same_day = (discharged == discharged.dt.truncate("1d")) & (cutoff.dt.date() == discharged.dt.date())
         same_day &= not manifest.traits.undated
         ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
-    cohort.keep(ongoing.fill_null(True), "the stay had ended by the prediction time")
+    cohort.keep(ongoing.fill_null(True), ENDED)
 
 
-def _at_each(stays: pl.DataFrame, moments: list[str]) -> pl.DataFrame:
+def _at_each(cohort: Cohort, moments: list[str]) -> pl.DataFrame:
     """Each stay `at` each moment, which is so long `after` its anchor. For a single one, no column is copied."""
+    stays = cohort.samples
     times = pl.DataFrame({"at": moments, "after": [as_timedelta(at) for at in moments]})
     if times.height == 1:
         return stays.with_columns(at=pl.lit(moments[0]), after=times["after"][0])
-    return stays.join(times, how="cross", maintain_order="left_right")
+
+    # Most stays end long before the last of many times, so those pairs go before a stay's columns are copied.
+    lengths = stays.select(length=pl.col("discharged") - pl.col("anchor")).with_row_index("place")
+    pairs = lengths.join(times, how="cross", maintain_order="left_right")
+    near = pairs.filter((pl.col("after") <= pl.col("length") + timedelta(days=1)).fill_null(True))
+    if near.height < pairs.height:
+        cohort.excluded[ENDED] += pairs.height - near.height
+    return stays[near["place"]].hstack(near.select("at", "after"))
 
 
 def match_classes(cohort: Cohort, target: Target) -> None:

@@ -88,7 +88,7 @@ def _survey_weighted_table(weighted: dict[str, Any], split: str) -> Table:
     ]
     caption = (
         "Scores under NEISS's survey weights, raised to undo any cap on classes. They stand for the nation's cases "
-        "with a diagnosis marker. The 95% intervals resample cases, not hospitals, and so are too narrow."
+        "like the cohort's. The 95% intervals resample cases, not hospitals, and so are too narrow."
     )
     return Table("survey-weighted", caption, ["", "weighted score"], rows)
 

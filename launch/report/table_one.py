@@ -43,7 +43,12 @@ def tables_one(evidence: Evidence) -> Iterator[Table]:
     if evidence.characteristics is not None and evidence.characteristics.width:
         people = people.hstack(evidence.characteristics[people["row"]])
     traits = list(divisions(people))
-    if "by_time" in evidence.metrics:
+    caption = CAPTION
+    if evidence.recipe.task.definition.warns:
+        people = people.with_columns(pl.col("label").max().over("patient_id"))
+        people = people.filter(pl.col("patient_id").is_first_distinct())
+        caption += " These are each patient's first sample, by whether any of their windows held the event."
+    elif "by_time" in evidence.metrics:
         people = people.filter(at=evidence.recipe.task.at[0])
 
     for split in ("train", evidence.split):
@@ -57,7 +62,7 @@ def tables_one(evidence: Evidence) -> Iterator[Table]:
         if evidence.outcome.is_timed:
             rows += _amount_rows(samples, "followed", "follow-up", outcomes)
         rows += _rows(samples, traits, outcomes)
-        yield Table(f"table-1-{split}", CAPTION.format(split=split), ["", "all", *outcomes], rows)
+        yield Table(f"table-1-{split}", caption.format(split=split), ["", "all", *outcomes], rows)
 
 
 def _outcomes(evidence: Evidence, samples: pl.DataFrame) -> Division:

@@ -39,6 +39,7 @@ def test_a_label_is_whether_death_falls_in_a_window_that_is_over(store):
         7: [0] * 4,
     }
     cohort = scorable(store, "emr-warning", DAILY)
+    assert cohort.excluded["the stay had ended by the prediction time"] == 8
     assert cohort.samples["hours_to_event"].drop_nulls().to_list() == [24, 1]
     assert cohort.excluded["not discharged, and the data may end within 24h of the prediction time"] == 1
 
@@ -113,6 +114,7 @@ def test_a_warning_is_scored_by_prediction_and_by_patient_and_never_sees_later_v
     assert metrics["per_patient"]["test"]["caught"] > 0.8
     page = (run / "report.html").read_text()
     assert f"On {tested.height} test samples" in page
+    assert f"samples,{tested['id'].n_unique()}," in (run / "report" / "table-1-test.csv").read_text()
     assert "Median hours from the first alert in time" in page
 
     so_far = write_export(
