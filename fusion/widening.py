@@ -38,6 +38,8 @@ def widened(weights: dict[str, Tensor], model: nn.Module, first: FirstInputs, si
 
 def shifted(weights: dict[str, Tensor], model: nn.Module, offsets: list[float]) -> dict[str, Tensor]:
     """Weights with which each of the model's outputs is higher by its offset."""
+    if not any(offsets):
+        return weights
     names = [f"members.{number}.head.bias" for number, _ in enumerate(model.get_submodule("members").children())]
     return weights | {name: weights[name] + weights[name].new_tensor(offsets) for name in names}
 

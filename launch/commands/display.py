@@ -67,8 +67,6 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
 
 def _show_change(change: Mapping[str, Any]) -> None:
     def estimate(scores: Mapping[str, Any], key: str, form: str) -> str:
-        if scores[key] is None:
-            return "-"
         ends = scores["intervals"][key]
         return f"{scores[key]:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{scores[key]:{form}}"
 

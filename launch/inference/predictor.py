@@ -35,7 +35,7 @@ from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import EVALUATION, RunFolder
 from chartfuse.launch.runs.saved_model import SavedModel, check_apart, load_weights, model_folder
 from chartfuse.launch.scoring.explanation import Explanation, explain_sample
-from chartfuse.launch.scoring.importance import Importance, network_importance
+from chartfuse.launch.scoring.importance import network_importance
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
 from chartfuse.launch.scoring.scorer import Scorer
@@ -126,7 +126,8 @@ class Predictor:
                 tell(metrics["cautions"])
                 return metrics
 
-            importance = self._importance(scorer, np.arange(encoded.samples.height))
+            with_loss = np.flatnonzero(scoring_of(spec.target).has_loss(arrays["labels"]))
+            importance = network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
             recipe = self._recipe.model_copy(update={"task": new_data.task})
             evidence = partial(
                 external_evidence,
@@ -185,11 +186,9 @@ class Predictor:
 
         with self._encoded(new_data, output) as (encoded, arrays):
             encoded = split.applied(encoded, scoring_of(self._saved.featurizer.spec.target).outcome)
-            scorer = self._scorer(arrays)
-            outputs = scorer.outputs(np.arange(encoded.samples.height))
-            importance = self._importance(scorer, np.flatnonzero(encoded.samples["split"] == "test"))
+            outputs = self._scorer(arrays).outputs(np.arange(encoded.samples.height))
             recalibration = Recalibration(
-                self._saved, self._run, new_data.task, split, encoded, outputs, importance, engine.hardware
+                self._saved, self._run, new_data.task, split, encoded, outputs, engine.hardware
             )
             metrics = engine.ranks.from_first(partial(recalibration.write, output))
         tell(metrics["cautions"])
@@ -278,11 +277,6 @@ class Predictor:
 
     def _scorer(self, arrays: Arrays) -> Scorer:
         return Scorer(self._engine, Batcher(arrays, self._saved.featurizer.spec, self._model.layout))
-
-    def _importance(self, scorer: Scorer, rows: Array) -> Importance:
-        spec = self._saved.featurizer.spec
-        with_loss = rows[scoring_of(spec.target).has_loss(scorer.batcher.arrays["labels"][rows])]
-        return network_importance(self._model, scorer, spec, with_loss, self._recipe.report.subsample)
 
     def _table(self, encoded: Encoded, outputs: Array) -> pl.DataFrame:
         return prediction_table(

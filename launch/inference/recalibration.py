@@ -70,8 +70,6 @@ class Recalibration:
     split: LocalSplit
     encoded: Encoded
     outputs: Array
-    importance: Importance
-    """Of the test split."""
     hardware: str
 
     def write(self, output: Output) -> dict[str, Any]:
@@ -107,8 +105,10 @@ class Recalibration:
 
             def evidence() -> Evidence:
                 outputs = self.outputs[rows["test"]]
+                # What the model uses has not changed, and would take twice as long as all the rest.
+                unexplained = Importance(rows["test"][:0], outputs[:0], without={}, exchanged={})
                 gathered = external_evidence(
-                    model, recipe, run.baseline, self.encoded, outputs, self.importance, self.hardware, metrics, "test"
+                    model, recipe, run.baseline, self.encoded, outputs, unexplained, self.hardware, metrics, "test"
                 )
                 return replace(gathered, before=(outputs, before))
 

@@ -48,7 +48,7 @@ def ranking_curves(
 
 def calibration_estimate(scoring: ScoredOutcome, scored: pl.DataFrame) -> dict[str, Any]:
     """The intercept and the slope, with their intervals."""
-    return calibration_line(*_confidence(scoring, scored))
+    return calibration_line(*confidence(scoring, scored))
 
 
 def calibration(evidence: Evidence, line: dict[str, Any]) -> Iterator[Block]:
@@ -73,7 +73,7 @@ def calibration(evidence: Evidence, line: dict[str, Any]) -> Iterator[Block]:
     subject = scoring.calibrated_subject
     group_means, _ = next(iter(points.values()))
     risks = np.linspace(group_means[0], group_means[-1], 50)
-    band = calibration_band(*_confidence(scoring, evidence.scored), risks)
+    band = calibration_band(*confidence(scoring, evidence.scored), risks)
     caption = f"Calibration of {subject}, in groups of equal size"
     if band is not None:
         band = np.vstack([risks, band])
@@ -134,7 +134,7 @@ def _pairs(evidence: Evidence) -> dict[str, tuple[Array, Array]]:
     return {name: evidence.scoring.pooled(scored) for name, scored in models.items() if scored is not None}
 
 
-def _confidence(scoring: ScoredOutcome, scored: pl.DataFrame) -> tuple[Array, Array, pl.Series]:
+def confidence(scoring: ScoredOutcome, scored: pl.DataFrame) -> tuple[Array, Array, pl.Series]:
     """With the patient of each probability. A sample may have several, one for each label."""
     truth, probabilities = scoring.confidence(scored)
     samples = np.arange(scored.height).repeat(len(truth) // scored.height)

@@ -22,7 +22,7 @@ class Estimate:
 
     @classmethod
     def of(cls, predictions: pl.DataFrame, target: Target, names: tuple[str, ...]) -> Self:
-        scores = score(predictions, target)
+        scores = score(predictions, target, names=names)
         return cls({name: scores[name] for name in names}, bootstrap(predictions, target, names=names))
 
     def above(self, baseline: Self) -> dict[str, Any]:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from chartfuse.data.base.ragged import Array
-from chartfuse.launch.report.estimates import signed
+from chartfuse.launch.report.curves import confidence
+from chartfuse.launch.report.estimates import Estimate, signed
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.page import Block, Section, Table, Text, with_interval
-from chartfuse.launch.scoring.intervals import bootstrap, interval
+from chartfuse.launch.scoring.intervals import interval
 from chartfuse.launch.scoring.metrics import TITLES
-from chartfuse.launch.scoring.predictions import score
 from chartfuse.launch.scoring.reliability import Tally, calibration_line
 
 KEY = "before_and_after"
@@ -22,20 +20,20 @@ def before_and_after(evidence: Evidence) -> dict[str, Any]:
     """What `metrics.json` gains. Both versions get the same resamples, so the differences' intervals are paired."""
     if evidence.before_scored is None or evidence.metrics[evidence.split][evidence.headline] is None:
         return {}
-    before, resampled_before = _estimates(evidence, evidence.before_scored)
-    after, resampled_after = _estimates(evidence, evidence.scored)
+    before = _estimate(evidence, evidence.before_scored)
+    after = _estimate(evidence, evidence.scored)
     scores = {
         name: {
-            "before": before[name],
-            "after": after[name],
-            "difference": None if None in (before[name], after[name]) else after[name] - before[name],
+            "before": before.scores[name],
+            "after": after.scores[name],
+            "difference": change["difference"],
             "intervals": {
-                "before": interval(resampled_before[name]),
-                "after": interval(resampled_after[name]),
-                "difference": interval(resampled_after[name] - resampled_before[name]),
+                "before": interval(before.resampled[name]),
+                "after": interval(after.resampled[name]),
+                "difference": change["interval"],
             },
         }
-        for name in resampled_after
+        for name, change in after.above(before).items()
     }
     return {KEY: {"split": evidence.split, "n": evidence.scored.height, "scores": scores}}
 
@@ -58,24 +56,24 @@ def new_site(evidence: Evidence, added_metrics: dict[str, Any]) -> Section:
     return Section("Before and after", blocks)
 
 
-def _estimates(evidence: Evidence, scored: pl.DataFrame) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Each score, and its value in each resample."""
-    scores = score(scored, evidence.target)
-    resampled = bootstrap(scored, evidence.target)
+def _estimate(evidence: Evidence, scored: pl.DataFrame) -> Estimate:
+    """The outcome's own scores, and those of its calibration."""
+    names = evidence.scoring.metrics
+    if evidence.outcome.is_timed:
+        names += ("horizon_ratio",)
+    estimate = Estimate.of(scored, evidence.target, names)
     if not evidence.scoring.has_confidence:
-        return scores, resampled
+        return estimate
 
-    truth, probabilities = evidence.scoring.confidence(scored)
-    patients = scored["patient_id"].gather(np.arange(scored.height).repeat(len(truth) // scored.height))
-    scores |= {f"calibration_{name}": value for name, value in calibration_line(truth, probabilities).items()}
+    truth, probabilities, patients = confidence(evidence.scoring, scored)
+    line = {f"calibration_{name}": value for name, value in calibration_line(truth, probabilities).items()}
     tally = Tally.resampled(truth, probabilities, patients)
-    return scores, resampled | {"calibration_intercept": tally.intercepts(), "calibration_slope": tally.slopes()}
+    resampled = {"calibration_intercept": tally.intercepts(), "calibration_slope": tally.slopes()}
+    return Estimate(estimate.scores | line, estimate.resampled | resampled)
 
 
-def _row(name: str, scores: dict[str, Any]) -> list[str | None]:
+def _row(name: str, scores: dict[str, Any]) -> list[str]:
     intervals = scores["intervals"]
-    difference = None
-    if scores["difference"] is not None:
-        difference = signed({"difference": scores["difference"], "interval": intervals["difference"]})
+    difference = signed({"difference": scores["difference"], "interval": intervals["difference"]})
     versions = [with_interval(scores[version], intervals[version]) for version in ("before", "after")]
     return [(TITLES | LINE_TITLES)[name], *versions, difference]

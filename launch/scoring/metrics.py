@@ -117,6 +117,11 @@ def brier(samples: Weighted) -> Array:
     return samples.mean((samples.answers.probabilities_SK - samples.answers.truth_SK)[:, 0] ** 2)
 
 
+def horizon_ratio(samples: Weighted) -> Array:
+    observed = samples.at_horizon.mean(samples.answers.truth_SK[:, 0])
+    return np.asarray(observed / samples.mean(samples.answers.probabilities_SK[:, 0]))
+
+
 def mae(samples: Weighted) -> Array:
     return samples.mean(np.abs(samples.errors_S))
 
@@ -157,6 +162,7 @@ METRICS = {
     "uno_c": Metric("Uno's C", lambda samples: samples.times.uno()),
     "horizon_auroc": Metric("AUROC at the horizon", lambda samples: auroc(samples.at_horizon)),
     "horizon_brier": Metric("Brier score at the horizon", lambda samples: brier(samples.at_horizon), True),
+    "horizon_ratio": Metric("Observed over expected events at the horizon", horizon_ratio),
     "accuracy": Metric("Accuracy"),
     "perplexity": Metric("Perplexity", lower_is_better=True),
     "bits_per_byte": Metric("Bits per byte", lower_is_better=True),

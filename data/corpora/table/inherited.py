@@ -27,6 +27,11 @@ def check_inherits(given: Layout, first: Layout) -> None:
             f"The first run counts {first.label.positive} as yes, and this table as no. "
             f"Pass --positive {first.label.positive}."
         )
+    if given.label.followed and first.label.followed and key(given.label.followed) != key(first.label.followed):
+        raise InputError(
+            f"The first run's follow-up is in the unit of {first.label.followed}, and this table's column is "
+            f"{given.label.followed}. Give it in the same unit, and under the same name."
+        )
     wanted = inherited(given, first)
     other = [
         column.name

@@ -33,6 +33,7 @@ CASES = {
     "folds": ("mimic3-mortality", {"split.folds": 2, "model.fusion": "tables", "train.max_steps": 2}, (2,)),
     "tables": ("mimic3-mortality", {"model.fusion": "tables"}, (3,)),
     "codes": ("emr-history", {}, (2, 3)),
+    "fine-tuned": ("neiss-hybrid", {"train.max_steps": 3, "train.init_rate": 1}, (0, 3)),
     "adapt": ("adapt-notes", {"train.token_budget": 256}, (2, 3)),
     "4-bit": ("neiss-hybrid", {"text.quantize": "4bit"}, (0, 2)),
     "adapt-tied": ("adapt-notes", {"text.model": "gpt2"}, (3,)),
@@ -49,9 +50,18 @@ CASES |= DEFAULTS
 
 
 @pytest.fixture(scope="module")
-def settings(small, stays, adapting, histories, lm):
+def new_site(neiss_run, tmp_path_factory):
+    raw = chartfuse.synth("neiss", 300, tmp_path_factory.mktemp("site") / "raw", seed=1)
+    chartfuse.prepare("neiss", raw, raw.parent / "store")
+    return {"store": raw.parent / "store", "train.init": neiss_run}
+
+
+@pytest.fixture(scope="module")
+def settings(small, stays, adapting, histories, lm, new_site):
     def of(name):
         recipe, own, _ = CASES[name]
+        if name == "fine-tuned":
+            own = own | new_site
         usual = {"neiss-hybrid": small, "mimic3-mortality": stays, "adapt-notes": adapting, "emr-history": histories}[
             recipe
         ]

@@ -200,7 +200,7 @@ def test_a_cap_on_classes_and_the_words_of_new_fields_change_nothing_at_step_0(s
     before = SavedModel.load(first / "model")
     assert np.ptp(before.featurizer.spec.target.shift) > 0.3
 
-    chartfuse.prepare("neiss", chartfuse.synth("neiss", 600, tmp_path / "raw", seed=1), tmp_path / "store")
+    chartfuse.prepare("neiss", chartfuse.synth("neiss", 400, tmp_path / "raw", seed=1), tmp_path / "store")
     local = {"store": tmp_path / "store", "out": tmp_path / "run", "train.init": first}
     recipe = load_recipe("neiss-hybrid", [settings, local, UNMOVED])
     run_recipe(recipe, conclude=False)  # its conclusion may replace the trees, and moves their share

@@ -67,6 +67,8 @@ def test_a_recalibrated_run_is_the_same_model_with_local_risks(cli, first, tmp_p
 
     assert chartfuse.evaluate(here, everyone)["external"]["n"] == tested.height
     assert chartfuse.explain(here, tested["id"][0]).value == pytest.approx(tested["probability"][0], abs=1e-6)
+    compared = chartfuse.compare([first, here], out=tmp_path / "compared")
+    assert compared["n"] == tested.join(pl.read_parquet(first / "predictions.parquet"), "id", "semi").height
     with pytest.raises(InputError, match="holds a different run"):
         chartfuse.train("table", store=first / "table-store", out=here)
 
@@ -86,6 +88,45 @@ def test_a_model_without_its_record_is_never_taken_to_have_one(first, tmp_path, 
     monkeypatch.setattr("chartfuse.launch.inference.recalibration.try_report", lambda *_: {})  # for speed alone
     chartfuse.recalibrate(shutil.copytree(first / "model", tmp_path / "sent"), LOCAL, tmp_path / "here")
     assert any("cannot tell" in caution for caution in chartfuse.evaluate(tmp_path / "here", HOME)["cautions"])
+
+
+def test_a_survival_model_gets_the_local_hazard_by_either_way(tmp_path):
+    """At the new site, events come three times as fast."""
+
+    def followed(size, seed, pace):
+        rng = np.random.default_rng(seed)
+        age = rng.normal(size=size)
+        times = rng.exponential(1000 / pace * np.exp(-age))
+        ends = rng.uniform(200, 2000, size)
+        return pl.DataFrame({"age": 60 + 10 * age, "died": (times <= ends) * 1, "days": np.minimum(times, ends)})
+
+    settings = {"model.width": 8, "model.members": 1, "model.blend": 0, "train.max_steps": 2, "task.horizons": 365}
+    first = tmp_path / "first"
+    chartfuse.fit(followed(400, 0, 1), settings, {"report.enabled": False}, label="died", followed="days", out=first)
+    local = followed(400, 1, 3)
+    recalibrated = chartfuse.recalibrate(first, local, tmp_path / "here")
+    chartfuse.fit(local, settings, {"train.init": first, "split.folds": 2}, label="died", out=tmp_path / "tuned")
+    tuned = json.loads((tmp_path / "tuned" / "metrics.json").read_text())
+
+    assert tuned["before_and_after"]["n"] == 400
+    reaching = (local["days"] >= 365).mean()  # few are censored earlier
+    expected = chartfuse.predict(first, local)["risk"].mean()
+    assert tuned["before_and_after"]["scores"]["horizon_ratio"]["before"] == pytest.approx(
+        (1 - reaching) / expected, rel=0.06
+    )
+    for metrics in (recalibrated, tuned):
+        ratio = metrics["before_and_after"]["scores"]["horizon_ratio"]
+        assert ratio["before"] > 1.4
+        assert ratio["after"] == pytest.approx(1, abs=0.2)
+    with pytest.raises(InputError, match="in the unit of days"):
+        chartfuse.fit(
+            local.rename({"days": "months"}),
+            settings,
+            {"train.init": first},
+            label="died",
+            followed="months",
+            out=tmp_path / "other",
+        )
 
 
 def test_classes_get_their_local_shares():
