@@ -3,19 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test quick benchmarks lint wheel-check docs gpu doc2vec
+.PHONY: demo test quick long-tests lint wheel-check docs gpu doc2vec
 
 demo: $(READY)
 	$(BIN)/chartfuse demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10 -m "not long_benchmark"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10 -m "not long"
 
 quick: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-benchmarks: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/test_project.py -k benchmark
+long-tests: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m long
 
 lint: $(READY)
 	$(BIN)/ruff check .

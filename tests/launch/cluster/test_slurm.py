@@ -123,6 +123,7 @@ def test_a_sweep_over_two_nodes_finishes_though_a_task_is_killed(cluster, small,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_template_works_by_hand_for_adapt(cluster, adapting, adapter_run, tmp_path):
     words = "adapt", "adapt-notes", *as_words(adapting), f"out={tmp_path}/run"
     cluster.run("sbatch", "--wait", "--nodes=2", f"--output={tmp_path}/log", ROOT / "slurm" / "ranks.sbatch", *words)

@@ -38,6 +38,7 @@ def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp
     assert len(set(np.concatenate(shares))) == sum(map(len, shares))
 
 
+@pytest.mark.long
 def test_the_check_runs_under_the_launcher(small, tmp_path):
     settings = small | UNCOMPILED | {"train.precision": "bf16", "train.zero_stage": 3, "out": tmp_path / "run"}
     words = "--use_deepspeed", "-m", "chartfuse", "check", "neiss-hybrid", *as_words(settings)

@@ -50,6 +50,7 @@ def _share_with_most_attention_on_the_finding(run):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_each_modality_and_the_later_chunks_add_signal_and_shuffled_labels_give_chance(tmp_path, lm):
     chartfuse.prepare("mimic3", chartfuse.synth("mimic3", 4000, tmp_path / "raw", note_words=10), tmp_path / "store")
     settings = {
