@@ -110,6 +110,13 @@ class Store:
         columns = {name: pl.col(name) if name in filled else pl.lit(None, dtype) for name, dtype in schema.items()}
         return stays.select(**columns).with_row_index("row")
 
+    def stays_among(self, ids: pl.Series) -> pl.DataFrame:
+        """The rows of `stays` that have these ids. The others are not held in memory."""
+        is_wanted = pl.concat(pl.Series(shard["id"]).is_in(ids.implode()) for shard in self._tables())
+        rows = is_wanted.arg_true().alias("row")
+        names = [name for name in self.table.column_names if name not in INPUTS]
+        return pl.DataFrame([rows, *(self.column(name, rows) for name in names)])
+
     def forget_stays(self) -> None:
         """Millions of them take gigabytes, which the work that follows has more need of."""
         if self.is_on_disk:

@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import psutil
+
+WORKER_BYTES = 1 << 30
 TASKS_PER_WORKER = 4
 """A worker takes seconds to start, which fewer tasks would not win back."""
 
 
 def in_workers[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """The results in the tasks' order. Both, and `work`, are pickled if there are enough tasks to share."""
-    workers = min(os.process_cpu_count() or 1, len(tasks) // TASKS_PER_WORKER)
+    room = psutil.virtual_memory().available // WORKER_BYTES
+    workers = min(os.process_cpu_count() or 1, len(tasks) // TASKS_PER_WORKER, room)
     if workers < 2:
         return map(work, tasks)
 

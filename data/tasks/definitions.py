@@ -14,6 +14,7 @@ from chartfuse.data.tasks import disposition_words
 if TYPE_CHECKING:
     import polars as pl
 
+    from chartfuse.data.store import Store
     from chartfuse.data.tasks.settings import Kind, TaskSettings
     from chartfuse.data.traits import Traits
 
@@ -80,7 +81,7 @@ class Task:
         """Why none of a store's stays can have a label. That stops training and scoring, but not predicting."""
         return None
 
-    def cautions(self, stays: pl.DataFrame, traits: Traits) -> Iterator[str]:
+    def cautions(self, store: Store) -> Iterator[str]:
         """What the labels of a store's stays cannot take into account."""
         yield from ()
 
@@ -217,13 +218,14 @@ class Readmission(Task):
             return "task.or_death=true needs deaths after discharge. Prepare the store again, with its dates of death."
         return None
 
-    def cautions(self, stays: pl.DataFrame, traits: Traits) -> Iterator[str]:
+    def cautions(self, store: Store) -> Iterator[str]:
+        traits = store.manifest.traits
         if traits.shifted_dates:
             yield (
                 f"The dates of {traits.title} are shifted for each patient, so the end of the data cannot be found. "
                 f"A discharge in its last {self.settings.within} counts as not readmitted, unless it was."
             )
-        if not self._has_dates_of_death(stays):
+        if not self._has_dates_of_death(store.stays):
             yield (
                 "The store has no dates of death, so a patient who died after discharge counts as not readmitted. "
                 "If the files have them (MIMIC's dod, an export's date_of_death), prepare it again."

@@ -57,7 +57,7 @@ class Matches:
 def split_record(store: Store, stays: pl.DataFrame) -> pl.DataFrame:
     """What a run keeps of the `stays` that have a `split`, to tell later whom it has seen."""
     splits = stays.select("id", "split").drop_nulls("split").unique(maintain_order=True)
-    traits = _traits(store, store.stays.join(splits, "id", "semi", maintain_order="left"))
+    traits = _traits(store, store.stays_among(splits["id"]))
     return splits.join(traits, "id", maintain_order="left")
 
 

@@ -109,7 +109,7 @@ class NewData:
         cautions: list[str] = []
         if self.external:
             keep_scorable(cohort, self._task_for(store, model.info.corpus), spec.format)
-            cautions += self.task.definition.cautions(store.stays, store.manifest.traits)
+            cautions += self.task.definition.cautions(store)
             cautions += overlap_cautions(model.info, store.manifest, matches)
             if matches:
                 cohort.keep(pl.col("split").fill_null("test") == "test", pl.format("in the run's {} split", "split"))

@@ -70,7 +70,7 @@ def _cohort(recipe: Recipe) -> dict[str, Any]:
         "excluded": dict(cohort.excluded),
         "cautions": [
             *noted_cautions(store.manifest.noted),
-            *recipe.task.definition.cautions(store.stays, store.manifest.traits),
+            *recipe.task.definition.cautions(store),
         ],
         "samples": {split: samples.height for split, samples in by_split.items()},
         "patients": {split: samples["patient_id"].n_unique() for split, samples in by_split.items()},

@@ -84,7 +84,7 @@ class _Conclusion:
             *score_cautions(predictions, metrics, target),
             *self._inputs.adapter_doubts,
             *self._first_run_cautions(),
-            *self._recipe.task.definition.cautions(store.stays, store.manifest.traits),
+            *self._recipe.task.definition.cautions(store),
             *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
         ]
         seen = features.samples
@@ -101,7 +101,6 @@ class _Conclusion:
         model = SavedModel(info, features.featurizer, self._blend.weights())
         model.save(run.model, model_card(info, features.spec, metrics))
         write_table(with_earlier(split_record(store, seen), earlier), run.split)
-        store.forget_stays()
         self._write_predictions(predictions)
         return info, metrics
 
