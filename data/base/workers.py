@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -23,7 +24,7 @@ def in_workers[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Tas
     import joblib  # unlike multiprocessing, it does not run the user's script again in each worker
 
     with joblib.parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=10):
-        pool = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None, initializer=_one_thread)
+        pool = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None, initializer=_start_worker)
     pickled = pickle.dumps(work)
     results: Iterator[Result] = pool(joblib.delayed(_run)(pickled, task) for task in tasks)
     return results
@@ -37,5 +38,12 @@ _unpickled = lru_cache(maxsize=1)(pickle.loads)
 """A worker loads a tokenizer or maps a store once, for all of its tasks."""
 
 
-def _one_thread() -> None:
+def _start_worker() -> None:
     os.environ |= {"POLARS_MAX_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    threading.Thread(target=_end_with, args=[psutil.Process().parent()], daemon=True).start()
+
+
+def _end_with(parent: psutil.Process) -> None:
+    """The workers of a process that was killed would otherwise wait for ever."""
+    parent.wait()
+    os._exit(1)

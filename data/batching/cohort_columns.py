@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.base.sizes import Sizes
 from chartfuse.data.batching.columns import Columns
 from chartfuse.data.features.arrays import Arrays
+from chartfuse.data.features.cache import Features
 from chartfuse.data.features.spec import FeatureSpec
 
 MOST_FITTED_SAMPLES = 200_000
-MOST_FITTED_NUMBERS = 50_000_000
+MOST_FITTED_NUMBERS = 40_000_000
 SAMPLES_PER_BLOCK = 10_000
 
 
@@ -36,11 +36,16 @@ class CohortColumns:
             yield self[samples[first : first + SAMPLES_PER_BLOCK]]
 
 
-def fitted_samples(samples: Array, sizes: Sizes, split: str = "train") -> Array:
-    """Those that a linear model and trees are fitted on in memory: all, or a random draw of as many as fit."""
-    most = min(MOST_FITTED_SAMPLES, MOST_FITTED_NUMBERS // (sizes.numbers + sizes.stay_summaries + 1))
+def fitted_rows(features: Features, split: str) -> Array:
+    """A split's rows that a linear model and trees are fitted on in memory: all, or a random draw of as many as fit."""
+    rows = features.rows(split)
+    sizes = features.spec.sizes
+    numbers = sizes.numbers + sizes.stay_summaries + 1
+    if sizes.codes:  # each has two counts
+        numbers += 2 * int(features.arrays["code_counts"][rows].clip(max=sizes.codes).mean())
+    most = min(MOST_FITTED_SAMPLES, MOST_FITTED_NUMBERS // numbers)
     if split != "train":
         most //= 4  # it only chooses among a few fits
-    if len(samples) <= most:
-        return samples
-    return np.sort(np.random.default_rng(0).choice(samples, most, replace=False))
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

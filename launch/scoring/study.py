@@ -12,7 +12,7 @@ from chartfuse.data.audit.survey import Survey, survey
 from chartfuse.data.base.cached import is_cached, new_cached_folder
 from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.cohort_columns import CohortColumns, fitted_samples
+from chartfuse.data.batching.cohort_columns import CohortColumns, fitted_rows
 from chartfuse.data.features.cache import Features, digest
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.store import Store
@@ -56,7 +56,7 @@ def _write_study(folder: Path, store: Store, features: Features, task: Task) -> 
     columns = CohortColumns(features.arrays, rows, spec, surveyed.words)
 
     def labelled(split: str) -> Labelled:
-        chosen = fitted_samples((samples["split"] == split).arg_true().to_numpy(), spec.sizes, split)
+        chosen = np.searchsorted(rows, fitted_rows(features, split))
         return Labelled(columns[chosen], features.arrays["labels"][rows[chosen]])
 
     fitted = Baseline.fit(labelled("train"), labelled("validation"), outcomes.LEARNERS[spec.target.kind])

@@ -6,7 +6,7 @@ import numpy as np
 
 from chartfuse.data.base.console import say
 from chartfuse.data.base.ragged import Array
-from chartfuse.data.batching.cohort_columns import fitted_samples
+from chartfuse.data.batching.cohort_columns import fitted_rows
 from chartfuse.data.features.cache import Features
 from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
 from chartfuse.fusion.classical.shares import likely_share
@@ -76,9 +76,8 @@ class Blend:
     def _fit_classical(self) -> None:
         say("Fitting the linear model or the trees.")
         features = self._features
-        sizes = features.spec.sizes
-        training = fitted_samples(features.rows("train"), sizes)
-        rows = np.concatenate([training, fitted_samples(features.rows("validation"), sizes, "validation")])
+        training = fitted_rows(features, "train")
+        rows = np.concatenate([training, fitted_rows(features, "validation")])
         labels = features.arrays["labels"][rows]
         learner = LEARNERS[features.spec.target.kind]
         self._classical.fit(table_batches(features, rows), labels, learner, patient_numbers(features, training))

@@ -39,11 +39,11 @@ def run_cautions(
 
 def suggest_folds(recipe: Recipe, features: Features, store: Store) -> None:
     split = recipe.split
-    if split.folds or split.test_hospitals or not can_fold(store, split):
+    if split.folds or split.test_hospitals:
         return
     patients = features.samples["patient_id"]
-    tested = patients.gather(features.rows("test")).n_unique()
-    if patients.n_unique() < SMALL_COHORT:
+    if patients.n_unique() < SMALL_COHORT and can_fold(store, split):
+        tested = patients.gather(features.rows("test")).n_unique()
         say(
             f"The test split has {tested:,} of the {patients.n_unique():,} patients, which is few. "
             "split.folds=5 would score them all, by cross-validation."

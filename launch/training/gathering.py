@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from chartfuse.data.audit.leaks import Finding
-from chartfuse.data.batching.cohort_columns import fitted_samples
+from chartfuse.data.batching.cohort_columns import fitted_rows
 from chartfuse.data.features.cache import Features
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.preparation.inputs import Inputs
@@ -95,7 +95,7 @@ def _worst_findings(folds: list[Evidence]) -> list[Finding]:
 
 def _baseline_name(study: Study, features: Features) -> str:
     training = features.rows("train")
-    fitted = fitted_samples(training, features.spec.sizes)
+    fitted = fitted_rows(features, "train")
     if len(fitted) == len(training):
         return study.baseline.name
     return f"{study.baseline.name} (fitted on {len(fitted):,} of the {len(training):,} training samples)"

@@ -121,6 +121,15 @@ def test_history_is_written_as_dated_lines_of_the_latest_codes(tmp_path):
     ]
 
 
+def test_a_baseline_on_part_of_a_large_cohort_still_learns_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("chartfuse.data.batching.cohort_columns.MOST_FITTED_SAMPLES", 80)
+    monkeypatch.setattr("chartfuse.data.batching.cohort_columns.SAMPLES_PER_BLOCK", 7)
+    store = store_of(tmp_path, 240, events=lambda n: [event(1, "sepsis" if n % 3 == 0 else "sprain", None)])
+    scores = chartfuse.train("emr-history", "model.fusion=logistic", store=store.path, out=tmp_path / "run")
+    assert "fitted on 80 of the" in scores["baseline"]["model"]
+    assert scores["baseline"]["test"] == scores["test"]["auroc"] == 1
+
+
 def test_the_audit_finds_a_code_that_gives_the_label_away(tmp_path):
     def history(stay):
         return [event(1, f"drug {stay % 7}", None), *[event(2, "hospice", None)] * (stay % 3 == 0)]
