@@ -128,7 +128,7 @@ def histories(stays, tmp_path_factory):
         return [event(-stay * number, f"code {number}", None) for number in range(stay % 5)]
 
     store = store_of(tmp_path_factory.mktemp("histories"), events=codes)
-    return stays | {"store": store.path, "train.batch_size": 3, "train.max_steps": 4, "split.validation": 0.2}
+    return stays | {"store": store.path, "train.batch_size": 3, "train.max_steps": 4, "split.test": 0.4}
 
 
 @pytest.fixture(scope="session")
