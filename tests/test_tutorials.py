@@ -60,8 +60,8 @@ def test_mimic_and_meds(follow, stays, stays_raw):
 
 
 def test_an_export_its_report_and_adaptation(follow):
-    for seed, name in enumerate(("export", "other-hospital")):
-        chartfuse.synth("emr", 120, name, seed=seed, note_words=10)
+    for seed, (name, size) in enumerate({"export": 300, "other-hospital": 120}.items()):
+        chartfuse.synth("emr", size, name, seed=seed, note_words=10)
     Path("export/mapping.yaml").unlink()
     Path("notes").mkdir()
     Path("notes/one.txt").write_text("Seen today.")
