@@ -66,7 +66,7 @@ def test_an_export_its_report_and_adaptation(follow):
     Path("notes").mkdir()
     Path("notes/one.txt").write_text("Seen today.")
     Path("notes.csv").write_text("mrn,note\n1,Seen today.\n")
-    for page in ("emr.md", "report.md", "adaptation.md"):
+    for page in ("emr.md", "report.md", "comparing.md", "explanations.md", "adaptation.md"):
         follow(page)
     assert all(map(Path.is_file, map(Path, ("runs/emr-elsewhere/report.html", "stay.html", "terms.txt"))))
 
