@@ -28,6 +28,7 @@ wheel-check: $(READY)
 
 docs: $(READY)
 	$(BIN)/python .ci/settings_page.py > docs/settings.md
+	$(BIN)/python .ci/python_page.py > docs/python.md
 
 # It uses the active environment, which has a CUDA build of torch, and downloads nothing.
 gpu:

@@ -117,7 +117,14 @@ class Recipe(Settings):
 
 
 def recipes(kind: str = "recipe") -> dict[str, str]:
-    """The YAML of the shipped recipes, of the sweeps or of the `accelerate` files, by name."""
+    """List the YAML files that come with chartfuse, to read or to copy.
+
+    Args:
+        kind: `"recipe"`, `"sweep"`, or `"accelerate"` for the launch files.
+
+    Returns:
+        Each file's text, by its name.
+    """
     return {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHIPPED[kind].glob("*.yaml"))}
 
 

@@ -1,25 +1,42 @@
 """The manual and the benchmarks keep up with the code."""
 
 import re
+import runpy
 import sys
 
 import pytest
 
+import chartfuse
 from support.manual import ROOT
 from support.runs import command
 
 
-def test_the_settings_page_is_current():
-    assert (
-        command(sys.executable, ROOT / ".ci" / "settings_page.py").stdout == (ROOT / "docs" / "settings.md").read_text()
-    )
+@pytest.mark.parametrize("page", ["settings", "python"])
+def test_a_generated_page_is_current(page, capsys):
+    runpy.run_path(ROOT / ".ci" / f"{page}_page.py")
+    assert capsys.readouterr().out == (ROOT / "docs" / f"{page}.md").read_text(), "run `make docs`"
+
+
+def test_completion_offers_every_public_name():
+    assert set(chartfuse.__all__) <= set(dir(chartfuse))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_the_manuals_links_lead_somewhere():
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"]\((?!http)([^)#]+)", page.read_text())]
+    links = [
+        (page.parent / (path or page.name), anchor)
+        for page in pages
+        for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ class InputError(Exception):
 
 
 class StoppedError(Exception):
-    """A run was told to stop before its end."""
+    """A signal stopped a run before its end. It was saved, and the same call resumes it."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -28,7 +28,20 @@ def submit(
     dry_run: bool = False,
     **resources: object,
 ) -> Submission:
-    """Check a recipe, fetch its LM, and queue `train`, `adapt` or `check`. `resources` are keys of the site file."""
+    """Check a recipe, download its LM, and queue its jobs on SLURM.
+
+    Args:
+        command: `"train"`, `"adapt"` or `"check"`.
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings as for `train`. `store` and `out` go here too, as in `"store=stores/emr"`.
+        site: The cluster's site file. By default, it is the file that `CHARTFUSE_SITE` names, if any.
+        dry_run: Return the batch scripts without queueing them. It needs no SLURM.
+        **resources: Keys of the site file, such as `nodes=2`, `gpus_per_node=4` or `time="8:00:00"`.
+
+    Returns:
+        The batch `scripts`, each with its `path` and `text`, and the ids of the queued `jobs`. Both are empty if the
+        run is already finished.
+    """
     if command not in COMMANDS:
         raise InputError(f"Cannot submit {command}. {nearest(command, COMMANDS)}")
     resolved = load_recipe(recipe, overrides)

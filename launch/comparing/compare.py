@@ -35,8 +35,17 @@ def compare(
 ) -> dict[str, Any]:
     """Compare finished runs, and scores that were made elsewhere, on the patients that all of the runs held out.
 
-    A score is `FILE:COLUMN` with any `:KEY=VALUE` after it, or a dict of `file`, `column` and those keys: `id`,
-    `where`, `missing`, `worse`, `probability`, `name` and `encoding`. The folder `out` gets the result, and a report.
+    Args:
+        runs: The folder of a finished run or of an `evaluate`, or a list of them.
+        out: A folder for `comparison.json` and `report.html`. Without it, nothing is written.
+        scores: Columns to compare with, such as a triage level. Each is `"FILE:COLUMN"` with any `:KEY=VALUE` after
+            it, or a dict of `file`, `column` and those keys: `id`, `where`, `missing`, `worse`, `probability`, `name`
+            and `encoding`.
+        overwrite: Replace a comparison that is already in `out`.
+
+    Returns:
+        The contents of `comparison.json`: the `scores` with their intervals, the paired `differences`, and the counts
+        of samples that were `held_out` and `left_out`.
     """
     paths = as_paths(runs)
     specs = [ScoreSpec.of(score) for score in ([scores] if isinstance(scores, str | Mapping) else scores)]

@@ -20,7 +20,20 @@ def glossary(
     overwrite: bool = False,
     **settings: object,
 ) -> Proposal:
-    """Up to `size` terms that would save the most tokens, written to the file `out` for `text.glossary`."""
+    """Propose terms for `text.glossary`: the words of the training notes that would save the most tokens.
+
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings that replace the recipe's, as for `train`.
+        out: A text file to write, with one term on each line. Without it, nothing is written.
+        size: The largest number of terms to propose.
+        overwrite: Replace the file `out` if it exists.
+        **settings: More settings, as for `train`.
+
+    Returns:
+        The proposed `terms`, and the length of a part of the validation notes without and with them, as
+        `tokens_before` and `tokens_after`.
+    """
     resolved = load_recipe(recipe, [*overrides, settings])
     if size < 1:
         raise InputError("--size must be at least 1.")

@@ -152,7 +152,16 @@ def feature_settings(recipe: Recipe, store: Store) -> FeatureSettings:
 
 
 def featurize(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Path:
-    """Fill the feature cache ahead of training, and return the features' folder."""
+    """Build a recipe's features and keep them in the cache. `train` does this itself if they are not there.
+
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings that replace the recipe's, as for `train`.
+        **settings: More settings, as for `train`.
+
+    Returns:
+        The features' folder in the cache.
+    """
     inputs = Inputs(load_recipe(recipe, [*overrides, settings]))
     folder = inputs.features()
     for fold in inputs.folds:

@@ -31,7 +31,18 @@ NAMED_INPUTS = ("categories", "scaled_numbers", "scaled_series", "codes")
 def inspect(
     recipe: RecipeName | Recipe, *overrides: Override, record: str | None = None, **settings: object
 ) -> dict[str, Any]:
-    """The cohort's counts and leakage audit or, with `record`, that stay's input as it was encoded."""
+    """Count and audit a recipe's cohort before training, or show exactly what the model is given of one stay.
+
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings that replace the recipe's, as for `train`.
+        record: The id of a stay or case to show in place of the cohort.
+        **settings: More settings, as for `train`.
+
+    Returns:
+        A dict with each split's `samples`, `patients` and `classes`, the stays `excluded` by reason, and the findings
+        of the leakage `audit`. With `record`, it has that stay's encoded input, which is patient data.
+    """
     resolved = load_recipe(recipe, [*overrides, settings])
     if record is not None:
         return _record(resolved, str(record))

@@ -44,7 +44,18 @@ def merge(
     trust_remote_code: bool = False,
     overwrite: bool = False,
 ) -> Path:
-    """Write the base LM with an adapter folded in, in fp32. `lm` is where the base LM is, if it has moved."""
+    """Merge an adapter into its base LM, and save the result as a plain Transformers model in fp32.
+
+    Args:
+        run: The folder of an `adapt` run, or of an adapter in PEFT's format.
+        out: The folder to write.
+        lm: The base LM's folder or Hub name, if it has moved.
+        trust_remote_code: Let the base LM's own Python files run.
+        overwrite: Replace a merged LM that is already in `out`.
+
+    Returns:
+        The folder `out`, which can be given as `text.model`.
+    """
     adapter = Adapter(Path(run).expanduser())
     output = Output(Path(out).expanduser(), overwrite, MERGED)
     if unmergeable := [key for key in UNMERGEABLE if adapter.config.get(key)]:

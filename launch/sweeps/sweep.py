@@ -26,7 +26,17 @@ PARALLEL_SEARCHES = 4
 
 
 def sweep(plan: RecipeName, *overrides: Override, **settings: object) -> Results:
-    """Run or continue a sweep, one trial after another."""
+    """Run a sweep's trials one after another. Call it again to continue.
+
+    Args:
+        plan: A shipped sweep's name, or the path of a sweep file.
+        *overrides: Keys of the sweep file, such as `"candidates=40"`, or settings for every trial, as for `train`.
+        **settings: More of those. `store` names the prepared data, and `out` the sweep's folder.
+
+    Returns:
+        The Polars frames `trials`, with a row for each trial, and `summary`, with a row for each candidate. `best` is
+        the number of the candidate with the best mean validation score, and `metric` names that score.
+    """
     folder = SweepFolder(load_plan(plan, [*overrides, settings]))
     _check(folder)
     ranks = _ranks(folder)
@@ -45,7 +55,18 @@ def submit_sweep(
     dry_run: bool = False,
     **resources: object,
 ) -> Submission:
-    """Queue the trials that are neither over nor already queued. `resources` are keys of the site file."""
+    """Queue a sweep on SLURM as a job array. Trials that have ended or are already queued are left out.
+
+    Args:
+        plan: A shipped sweep's name, or the path of a sweep file.
+        *overrides: Settings as for `sweep`. `store` and `out` go here too, as in `"store=stores/emr"`.
+        site: The cluster's site file. By default, it is the file that `CHARTFUSE_SITE` names, if any.
+        dry_run: Return the batch scripts without queueing them. It needs no SLURM.
+        **resources: Keys of the site file, such as `nodes=2`, `gpus_per_node=4` or `time="8:00:00"`.
+
+    Returns:
+        The batch `scripts` and the ids of the queued `jobs`, as for `submit`.
+    """
     folder = SweepFolder(load_plan(plan, overrides))
     cluster = load_site(site, **resources)
     if not dry_run:

@@ -60,7 +60,17 @@ class Rehearsal:
 
 
 def check(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> Rehearsal:
-    """Rehearse `train` or `adapt`. A fault raises `InputError`. Settings are given as for `train`."""
+    """Rehearse `train` or `adapt` for a few steps on this machine's devices. It writes no run.
+
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings that replace the recipe's, as for `train`.
+        **settings: More settings, as for `train`. `out` is optional, and chooses the disk on which saving is tried.
+
+    Returns:
+        What was measured, including `peak_memory_gb`, `tokens_per_second`, the projected `hours`, and `advice` on
+        settings that waste the ranks. A failed check raises `InputError`.
+    """
     resolved = load_recipe(recipe, [*overrides, settings])
     check_trackers(resolved.train)
     with Engine(resolved.train) as engine, ExitStack() as stack:

@@ -18,7 +18,14 @@ SETTINGS = {
 
 
 def demo(out: Location = "runs/demo") -> dict[str, Any]:
-    """Generate raw files, prepare them and train on them, all under `out`. Run again, it goes on where it was."""
+    """Generate stays in MIMIC-III's layout, prepare them and train a small model on them. Call it again to resume.
+
+    Args:
+        out: The folder for the raw files, the store and the run.
+
+    Returns:
+        The contents of the run's `metrics.json`, as for `train`.
+    """
     raw = Path(out) / "raw"
     store = Path(out) / "store"
     say("The demo's stays are generated: its scores show that training works, and nothing about real patients.")

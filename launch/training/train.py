@@ -25,9 +25,17 @@ OBJECTIVES: dict[str, type[Objective]] = {"imputation": Imputation, "next-token"
 
 
 def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
-    """Train, or resume, and return the scores of `metrics.json`. Its cautions are printed last.
+    """Train a model, score it on the held-out patients and write its report. Call it again to resume.
 
-    Settings are given as on the command line (`"train.epochs=5"`), as dictionaries, or as keywords (`out=...`).
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        *overrides: Settings that replace the recipe's. Each is a string as on the command line, such as
+            `"train.epochs=5"`, or a dict such as `{"train.epochs": 5}`.
+        **settings: More settings, such as `seed=1` or `train={"epochs": 5}`. `store` names the prepared data and `out`
+            the run's folder. Both must be set, here or in the recipe.
+
+    Returns:
+        The contents of the run's `metrics.json`, such as `metrics["test"]["auroc"]`. Its `cautions` are also printed.
     """
     metrics = run_recipe(load_recipe(recipe, [*overrides, settings]).for_command("train"))
     tell(metrics.get("cautions", ()))
@@ -35,7 +43,17 @@ def train(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
 
 
 def adapt(recipe: RecipeName | Recipe, *overrides: Override, **settings: object) -> dict[str, Any]:
-    """Adapt the LM, or resume, and return the scores of `metrics.json`. Settings are given as for `train`."""
+    """Fine-tune a LoRA adapter on a store's notes with the next-token loss. Call it again to resume.
+
+    Args:
+        recipe: A recipe with `task.name=next-token`, such as the shipped `adapt-notes`.
+        *overrides: Settings that replace the recipe's, as for `train`.
+        **settings: More settings, as for `train`.
+
+    Returns:
+        The contents of the run's `metrics.json`, such as `metrics["test"]["perplexity"]`. The adapter is in the run's
+        `adapter/`.
+    """
     metrics = run_recipe(load_recipe(recipe, [*overrides, settings]).for_command("adapt"))
     tell(metrics.get("cautions", ()))
     return metrics

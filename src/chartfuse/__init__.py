@@ -73,3 +73,8 @@ def __getattr__(name: str) -> object:
         if name in names:
             return getattr(import_module(f"chartfuse.{home}"), name)
     raise AttributeError(f"module 'chartfuse' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """For completion in a notebook, which would not otherwise find the functions."""
+    return sorted({*globals(), *__all__})
