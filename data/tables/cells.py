@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NoReturn
 
@@ -47,6 +47,15 @@ def composed(text: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The file that a joined column came from, and each cell's row there."""
+
+    source: str
+    semicolons: bool
+    rows: pl.Series
+
+
+@dataclass(frozen=True)
 class Cells:
     """Rows of a table as text, under our column names. A column that the file lacks reads as all missing."""
 
@@ -55,6 +64,11 @@ class Cells:
     headers: Mapping[str, str]
     conventions: Conventions
     semicolons: bool
+    joined: Mapping[str, Origin] = field(default_factory=dict)
+
+    @property
+    def any_semicolons(self) -> bool:
+        return self.semicolons or any(origin.semicolons for origin in self.joined.values())
 
     def over(self, frame: pl.DataFrame) -> Cells:
         return replace(self, frame=frame)
@@ -85,7 +99,7 @@ class Cells:
         scientific = ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d+$")
         self.refuse(name, scientific, "a spreadsheet has rounded it. Export it as text")
 
-        usual_decimal = "," if self.semicolons else "."
+        usual_decimal = "," if self._semicolons(name) else "."
         decimal = self.conventions.decimal or usual_decimal
         thousands = "[. ]" if decimal == "," else "[, ]"
         grouped = ids.str.contains(rf"^[1-9]\d{{0,2}}({thousands}\d{{3}})+$").fill_null(False)
@@ -96,7 +110,7 @@ class Cells:
         """Numbers; a bound such as `<0.01` counts as its value. Other text is refused, or null if not `strict`."""
         words = self.filled(name)
         numbers = words.cast(pl.Float64, strict=False)
-        if numbers.null_count() > words.null_count() or self.semicolons or self.conventions.decimal == ",":
+        if numbers.null_count() > words.null_count() or self._semicolons(name) or self.conventions.decimal == ",":
             numbers = self._formatted_numbers(name, words)
 
         storable = (numbers.abs() <= amounts.LARGEST).fill_null(False)
@@ -147,6 +161,9 @@ class Cells:
         """A cell of this table, as a message may give it."""
         return quoted(value, beside_notes="text" in self.headers)
 
+    def _semicolons(self, name: str) -> bool:
+        return self.joined.get(name, self).semicolons
+
     def _tidied(self, name: str, missing: list[str]) -> pl.Series:
         raw = self.raw(name)
         absent = {word.lower() for word in missing}
@@ -167,7 +184,7 @@ class Cells:
         text = amounts.normalize_amounts(distinct)
         mark: str | None = self.conventions.decimal
         if mark is None:
-            mark, unclear = amounts.evident_mark(text, self.semicolons)
+            mark, unclear = amounts.evident_mark(text, self._semicolons(name))
             remedy = self.conventions.remedy("`decimal` to '.' or ','", "write numbers as 1234.5")
             problem = f"its mark may stand for decimals or for thousands. {remedy}"
             self._refuse_spellings(name, words, distinct.filter(unclear), problem)
@@ -191,7 +208,8 @@ class Cells:
             self.refuse(name, words.is_in(bad.implode()), problem)
 
     def _stop(self, name: str, index: int, problem: str) -> NoReturn:
-        place = f"{self.source}, row {self.frame[ROW][index]}, column {self.headers.get(name, name)}"
+        origin = self.joined.get(name) or Origin(self.source, self.semicolons, self.frame[ROW])
+        place = f"{origin.source}, row {origin.rows[index]}, column {self.headers.get(name, name)}"
         raise InputError(f"{place} holds {self.quote(self.raw(name)[index] or '')}: {problem}.")
 
 

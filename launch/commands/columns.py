@@ -17,5 +17,7 @@ Amount = Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as a
 Category = Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as categories. May be repeated.")]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out. May be repeated.")]
 Kind = Annotated[str | None, Option(help="The label's kind: binary, multiclass, multilabel or regression.")]
-Positive = Annotated[str | None, Option(metavar="VALUE", help="The label that counts as yes; the others are no.")]
+Positive = Annotated[
+    list[str] | None, Option(metavar="VALUE", help="A label that counts as yes; the others are no. May be repeated.")
+]
 Encoding = Annotated[str | None, Option(help="The files' encoding, if it is not Unicode, Chinese or Western.")]

@@ -49,11 +49,12 @@ def all_cells(table: Table) -> Cells:
     return cells.over(cells.frame.select(ROW, *sorted(places, key=places.__getitem__)))
 
 
-def require(table: Table, names: Iterable[str], remedy: str = "") -> None:
+def require(table: Table, names: Iterable[str], remedy: str = "", also_known: Sequence[str] = ()) -> None:
+    """`also_known` are other tables' headers, among which a misspelt name may be too."""
     names = list(names)
     if absent := [name for name in names if key(name) not in table.found]:
         headers = [header for header in table.header if header]
-        if is_header(headers) and (hint := nearest(absent[0], headers)).startswith("Did"):
+        if is_header(headers) and (hint := nearest(absent[0], [*headers, *also_known])).startswith("Did"):
             remedy = f"{hint} {remedy}"
     table.require([key(name) for name in names], remedy)
 

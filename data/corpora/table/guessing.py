@@ -52,7 +52,7 @@ def guess_column(name: str, words: pl.Series) -> Column:
     if as_flags(filled[:1]).count() and as_flags(filled).count() == len(filled):
         return Column(name=name, role="yes or no", why="", change="--ignore")
 
-    header = _header_words(name)
+    header = header_words(name)
     short = filled.filter(filled.str.len_chars() <= SHORT)
     unit = usual_unit(short)
     numbers = loose_numbers(without_unit(short, unit)).drop_nulls()
@@ -72,7 +72,7 @@ def is_identifier(column: Column) -> bool:
 
 
 def names_patients(name: str) -> bool:
-    return bool(_PATIENT_HEADER.fullmatch(_header_words(name)))
+    return bool(_PATIENT_HEADER.fullmatch(header_words(name)))
 
 
 def without_blanks(words: pl.Series) -> pl.Series:
@@ -111,7 +111,7 @@ def _share(holds: pl.Series) -> float:
     return int(holds.sum()) / len(holds)
 
 
-def _header_words(name: str) -> str:
+def header_words(name: str) -> str:
     """`patientID` and `PATIENT_ID` are both `patient id`, as is `Patient #`. Elsewhere a `#` is a count."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", re.sub(r"#\W*$", " id", name))
     return " ".join(spaced.lower().split())

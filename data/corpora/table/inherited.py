@@ -22,10 +22,12 @@ def inherited(local: Layout, first: Layout) -> Layout:
 
 def check_inherits(given: Layout, first: Layout) -> None:
     """Refuse a store that read one of the first's columns otherwise."""
-    if first.label.positive is not None and first.label.positive == given.label.negative:
+    is_reversed = given.label.negative in first.label.positive
+    has_other_values = len(first.label.positive) > 1 and first.label.positive != given.label.positive
+    if is_reversed or has_other_values:
+        options = " ".join(f"--positive {value}" for value in first.label.positive)
         raise InputError(
-            f"The first run counts {first.label.positive} as yes, and this table as no. "
-            f"Pass --positive {first.label.positive}."
+            f"The first run counts {' or '.join(first.label.positive)} as yes, and this table does not. Pass {options}."
         )
     if given.label.followed and first.label.followed and key(given.label.followed) != key(first.label.followed):
         raise InputError(

@@ -29,7 +29,7 @@ def decide_label(name: str, tables: Sequence[Cells], options: ColumnOptions) -> 
         return _survival(name, words, values, options)
     if options.kind and OUTCOMES[options.kind].is_timed:
         raise InputError("A survival time needs --followed COLUMN: the time to the event, or to the end of follow-up.")
-    if options.positive is not None:
+    if options.positive:
         return _one_against_the_rest(name, words, values, options)
 
     label = _binary(name, words, values)
@@ -62,14 +62,14 @@ def read_label(cells: Cells, label: Label, strict: bool) -> pl.Series:
     if not outcome.counts_events:
         return outcome.read(cells, [column], FORMAT)
 
-    if label.positive is None:
+    if not label.positive:
         words = cells.filled(column)
         flags = cells.flags(column, "Mend or empty it, or pass --positive VALUE") if strict else as_flags(words)
     else:
         words = as_categories(cells.words(column))
-        flags = words == label.positive
+        flags = words.is_in(label.positive)
         if label.negative is not None:
-            flags = flags.set(~words.is_in([label.positive, label.negative]), None)
+            flags = flags.set(~words.is_in([*label.positive, label.negative]), None)
     if label.empty_is_no:
         flags = flags.set(words.is_null(), False)
     return flags.cast(pl.Int8).cast(pl.String)
@@ -79,19 +79,19 @@ def _survival(name: str, words: pl.Series, values: pl.DataFrame, options: Column
     """Either value may be the rarer, so the event is never told by its count."""
     if options.kind and not OUTCOMES[options.kind].is_timed:
         raise InputError(f"--followed makes the outcome a survival time, but --kind is {options.kind}.")
-    if options.positive is not None:
+    if options.positive:
         label: Label | None = _one_against_the_rest(name, words, values, options.model_copy(update={"kind": None}))
     elif as_flags(values["value"]).all(ignore_nulls=False) and len(without_blanks(words)) == len(words):
         label = Label(name=name, kind="binary", why="everyone has the event", change="")
     else:
         label = _binary(name, words, values) if values.height > 1 or words.has_nulls() else None
 
-    is_evident = label and (label.positive in EVENTS if label.positive else not names_no_event(name))
-    if label is None or not (is_evident or options.positive is not None):
+    is_evident = label and (label.positive[0] in EVENTS if label.positive else not names_no_event(name))
+    if label is None or not (is_evident or options.positive):
         raise InputError(
             f"Say which value of {name} is the event with --positive VALUE. Rows with any other value are censored."
         )
-    change = "--positive" if label.positive is None else label.change
+    change = label.change if label.positive else "--positive"
     return label.model_copy(update={"kind": "survival", "followed": options.followed, "change": change})
 
 
@@ -113,21 +113,23 @@ def _binary(name: str, words: pl.Series, values: pl.DataFrame) -> Label | None:
         return None
     positive, negative = sorted(values["value"], key=lambda value: value not in EVENTS)
     why = f"{positive} is yes, and {negative} is no"
-    return Label(name=name, kind="binary", why=why, change="--positive", positive=positive, negative=negative)
+    return Label(name=name, kind="binary", why=why, change="--positive", positive=[positive], negative=negative)
 
 
 def _one_against_the_rest(name: str, words: pl.Series, values: pl.DataFrame, options: ColumnOptions) -> Label:
     if options.kind not in (None, "binary"):
         raise InputError(f"--positive makes the outcome binary, but --kind is {options.kind}.")
-    positive = as_categories(pl.Series([options.positive]))[0]
-    if positive not in values["value"]:
-        common = values.filter(pl.col("count") >= MIN_PATIENTS)["value"]
-        raise InputError(f"--positive: no row's {name} is {options.positive}. {nearest(positive, common)}")
-    others = values["value"].filter(values["value"] != positive)
+    spellings = dict(zip(as_categories(pl.Series(options.positive)), options.positive, strict=True))
+    for value, given in spellings.items():
+        if value not in values["value"]:
+            common = values.filter(pl.col("count") >= MIN_PATIENTS)["value"]
+            raise InputError(f"--positive: no row's {name} is {given}. {nearest(value, common)}")
+    positive = sorted(spellings)
+    others = values["value"].filter(~values["value"].is_in(positive))
     return Label(
         name=name,
         kind="binary",
-        why=f"{positive} is yes, and {'any other value' if len(others) else 'an empty cell'} is no",
+        why=f"{' or '.join(positive)} is yes, and {'any other value' if len(others) else 'an empty cell'} is no",
         change="",
         positive=positive,
         negative=others[0] if len(others) == 1 else None,

@@ -26,7 +26,7 @@ class ColumnOptions(Settings):
     category: Several[str] = []  # noqa: RUF012
     ignore: Several[str] = []  # noqa: RUF012
     kind: Kind | None = None
-    positive: str | None = None
+    positive: Several[str] = []  # noqa: RUF012
     encoding: str | None = None
 
     @field_validator("encoding")
@@ -69,8 +69,8 @@ class Label(Settings):
     kind: Kind
     why: str
     change: str
-    positive: str | None = None
-    """The value that counts as yes, where the values are not yes and no."""
+    positive: list[str] = []  # noqa: RUF012
+    """The values that count as yes, where the values are not yes and no."""
     negative: str | None = None
     """The one value that counts as no. Without it, all but `positive` do."""
     empty_is_no: bool = False
@@ -82,11 +82,32 @@ class Label(Settings):
         return [self.name, self.followed] if self.followed else [self.name]
 
 
+class LongForm(Settings):
+    """The headers of a table that has a row for each id and kind, as of notes or laboratory tests."""
+
+    kind: str
+    value: str
+
+
+class Join(Settings):
+    """A table without the label, whose columns are added to the rows that have the same `by`."""
+
+    by: str
+    columns: list[str]
+    """Its headers or, in the long form, its kinds."""
+    long: LongForm | None = None
+
+    @property
+    def headers(self) -> list[str]:
+        return [self.long.kind, self.long.value] if self.long else self.columns
+
+
 class Layout(Settings):
     """A store's manifest and its models keep it, so that new data is read in the same way."""
 
     label: Label
     columns: list[Column]
+    joins: list[Join] = []  # noqa: RUF012
     date_order: DateOrder | None = None
     encoding: str | None = None
 

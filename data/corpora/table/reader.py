@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from chartfuse.data.base.cautions import listed
-from chartfuse.data.base.errors import InputError, nearest
+from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.table.deciding import decide_layout
-from chartfuse.data.corpora.table.files import all_cells, encodings_for, key, open_tables, require
+from chartfuse.data.corpora.table.files import key
+from chartfuse.data.corpora.table.gathering import new_tables, training_tables
 from chartfuse.data.corpora.table.inherited import inherited
 from chartfuse.data.corpora.table.keys import read_keys
 from chartfuse.data.corpora.table.label import read_truth
@@ -20,7 +21,6 @@ from chartfuse.data.corpora.table.values import notes, static_values
 from chartfuse.data.record import Ledger
 from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.frames import Frame
-from chartfuse.data.tables.reader import fold
 from chartfuse.data.tasks.survival import read_follow_up
 
 ROWS_AT_ONCE = 50_000
@@ -57,46 +57,15 @@ def held_rows(frame: Frame, layout: Layout, columns: Mapping[str, str] | None) -
 
 def _read_new_rows(sources: Sequence[Path | Frame], layout: Layout, ledger: Ledger, columns: Mapping[str, str]) -> Rows:
     """Every row is kept, in its order."""
-    wanted = {name: name for name in (*layout.label.columns, *(column.name for column in layout.columns))}
-    for given, header in columns.items():
-        if not (name := next((name for name in wanted if fold(name) == fold(given)), None)):
-            raise InputError(f"--map: the model knows no column {given}. {nearest(given, wanted)}")
-        wanted[name] = header
-
-    conventions = Conventions(usual_date_order=layout.date_order)
-    inputs = [column.name for column in layout.having(*INPUTS) if not column.optional]
-    tables = []
-    for table in open_tables(sources, wanted, encodings_for(layout.encoding, new_data=True), conventions):
-        absent = [name for name in inputs if key(name) not in table.found]
-        frame = table.source.frame
-        if frame and frame.is_sparse and 0 < len(absent) < len(inputs):
-            ledger.noted[f"inputs that are not given, and read as missing: {listed(absent)}"] += len(absent)
-        else:
-            require(table, inputs, "The model reads it. Add it, empty if it is unknown, or use --map NAME=HEADER.")
-        ledger.sources.append(str(table))
-        tables.append(table.read() if frame else all_cells(table))
-    _check_has_rows(tables)
-    return _rows(tables, layout, ledger, training=False)
+    return _rows(new_tables(sources, layout, columns, ledger), layout, ledger, training=False)
 
 
 def _read_training_rows(
     sources: Sequence[Path | Frame], options: ColumnOptions, ledger: Ledger, first: Layout | None
 ) -> Rows:
-    named = [options.label, *(name for name, _, _ in options.roles())]
-    if options.followed:
-        named.append(options.followed)
     conventions = Conventions()
-    encodings = encodings_for(options.encoding, new_data=False)
-    opened = open_tables(sources, {name: name for name in named}, encodings, conventions)
-    for table in opened:
-        require(table, [name for name in named if name not in options.ignore or len(opened) == 1])
-        ledger.sources.append(str(table))
-    if stray := [name for name in options.ignore if not any(key(name) in table.found for table in opened)]:
-        require(opened[0], stray)
-
-    tables = [all_cells(table) for table in opened]
-    _check_has_rows(tables)
-    layout = decide_layout(tables, options)
+    tables, joins = training_tables(sources, options, conventions, ledger)
+    layout = decide_layout(tables, options).model_copy(update={"joins": joins})
     if first:
         layout = inherited(layout, first)
     for cells in tables:
@@ -110,11 +79,6 @@ def _read_training_rows(
     ledger.reading = layout.model_dump(mode="json")
     say_layout(layout, ledger.sources, rows.stays.height, rows.stays["label"].null_count())
     return rows
-
-
-def _check_has_rows(tables: Sequence[Cells]) -> None:
-    if not any(cells.frame.height for cells in tables):
-        raise InputError(f"{tables[0].source} has no rows.")
 
 
 def _rows(tables: Sequence[Cells], layout: Layout, ledger: Ledger, training: bool) -> Rows:

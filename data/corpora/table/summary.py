@@ -12,6 +12,7 @@ WIDTH = 120
 
 
 def say_layout(layout: Layout, sources: list[str], rows: int, unlabelled: int) -> None:
+    """The `sources` end with those of the layout's joins."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("column", "read as", "why", "to change it"):
         table.add_column(heading, overflow="fold")
@@ -25,7 +26,12 @@ def say_layout(layout: Layout, sources: list[str], rows: int, unlabelled: int) -
     console = Console(markup=False, highlight=False, emoji=False, width=WIDTH, color_system=None)
     with console.capture() as drawn:
         console.print(table)
-    lines = [f"Read {rows:,} rows of {', '.join(sources)}.", "", *map(str.rstrip, drawn.get().splitlines()), ""]
+    stacked = len(sources) - len(layout.joins)
+    lines = [f"Read {rows:,} rows of {', '.join(sources[:stacked])}."]
+    for source, join in zip(sources[stacked:], layout.joins, strict=True):
+        spread = f", with a column for each {join.long.kind}" if join.long else ""
+        lines.append(f"Joined {source} by {join.by}{spread}.")
+    lines += ["", *map(str.rstrip, drawn.get().splitlines()), ""]
     lines.append("--ignore leaves out any input. Leave out all that is not known when the prediction is made.")
     if unlabelled:
         lines.append(f"{unlabelled:,} rows have no label, and are neither trained on nor scored.")

@@ -9,7 +9,7 @@ from chartfuse.data.base.association import variance_explained
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.corpora.table.giveaways import bins_of, given_away
-from chartfuse.data.corpora.table.guessing import loose_numbers, without_unit
+from chartfuse.data.corpora.table.guessing import header_words, loose_numbers, without_unit
 from chartfuse.data.corpora.table.layout import INPUTS, Column
 
 CHECKED_ROWS = 2000
@@ -20,6 +20,10 @@ LIKE_CENSORING_TIMES = 0.8
 """Nothing that is known at the start says so well that a patient will be followed for long."""
 BAND_OF_TIMES = 0.7
 """Categories that explain this share of the variance of the events' times are bands of them."""
+WITHIN_FOLLOW_UP = 0.3
+"""The time to another event ends with the follow-up or before it, and so is correlated with it at least this much."""
+TIME_WORDS = {"time", "days", "day", "weeks", "months", "years"}
+LINKING_WORDS = {"to", "until", "event", "status"}
 
 
 def without_times(
@@ -48,6 +52,7 @@ def without_times(
             if (share := variance_explained(bins, ranks, np.arange(len(events)) % 2 == 0)) >= BAND_OF_TIMES:
                 reasons[column.name] = f"among those with the event, it alone reaches R² {share:.2f}"
     reasons |= _ends_of_follow_up(amounts, followed[events])
+    reasons = _other_outcomes(columns, words, followed) | reasons
 
     return [
         given_away(column, name, reasons[column.name], stays=column.name in stated)
@@ -55,6 +60,29 @@ def without_times(
         else column
         for column in columns
     ]
+
+
+def _other_outcomes(columns: list[Column], words: Mapping[str, pl.Series], followed: Array) -> dict[str, str]:
+    """Pairs such as `recurrence` and `days_to_recurrence`, or `DFS_STATUS` and `DFS_MONTHS`."""
+    events = {
+        _subject(column.name): column.name
+        for column in columns
+        if column.role in ("yes or no", "category") and words[column.name].drop_nulls().n_unique() == 2
+    }
+    reasons = {}
+    for column in columns:
+        subject = _subject(column.name)
+        is_a_time = column.role == "amount" and TIME_WORDS.intersection(header_words(column.name).split())
+        if is_a_time and subject and subject in events:
+            times = loose_numbers(without_unit(words[column.name], column.unit)).to_numpy()
+            if _rank_correlation(times, followed) >= WITHIN_FOLLOW_UP:
+                pair = [events[subject], column.name]
+                reasons |= dict.fromkeys(pair, f"{' and '.join(pair)} are another outcome of the same follow-up")
+    return reasons
+
+
+def _subject(name: str) -> frozenset[str]:
+    return frozenset(header_words(name).split()) - TIME_WORDS - LINKING_WORDS
 
 
 def _rows(truth: pl.DataFrame, label: str) -> Array:

@@ -87,7 +87,7 @@ def _amounts(cells: Cells, columns: Sequence[Column], ledger: Ledger) -> pl.Seri
     stack = _stacked(cells, columns)
     numbers = stack.cast(pl.Float64, strict=False)
     is_plain = (numbers.abs() <= LARGEST).fill_null(False) | (stack.fill_null("") == "")
-    plain_columns = is_plain.to_numpy().reshape(len(columns), height).all(axis=1) & (not cells.semicolons)
+    plain_columns = is_plain.to_numpy().reshape(len(columns), height).all(axis=1) & (not cells.any_semicolons)
     if plain_columns.all():
         return numbers
     parts = [

@@ -109,6 +109,7 @@ def test_a_column_is_told_by_its_header_and_values(name, values, role):
         (["Dead", "dead", "alive"], {}, "binary", ["1", "1", "0"]),
         (["X", None, None], {"positive": "x"}, "binary", ["1", "0", "0"]),
         (["Y", "N", "U"], {"positive": "Y"}, "binary", ["1", "0", "0"]),
+        (["2", "1", "7.0"], {"positive": [7, 2]}, "binary", ["1", "0", "1"]),
         (["Y", "N", "U"], {}, "multiclass", ["Y", "N", "U"]),
         ([1, 2, 3], {}, "multiclass", ["1", "2", "3"]),
         ([1, 2, 3], {"kind": "regression"}, "regression", ["1.0", "2.0", "3.0"]),
@@ -267,3 +268,16 @@ def test_real_tables_are_read_as_their_makers_describe_them(prepared, real_data)
     assert {decided[name] for name in ("HOSPDAYS", "DATEDIED", "SPLTTYPE")} == {"left out"}
     assert vaers.stays.row(0, named=True)["admitted"] == datetime(2003, 1, 2)
     assert set(vaers.stays["label"]) == {"0", "1"}
+
+
+def test_another_outcome_of_the_follow_up_is_no_input_but_a_past_exposure_is(prepared):
+    rng = np.random.default_rng(2)
+    days = rng.integers(30, 2000, 300)
+    table = VISITS.select("admitted", "age", "smoker").with_columns(
+        days=days,
+        smoker_years=rng.integers(0, 50, 300),
+        DFS_STATUS=rng.choice(["0:DiseaseFree", "1:Recurred"], 300),
+        DFS_MONTHS=(days * rng.random(300) / 30).round(1),
+    )
+    read_as = roles(prepared(table, followed="days"))
+    assert {name for name, role in read_as.items() if role == "left out"} == {"DFS_STATUS", "DFS_MONTHS"}
