@@ -28,6 +28,7 @@ from chartfuse.data.synth.emr import synth_emr
 from chartfuse.data.synth.mimic3 import synth_mimic3
 from chartfuse.data.synth.mimic4 import synth_mimic4
 from chartfuse.data.synth.neiss import synth_neiss
+from chartfuse.data.synth.table import synth_table
 from chartfuse.data.tables.frames import Frame
 from chartfuse.data.traits import traits_of
 
@@ -52,6 +53,7 @@ GENERATORS: dict[str, Callable[..., None]] = {
     "mimic3": synth_mimic3,
     "mimic4": synth_mimic4,
     "emr": synth_emr,
+    "table": synth_table,
 }
 SHIPPED_DRAFTS = {"mimic3": SHIPPED_VARIABLES, "mimic4": SHIPPED_VARIABLES}
 DRAFTERS = {"emr": draft_mapping}
