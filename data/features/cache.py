@@ -86,7 +86,8 @@ class Features:
         arrays = Arrays.write(folder, chain(encoded, [{"numbering": _numbering(samples, settings.format)}]))
 
         featurizer.save(folder)
-        kept = "at", *truth_columns(samples), "row", "anchor", "cutoff", "born", "age", "weight", "^hours_to_event$"
+        optional = "^(hours_to_event|tunes)$"
+        kept = "at", *truth_columns(samples), "row", "anchor", "cutoff", "born", "age", "weight", optional
         write_parquet(samples.select(*SPLIT_RECORD, *kept), folder / "samples.parquet")
         (folder / "excluded.json").write_text(json.dumps([+cohort.excluded, +left_out]))
         cautions += unused_inputs(store, samples, featurizer.spec, settings.needs, arrays)
