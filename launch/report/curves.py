@@ -101,14 +101,15 @@ def training(evidence: Evidence) -> Iterator[Block]:
     parts = np.array_split(logged_losses, min(len(evidence.log), 100))
     mean_steps, mean_losses = np.array([part.mean(axis=0) for part in parts]).T
     svg = figures.lines({"loss": (mean_steps, mean_losses)}, "Step", "Loss")
-    yield Figure("training-loss", "The training loss, averaged over neighbouring steps.", svg)
+    whose = "The first fold's" if evidence.folds else "The"
+    yield Figure("training-loss", f"{whose} training loss, averaged over neighbouring steps.", svg)
 
     validations = [
         (line["step"], name, score) for line in evidence.log for name, score in line.get("validation", {}).items()
     ]
     steps, names, scores = zip(*validations, strict=True)
     svg = figures.lines({"validation": (steps, scores)}, "Step", names[0].replace("_", " "), marker="o")
-    yield Figure("validation-score", "The validation score. The weights from its highest point were kept.", svg)
+    yield Figure("validation-score", f"{whose} validation score. The weights from its highest point were kept.", svg)
 
 
 def decision_curve(pairs: Mapping[str, tuple[Array, Array]]) -> Figure:
