@@ -164,7 +164,7 @@ class SplitSettings(Settings):
     """A table with `patient_id` and `split`."""
     folds: int | None = Field(default=None, ge=2)
     """Cross-validate in this many folds, by patient or by hospital, and make `model/` from everyone. `test` is then
-    not used, and `validation` is a share of each fit's own patients."""
+    not used, and `validation` is a share of each fold's own training patients."""
     fold: int | None = Field(default=None, ge=1)
     """Only the fit that holds out this one of the `folds`. A cross-validated run sets it for each."""
 

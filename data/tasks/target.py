@@ -70,6 +70,17 @@ class Target(Settings):
         by_class = {name: list(compress(getattr(self, name), is_shared)) for name in ("classes", "prior", "shift")}
         return self.model_copy(update=by_class)
 
+    def translated(self, outputs: Array, source: Self) -> Array:
+        """The outputs that say here what these say under `source`. A label that it lacks gets the prior."""
+        linear = outputs * source.scale + source.shift
+        if self.hazards and source.hazards:
+            linear = linear[:, np.searchsorted(source.hazards.starts, self.hazards.starts, side="right") - 1]
+        elif self.classes != source.classes:
+            columns = dict(zip(source.classes, linear.T, strict=True))
+            priors = np.broadcast_to(np.add(self.prior, self.shift), (len(outputs), self.width))
+            linear = np.column_stack([columns.get(*pair) for pair in zip(self.classes, priors.T, strict=True)])
+        return np.asarray((linear - self.shift) / self.scale, np.float32)
+
     def by_horizon(self) -> dict[str, Self]:
         """For each horizon of a survival time, the earliest first, the same target with that horizon as its first."""
         if self.hazards is None:

@@ -36,6 +36,8 @@ def training_cohort(
         _share_classes_between_folds(cohort, stays, split, split.folds)
     all_folds = cohort.samples if split.folds else None
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
+    if split.fold_numbers:
+        _train_on_everyone(cohort)
     if not task.definition.predicts:
         _check_splits(cohort, store, split)
         return cohort, Target(kind=cohort.kind, prior=[0], shift=[0])
@@ -89,6 +91,11 @@ def check_enough_events(cohort: Cohort, store: Store, task: TaskSettings, split:
                 f"Too few events: {patients} training patients {verb} the outcome ({task.definition.subject}), "
                 f"and a model needs {MIN_PATIENTS}. {remedy}.{cohort.why_empty()}"
             )
+
+
+def _train_on_everyone(cohort: Cohort) -> None:
+    """Those who would have validated are marked `tunes`: a linear model and trees choose their settings on them."""
+    cohort.samples = cohort.samples.with_columns(tunes=pl.col("split") == "validation", split=pl.lit("train"))
 
 
 def _check_enough_for_folds(cohort: Cohort, folds: int) -> None:
@@ -176,6 +183,9 @@ def _check_splits(cohort: Cohort, store: Store, split: SplitSettings) -> None:
         "validation": "Prepare more stays, or raise split.validation",
         "test": "Set fewer split.folds" if split.folds else "Prepare more stays, or raise split.test",
     }
+    present = set(cohort.samples["split"].unique())
+    if split.fold_numbers and cohort.samples["tunes"].any():
+        present.add("validation")
     for name in SPLITS:
-        if (name != "test" or has_test) and name not in cohort.samples["split"]:
+        if (name != "test" or has_test) and name not in present:
             raise InputError(f"The {name} split is empty. {remedies[name]}.{cohort.why_empty()}")

@@ -12,7 +12,15 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.columns import Columns
 from chartfuse.fusion.classical.linear import linear_path
 from chartfuse.fusion.classical.shares import likely_share
-from chartfuse.fusion.classical.trees import FOREST, ON_WORDS, RANDOMISED, Trees, fit_boosters, telling_words
+from chartfuse.fusion.classical.trees import (
+    FOREST,
+    ON_WORDS,
+    RANDOMISED,
+    Trees,
+    fit_boosters,
+    refit_boosters,
+    telling_words,
+)
 from chartfuse.fusion.outcomes import Learner
 
 PENALTIES = (33, 3.3, 0.33, 0.1)
@@ -47,6 +55,8 @@ class Baseline:
     """A linear model's, with the intercept last."""
     trees: Trees
     linear_name: str = Learner.linear_name
+    penalty: float = UNCHECKED_PENALTY
+    """The linear model's. It is not saved."""
 
     @property
     def name(self) -> str:
@@ -77,6 +87,27 @@ class Baseline:
         if share in (0, 1):
             return boosted if share else linear
         return replace(linear, trees=replace(boosted.trees, share=share))
+
+    @classmethod
+    def fit_on_all(cls, samples: Labelled, tunes: Array, learner: Learner, family: Family = "best") -> Self:
+        """The samples that are marked in `tunes` first serve as validation, and are then learned from too."""
+        tuned = cls.fit(samples[np.flatnonzero(~tunes)], samples[np.flatnonzero(tunes)], learner, family)
+        fitted = replace(cls._with_words_of(samples.columns), linear_name=learner.linear_name)
+        counts = fitted._counts(samples.columns)
+        if tuned.weights.size:
+            matrix = fitted._linear_matrix(samples.columns, counts)
+            (weights,) = linear_path(matrix, samples.labels, learner, [tuned.penalty])
+            fitted = replace(fitted, weights=weights)
+        if not tuned.trees.boosters:
+            return fitted
+
+        words = telling_words(counts, learner.indicators(samples.labels))
+        fitted = replace(fitted, trees=replace(tuned.trees, words=words))
+        fitted_on = fitted._tree_matrix(samples.columns, counts), samples.labels
+        boosters = []
+        for variant, rounds in zip(_tree_variants(family, tuned.trees), tuned.trees.rounds, strict=True):
+            boosters += refit_boosters(fitted_on, rounds, learner, variant)
+        return replace(fitted, trees=replace(fitted.trees, boosters=boosters))
 
     def outputs(self, columns: Columns) -> Array:
         counts = self._counts(columns)
@@ -115,11 +146,11 @@ class Baseline:
         penalties = PENALTIES if np.ptp(validation.labels, axis=0).any() else (UNCHECKED_PENALTY,)
         best = self
         least_loss = np.inf
-        for weights in linear_path(matrix, training.labels, learner, penalties):
+        for penalty, weights in zip(penalties, linear_path(matrix, training.labels, learner, penalties), strict=True):
             loss = learner.mean_loss(_linear_outputs(held_out, weights), validation.labels)
             if loss >= least_loss:
                 break
-            best = replace(self, weights=weights)
+            best = replace(self, weights=weights, penalty=penalty)
             least_loss = loss
         return best
 
@@ -130,13 +161,7 @@ class Baseline:
         fitted_on = unfitted._tree_matrix(training.columns, counts), training.labels
         checked_on = unfitted._tree_matrix(validation.columns, self._counts(validation.columns)), validation.labels
 
-        variants: list[dict[str, Any]]
-        if family == "forest":
-            variants = [FOREST]
-        elif words:
-            variants = [ON_WORDS]
-        else:
-            variants = [{}, RANDOMISED] if family == "both" else [{}]
+        variants = _tree_variants(family, unfitted.trees)
         boosters = [
             booster for variant in variants for booster in fit_boosters(fitted_on, checked_on, learner, variant)
         ]
@@ -173,6 +198,15 @@ class Baseline:
 def number_spread(count: int) -> float:
     """Divided by this, many numbers together weigh as much as a few, so one penalty suits them and words."""
     return float(max(count / 4, 1) ** 0.5)
+
+
+def _tree_variants(family: Family, trees: Trees) -> list[dict[str, Any]]:
+    """The settings of each set of boosters."""
+    if family == "forest":
+        return [FOREST]
+    if trees.words:
+        return [ON_WORDS]
+    return [{}, RANDOMISED] if family == "both" else [{}]
 
 
 def _linear_outputs(matrix: Any, weights: Array) -> Array:

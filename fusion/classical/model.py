@@ -58,12 +58,15 @@ class ClassicalModel(nn.Module):
 
     def fit(self, batches: Iterable[Batch], labels: Array, learner: Learner, patients: Array) -> None:
         """The batches hold the training samples, of these `patients` by number, and then the validation samples."""
-        columns = Columns.join([self._columns(batch) for batch in batches])
-        if columns.word_counts is not None:
-            _forget_rare_words(columns.word_counts, patients)
-        samples = Labelled(columns, labels)
+        samples = self._labelled(batches, labels, patients)
         training, validation = np.split(np.arange(len(labels)), [len(patients)])
         self._keep(Baseline.fit(samples[training], samples[validation], learner, self._family))
+
+    def fit_on_all(
+        self, batches: Iterable[Batch], labels: Array, learner: Learner, patients: Array, tunes: Array
+    ) -> None:
+        """The batches hold only training samples, as `Baseline.fit_on_all` takes them."""
+        self._keep(Baseline.fit_on_all(self._labelled(batches, labels, patients), tunes, learner, self._family))
 
     def inherit(self, weights: dict[str, Tensor], first: FirstInputs, offsets: list[float]) -> None:
         """Take the fitted one among another model's `weights`, which reads the `first` of this one's inputs."""
@@ -72,6 +75,12 @@ class ClassicalModel(nn.Module):
         reads_words = self._counts_tokens and self._sizes.vocabulary > 0
         word_columns = self._sizes.vocabulary + (1 << PAIR_BITS) if reads_words else 0
         self._keep(shifted(widened(self._fitted, first, self._sizes, self._reads_static, word_columns), offsets))
+
+    def _labelled(self, batches: Iterable[Batch], labels: Array, patients: Array) -> Labelled:
+        columns = Columns.join([self._columns(batch) for batch in batches])
+        if columns.word_counts is not None:
+            _forget_rare_words(columns.word_counts, patients)
+        return Labelled(columns, labels)
 
     def _keep(self, fitted: Baseline) -> None:
         vars(self).pop("_fitted", None)

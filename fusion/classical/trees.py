@@ -89,6 +89,11 @@ class Trees:
             sums /= self._parsed[0].current_iteration()
         return np.asarray(np.mean(np.hsplit(sums, self.sets), axis=0)).repeat(self.repeats, axis=1)
 
+    @property
+    def rounds(self) -> Array:
+        """Of each booster, with a row for each set."""
+        return np.reshape([max(trees.current_iteration(), 1) for trees in self._parsed], (self.sets, -1))
+
     @cached_property
     def _parsed(self) -> list[Any]:
         import lightgbm
@@ -119,15 +124,12 @@ def fit_boosters(
 
     matrix, labels = training
     held_out_matrix, held_out_labels = validation
-    forest = variant is FOREST
-    settings = TREES | variant | learner.tree_settings(labels) | {"num_threads": torch.get_num_threads()}
-    if settings["num_class"] > FEW_CLASSES and not forest:
-        settings |= FOR_MANY_CLASSES
+    settings = _settings(labels, learner, variant)
     rate = settings["learning_rate"]
     boosters = []
     for truth, held_out_truth in zip(learner.columns(labels), learner.columns(held_out_labels), strict=True):
         dataset = lightgbm.Dataset(matrix, **learner.tree_labels(truth))
-        if forest:
+        if variant is FOREST:
             booster = lightgbm.train(settings, dataset, FOREST_SIZE)
         elif not np.ptp(held_out_truth):
             booster = lightgbm.train(settings, dataset, round(UNCHECKED_LENGTH / rate))
@@ -135,6 +137,29 @@ def fit_boosters(
             checked = lightgbm.Dataset(held_out_matrix, **learner.tree_labels(held_out_truth))
             stopping = lightgbm.early_stopping(round(PATIENCE / rate), verbose=False)
             booster = lightgbm.train(settings, dataset, MOST_ROUNDS, [checked], callbacks=[stopping])
-        # Its text lists each column's least and greatest value, which are single patients'.
-        boosters.append(re.sub(r"\[[-+.\de]+:[-+.\de]+]", "[0:0]", booster.model_to_string()))
+        boosters.append(_as_text(booster))
     return boosters
+
+
+def refit_boosters(training: tuple[Any, Array], rounds: Array, learner: Learner, variant: dict[str, Any]) -> list[str]:
+    """As `fit_boosters`, where the `rounds` of each are known."""
+    import lightgbm
+
+    matrix, labels = training
+    settings = _settings(labels, learner, variant)
+    return [
+        _as_text(lightgbm.train(settings, lightgbm.Dataset(matrix, **learner.tree_labels(truth)), int(count)))
+        for truth, count in zip(learner.columns(labels), rounds, strict=True)
+    ]
+
+
+def _settings(labels: Array, learner: Learner, variant: dict[str, Any]) -> dict[str, Any]:
+    settings = TREES | variant | learner.tree_settings(labels) | {"num_threads": torch.get_num_threads()}
+    if settings["num_class"] > FEW_CLASSES and variant is not FOREST:
+        settings |= FOR_MANY_CLASSES
+    return settings
+
+
+def _as_text(booster: Any) -> str:
+    """LightGBM lists each column's least and greatest value, which are single patients'."""
+    return re.sub(r"\[[-+.\de]+:[-+.\de]+]", "[0:0]", booster.model_to_string())

@@ -13,7 +13,6 @@ from chartfuse.launch.cluster.scripts import Script, cpu_script, ranks_script
 from chartfuse.launch.cluster.site import Site, load_site
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.runs.folds import fit_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.trackers import check_trackers
 
@@ -86,10 +85,10 @@ def _scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> list[Scr
 
 
 def _fold_scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> list[Script]:
-    """As a sweep's trials do, the fits run side by side in job arrays. Task 0 is the fit on everyone."""
+    """As a sweep's trials do, the folds run side by side in job arrays. The fit on everyone follows them."""
     folder = frozen.parent
     words = [command, frozen, "--part"]
-    waiting = [] if RunFolder(inputs.recipe.run_folder).scores_so_far(inputs.recipe) else [0]
+    waiting = []
     for number, fold in enumerate(inputs.folds, 1):
         if not RunFolder(fold.recipe.run_folder).finished_metrics(fold.recipe, fold.fingerprints):
             waiting.append(number)
@@ -100,13 +99,15 @@ def _fold_scripts(command: str, inputs: Inputs, frozen: Path, site: Site) -> lis
     if array := ",".join(map(str, waiting)):
         scripts.append(ranks_script(folder / f"{command}.sbatch", site, [*words, "fold-network"], array))
         scripts.append(cpu_script(folder / "conclude.sbatch", site, [*words, "fold-conclusion"], array))
+    if not RunFolder(inputs.recipe.run_folder).scores_so_far(inputs.recipe):
+        scripts.append(ranks_script(folder / "everyone.sbatch", site, [*words, "network"]))
     return [*scripts, cpu_script(folder / "pool.sbatch", site, [*words, "conclusion"])]
 
 
 def _folds_share_a_frozen_lm(inputs: Inputs) -> bool:
     recipe = inputs.recipe
     is_ever_frozen = recipe.predicts and (not recipe.lora.rank or recipe.lora.share < 1)
-    adapters = {fit.text.adapter for fit in fit_recipes(recipe)}
+    adapters = {fit.text.adapter for fit in (recipe, *(fold.recipe for fold in inputs.folds))}
     return bool(inputs.lm) and is_ever_frozen and len(adapters) == 1
 
 

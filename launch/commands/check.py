@@ -37,7 +37,7 @@ def _show(rehearsal: Rehearsal, folds: int) -> None:
     lines["Speed"] = speed
     lines["Projected"] = f"{rehearsal.hours:,.2f} hours for {rehearsal.steps:,} steps, with validation and scoring"
     if folds:
-        lines["Projected"] += f", and up to as long again for each of the {folds} folds"
+        lines["Projected"] += f", for each of the {folds} folds and then for the fit on everyone"
     for name, value in lines.items():
         show(f"{name + ':':16}{value}")
     for advice in rehearsal.advice:

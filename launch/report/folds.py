@@ -13,8 +13,8 @@ def fold_method(evidence: Evidence) -> Iterator[Block]:
         unit = evidence.metrics["cross_validation"]["by"]
         yield Text(
             f"Cross-validated in {len(evidence.folds)} folds by {unit}: each sample is scored once, by a model that "
-            f"learned nothing from its {unit}. The saved model was made in the same way from all the patients, so "
-            "these are the scores to expect of it. The intervals leave out how models vary with their training data."
+            f"learned nothing from its {unit}. The saved model was then trained on all the patients, so these "
+            "scores are a cautious estimate for it. The intervals leave out how models vary with their training data."
         )
 
 

@@ -1,9 +1,12 @@
 """A cross-validated run is a run on everyone, with a run for each fold inside it."""
 
+import json
 import math
+import statistics
 from pathlib import Path
 from typing import Any
 
+from chartfuse.data.base.errors import InputError
 from chartfuse.launch.recipe import Recipe, load_recipe
 from chartfuse.launch.runs.run_folder import RunFolder
 
@@ -23,18 +26,27 @@ def fold_recipes(recipe: Recipe) -> list[Recipe]:
     return recipes
 
 
-def fit_recipes(recipe: Recipe) -> list[Recipe]:
-    """The fit on everyone, and then each fold under its own number."""
-    return [recipe, *fold_recipes(recipe)]
+def chosen_place(recipe: Recipe) -> float | None:
+    """For the fit on everyone: where in the schedule the median fold scored best. An adapter validates by itself."""
+    if not (recipe.split.fold_numbers and recipe.predicts):
+        return None
+    places: list[float] = []
+    for fold in fold_recipes(recipe):
+        if not (scores := _scores(fold)):
+            raise InputError(f"{fold.run_folder} has not been trained to its end. Submit it again.")
+        places.append(scores["training"]["best_place"])
+    return statistics.median_low(places)
 
 
 def is_trained(recipe: Recipe) -> bool:
     """Whether only the conclusion is left of a run and its folds."""
-    for fold in fold_recipes(recipe):
-        run = RunFolder(fold.run_folder)
-        if not run.metrics.exists() and not run.scores_so_far(fold):
-            return False
-    return bool(RunFolder(recipe.run_folder).scores_so_far(recipe))
+    return all(map(_scores, fold_recipes(recipe))) and bool(RunFolder(recipe.run_folder).scores_so_far(recipe))
+
+
+def _scores(fold: Recipe) -> dict[str, Any]:
+    """Those of a fold that is trained, whether or not it is concluded."""
+    run = RunFolder(fold.run_folder)
+    return dict(json.loads(run.metrics.read_bytes())) if run.metrics.exists() else run.scores_so_far(fold)
 
 
 def _fold_adapter(adapter: Path, fold: int) -> Path:

@@ -56,6 +56,8 @@ class RunFolder:
         self.folds = path / "folds"
         self.held_out = path / "held-out"
         """What a fold keeps in place of a report, for the report on all the folds."""
+        self.test_outputs = path / "test-outputs.npz"
+        """A fold's, before any blend or calibration. The fit on everyone settles its own on those of all the folds."""
         self.slurm = path / "slurm"
         self.store = path / "table-store"
         self.store_cache = path / "table-store.cache"
@@ -106,7 +108,10 @@ class RunFolder:
     def has_results(self) -> bool:
         """An attempt that failed before it saved anything has none."""
         results = (self.metrics, self.model, self.scoring, *self.checkpoints.glob("step-*"))
-        return self.config.is_file() and any(path.exists() for path in results)
+        if not self.config.is_file():
+            return False
+        folds = map(RunFolder, self.folds.glob("fold-*"))
+        return any(path.exists() for path in results) or any(fold.has_results for fold in folds)
 
     def _check_same_run(self, earlier: Recipe, recipe: Recipe, inputs: dict[str, str]) -> None:
         changes = changed_settings(earlier, recipe)

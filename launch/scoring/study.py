@@ -46,26 +46,40 @@ def cached_study(store: Store, features: Features, task: Task) -> Study:
     return Study(people, findings, Baseline.load(folder), np.load(folder / "outputs.npy"))
 
 
+def baseline_of_everyone(store: Store, features: Features, task: Task) -> Baseline:
+    """For the model that follows cross-validation. It holds no one out, so there is nothing to audit or to score."""
+    _, columns = _survey(store, features, task)
+    tunes = features.samples["tunes"].to_numpy()[fitted_rows(features, "train")]
+    learner = outcomes.LEARNERS[features.spec.target.kind]
+    return Baseline.fit_on_all(_labelled(features, columns, "train"), tunes, learner)
+
+
 def _write_study(folder: Path, store: Store, features: Features, task: Task) -> None:
     spec = features.spec
-    rows = features.samples["split"].is_not_null().arg_true().to_numpy()
-    samples = features.samples[rows]
-    surveyed = survey(store, samples, spec, task, dictionary_of(features.featurizer))
-    write_parquet(described(samples, surveyed).with_columns(row=rows), folder / "people.parquet")
+    surveyed, columns = _survey(store, features, task)
+    samples = features.samples[columns.rows]
+    write_parquet(described(samples, surveyed).with_columns(row=columns.rows), folder / "people.parquet")
 
-    columns = CohortColumns(features.arrays, rows, spec, surveyed.words)
-
-    def labelled(split: str) -> Labelled:
-        chosen = np.searchsorted(rows, fitted_rows(features, split))
-        return Labelled(columns[chosen], features.arrays["labels"][rows[chosen]])
-
-    fitted = Baseline.fit(labelled("train"), labelled("validation"), outcomes.LEARNERS[spec.target.kind])
+    training, validation = (_labelled(features, columns, split) for split in ("train", "validation"))
+    fitted = Baseline.fit(training, validation, outcomes.LEARNERS[spec.target.kind])
     fitted.save(folder)
     reported = (samples["split"] == list(features.held_out_rows())[-1]).arg_true().to_numpy()
     np.save(folder / "outputs.npy", np.vstack([fitted.outputs(block) for block in columns.blocks(reported)]))
 
     findings = audit(samples, columns, surveyed, spec, task)
     (folder / "audit.json").write_text(json.dumps([asdict(finding) for finding in findings]))
+
+
+def _survey(store: Store, features: Features, task: Task) -> tuple[Survey, CohortColumns]:
+    """Of the samples, without their augmented copies."""
+    rows = features.samples["split"].is_not_null().arg_true().to_numpy()
+    surveyed = survey(store, features.samples[rows], features.spec, task, dictionary_of(features.featurizer))
+    return surveyed, CohortColumns(features.arrays, rows, features.spec, surveyed.words)
+
+
+def _labelled(features: Features, columns: CohortColumns, split: str) -> Labelled:
+    rows = fitted_rows(features, split)
+    return Labelled(columns[np.searchsorted(columns.rows, rows)], features.arrays["labels"][rows])
 
 
 def dictionary_of(featurizer: Featurizer) -> str:

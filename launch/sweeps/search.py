@@ -58,7 +58,9 @@ def _study(**parts: Any) -> optuna.Study:
 
 
 def _validations(trial: Trial) -> dict[int, float]:
-    lines = RunFolder(trial.folder).logged()
+    """Under cross-validation they are the first fold's."""
+    run = RunFolder(trial.folder)
+    lines = RunFolder(run.fold(1)).logged() or run.logged()
     return dict(enumerate(score for line in lines for score in line.get("validation", {}).values()))
 
 

@@ -14,6 +14,7 @@ from chartfuse.data.tasks.target import Target
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.scoring.calibration import LEAST_EVENTS
 from chartfuse.launch.scoring.outcomes import scoring_of
+from chartfuse.launch.training.tuning import Tuning
 
 FLAT = 0.02
 """Outputs whose standard deviation is less are a constant: in logits, or in a regression's standard deviations."""
@@ -22,12 +23,12 @@ SMALL_COHORT = 2000
 """With fewer patients, the usual test split has a few hundred at most."""
 
 
-def run_cautions(
-    recipe: Recipe, features: Features, manifest: Manifest, outputs: Array, network: Array | None
-) -> list[str]:
-    """`outputs` are the model's for the validation split, and `network` those of its network alone, if it has one."""
-    labels = features.arrays["labels"][features.rows("validation")]
+def run_cautions(recipe: Recipe, features: Features, manifest: Manifest, tuning: Tuning, outputs: Array) -> list[str]:
+    """`outputs` are the whole model's for the samples of `tuning`."""
+    labels = tuning.labels
     target = features.spec.target
+    has_network = recipe.model.classical_share(features.spec.needs) < 1
+    network = tuning.network if has_network else None
     return [
         *noted_cautions(manifest.noted),
         *features.cautions,

@@ -79,6 +79,9 @@ def check(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
         if resolved.out:
             run = RunFolder(resolved.run_folder)
             engine.ranks.from_first(lambda: run.finished_metrics(inputs.recipe, inputs.fingerprints))
+        if resolved.split.fold_numbers:
+            engine.ranks.from_first(inputs.check_folds)
+            inputs = inputs.folds[0]  # unlike the fit on everyone, it validates and is scored
         engine.ranks.from_first(inputs.features)  # it makes the cache's folder, where the scratch run may lie
 
         def scratch() -> Path:  # on the disk that the run will use
@@ -187,7 +190,7 @@ class _Check:
 
     def _save_and_reload(self, job: Job) -> None:
         engine = self._engine
-        self._trainer.loop(job, job, self._state).save()
+        self._trainer.loop(job, job, self._trainer.schedule(self._state), self._state).save()
         path = engine.ranks.from_first(lambda: newest_whole(self._trainer.run.checkpoints))
         assert path is not None
         if not engine.ranks.all_agree(path.is_dir()):

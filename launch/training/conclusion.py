@@ -22,18 +22,20 @@ from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.provenance import model_card
 from chartfuse.launch.report.report import try_report
 from chartfuse.launch.runs.expected import Expected, profile, variable_values
+from chartfuse.launch.runs.folds import fold_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import ModelInfo, SavedModel
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.operating_points import with_sensitivities
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
-from chartfuse.launch.scoring.study import cached_study
+from chartfuse.launch.scoring.study import baseline_of_everyone, cached_study
 from chartfuse.launch.training.blend import Blend
 from chartfuse.launch.training.cautions import run_cautions, suggest_folds
 from chartfuse.launch.training.gathering import NETWORK_ALONE, pooled_evidence, run_evidence
 from chartfuse.launch.training.pooling import PooledFolds
 from chartfuse.launch.training.scored_network import BEFORE, ScoredNetwork
+from chartfuse.launch.training.tuning import Tuning
 
 
 def conclude_training(inputs: Inputs, run: RunFolder) -> dict[str, Any]:
@@ -47,12 +49,18 @@ class _Conclusion:
         self._run = run
         self._features = Features(inputs.features())
         self._network = ScoredNetwork.load(run.network)
-        self._blend = Blend(self._recipe.model, self._features, self._network, inputs.first)
-        self._folds = PooledFolds.of(inputs, self._features.spec.target) if self._recipe.split.fold_numbers else None
+        target = self._features.spec.target
+        folds = [RunFolder(fold.run_folder) for fold in fold_recipes(self._recipe)]
+        self._folds = PooledFolds.of(inputs, folds, target) if folds else None
+        out_of_fold = Tuning.out_of_fold(folds, target) if folds else None
+        self._blend = Blend(self._recipe.model, self._features, self._network, inputs.first, out_of_fold)
 
     def write(self) -> dict[str, Any]:
-        outputs = {split: self._blend.outputs(split) for split in self._features.held_out_rows()}
+        halves = {split: self._blend.halves(split) for split in self._features.held_out_rows()}
+        outputs = {split: self._blend.outputs(halves[split]) for split in halves}
         info, metrics = self._save(outputs)
+        if self._recipe.split.fold:
+            halves["test"].save(self._run.test_outputs)
         if self._recipe.report.enabled and self._recipe.split.fold:
             self._keep_for_report(outputs)
         elif self._recipe.report.enabled:
@@ -65,33 +73,21 @@ class _Conclusion:
         features = self._features
         run = self._run
         target = features.spec.target
-        calibration = Calibration()
-        if self._recipe.report.calibrate:
-            labels = features.arrays["labels"][features.rows("validation")]
-            calibration = scoring_of(target).fit_calibration(outputs["validation"], labels)
-        predictions = {
-            split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
-            for split in outputs
-        }
-        if OUTCOMES[target.kind].is_event:
-            calibration = with_sensitivities(calibration, predictions["validation"], self._recipe)
-
-        metrics = score_splits(predictions, target, self._recipe.task)
-        metrics["excluded"] = features.excluded | features.left_out
         store = self._inputs.store
-        network = self._network.outputs.get("validation")
-        metrics["cautions"] = [
-            *score_cautions(predictions, metrics, target),
-            *self._inputs.adapter_doubts,
-            *self._first_run_cautions(),
-            *self._recipe.task.definition.cautions(store),
-            *run_cautions(self._recipe, features, store.manifest, outputs["validation"], network),
-        ]
-        seen = features.samples
+        calibration = self._calibration()
         if self._folds:
-            metrics = self._folds.metrics_beside(metrics)
             predictions = {"test": self._folds.predictions}
-            seen = self._folds.seen_beside(seen)
+            metrics = self._folds.metrics_beside(self._cautions())
+            seen = self._folds.seen_beside(features.samples)
+        else:
+            predictions = {
+                split: prediction_table(features.samples[features.rows(split)], outputs[split], target, calibration)
+                for split in outputs
+            }
+            metrics = score_splits(predictions, target, self._recipe.task)
+            metrics["cautions"] = [*score_cautions(predictions, metrics, target), *self._cautions()]
+            seen = features.samples
+        metrics["excluded"] = features.excluded | features.left_out
 
         info = self._info(calibration)
         earlier = None
@@ -103,6 +99,28 @@ class _Conclusion:
         write_table(with_earlier(split_record(store, seen), earlier), run.split)
         self._write_predictions(predictions)
         return info, metrics
+
+    def _calibration(self) -> Calibration:
+        target = self._features.spec.target
+        tuning = self._blend.tuning
+        outputs = self._blend.outputs(tuning)
+        calibration = Calibration()
+        if self._recipe.report.calibrate:
+            calibration = scoring_of(target).fit_calibration(outputs, tuning.labels)
+        if not OUTCOMES[target.kind].is_event:
+            return calibration
+        predictions = prediction_table(tuning.samples, outputs, target, calibration)
+        return with_sensitivities(calibration, predictions, self._recipe)
+
+    def _cautions(self) -> list[str]:
+        store = self._inputs.store
+        tuning = self._blend.tuning
+        return [
+            *self._inputs.adapter_doubts,
+            *self._first_run_cautions(),
+            *self._recipe.task.definition.cautions(store),
+            *run_cautions(self._recipe, self._features, store.manifest, tuning, self._blend.outputs(tuning)),
+        ]
 
     def _first_run_cautions(self) -> list[str]:
         if not (first := self._inputs.first):
@@ -162,9 +180,10 @@ class _Conclusion:
             say(f"This fold's part of the report could not be made ({type(error).__name__}: {first_line(error)}).")
 
     def _save_baseline(self) -> None:
-        study = cached_study(self._inputs.store, self._features, self._recipe.task.definition)
+        cohort = self._inputs.store, self._features, self._recipe.task.definition
+        baseline = baseline_of_everyone(*cohort) if self._folds else cached_study(*cohort).baseline
         with new_folder(self._run.baseline) as scratch:  # outside model/, since it knows words of single patients
-            study.baseline.save(scratch)
+            baseline.save(scratch)
 
     def _scored_model(self, outputs: dict[str, Array]) -> ScoredNetwork:
         split = list(outputs)[-1]

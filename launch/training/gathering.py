@@ -53,7 +53,7 @@ def run_evidence(inputs: Inputs, info: ModelInfo, metrics: dict[str, Any], model
 
 
 def pooled_evidence(inputs: Inputs, info: ModelInfo, metrics: dict[str, Any], target: Target) -> Evidence:
-    """The predictions are the folds'. The counts, the log and the model's facts are those of the fit on everyone."""
+    """The predictions are the folds'. The counts and the model's facts are those of the fit on everyone."""
     folds = [_fold_evidence(fold) for fold in inputs.folds]
     features = Features(inputs.features())
     return replace(
@@ -68,7 +68,6 @@ def pooled_evidence(inputs: Inputs, info: ModelInfo, metrics: dict[str, Any], ta
         excluded=features.excluded,
         left_out=features.left_out,
         findings=_worst_findings(folds),
-        log=RunFolder(inputs.recipe.run_folder).logged(),
     )
 
 

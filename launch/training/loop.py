@@ -50,15 +50,17 @@ class Loop:
         self._run = run
         self._state = state
         self._stop = stop
-        self._steps = schedule.steps
+        self._steps = schedule.last_step
         self._saved_at = self._stepped_at = time.monotonic()
         self._began = self._saved_at - state.progress.seconds
 
     def fit(self, log: Log) -> Weights:
-        """Train, and return the weights that scored best on validation."""
+        """Train, and return the weights that scored best on validation or, where the folds chose a step, the last."""
         settings = self._settings
         steps_done = self._state.progress.step
-        if settings.init and not steps_done:
+        if self._schedule.chosen_step is not None:
+            self._update(best_step=self._steps)
+        elif settings.init and not steps_done:
             self._validate(0)  # the weights that it starts from stay, unless later ones score better
         with progress("training", self._steps, "step", initial=steps_done) as bar:
             remaining = range(steps_done, self._steps)

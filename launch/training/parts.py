@@ -8,7 +8,7 @@ from typing import Any
 from chartfuse.data.base.console import say
 from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.recipe import Recipe
-from chartfuse.launch.runs.folds import fit_recipes
+from chartfuse.launch.runs.folds import fold_recipes
 from chartfuse.launch.training.train import conclude_run, read_notes, run_fit
 
 
@@ -32,14 +32,11 @@ def _fold_network(recipe: Recipe, stop: StopWish) -> None:
 
 
 def _fold_conclusion(recipe: Recipe, stop: StopWish) -> None:
-    """The fit on everyone waits for all the folds, in the last job."""
-    fit = _this_task(recipe)
-    if fit.split.fold:
-        conclude_run(fit)
+    conclude_run(_this_task(recipe))
 
 
 def _this_task(recipe: Recipe) -> Recipe:
-    return fit_recipes(recipe)[int(os.environ["SLURM_ARRAY_TASK_ID"])]
+    return fold_recipes(recipe)[int(os.environ["SLURM_ARRAY_TASK_ID"]) - 1]
 
 
 PARTS: dict[str, Callable[[Recipe, StopWish], None]] = {

@@ -11,7 +11,6 @@ from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.tasks.splits import fold_unit
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.preparation.inputs import Inputs
-from chartfuse.launch.runs.folds import fold_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.scoring.predictions import pooled, score_cautions, score_splits
 
@@ -27,10 +26,9 @@ class PooledFolds:
     """The folds that have each."""
 
     @classmethod
-    def of(cls, inputs: Inputs, target: Target) -> Self:
+    def of(cls, inputs: Inputs, runs: list[RunFolder], target: Target) -> Self:
         """`target` is that of the fit on everyone."""
         recipe = inputs.recipe
-        runs = [RunFolder(fold.run_folder) for fold in fold_recipes(recipe)]
         shared_target = target.shared_with([FeatureSpec.load(run.model).target for run in runs])
         rows = pooled([pl.read_parquet(run.predictions.read_bytes()) for run in runs])
         rows = rows.drop([f"p_{name}" for name in target.classes if name not in shared_target.classes], strict=False)
@@ -58,11 +56,11 @@ class PooledFolds:
         others = self.predictions.join(final, "id", "anti", maintain_order="left")
         return pl.concat([final.select("id", "split"), others.select("id", split=pl.lit("train"))])
 
-    def metrics_beside(self, final: dict[str, Any]) -> dict[str, Any]:
-        """The run's scores. The fit on everyone, whose own are `final`, gives its counts and its cautions."""
-        cautions = list(dict.fromkeys([*self.metrics["cautions"], *final["cautions"]]))
+    def metrics_beside(self, final_cautions: list[str]) -> dict[str, Any]:
+        """The run's scores, with the cautions of the fit on everyone and of each fold."""
+        cautions = list(dict.fromkeys([*self.metrics["cautions"], *final_cautions]))
         for caution, folds in self.fold_cautions.items():
             if caution not in cautions:
                 where = "Fold" if len(folds) == 1 else "Folds"
                 cautions.append(f"{where} {', '.join(map(str, folds))}: {caution}")
-        return final | self.metrics | {"cautions": cautions}
+        return self.metrics | {"cautions": cautions}

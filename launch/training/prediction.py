@@ -91,12 +91,11 @@ class Prediction(Objective):
         is_as_trained = not make_exact(self.model, engine)
         outputs: dict[str, Array] = {}
         importance = None
-        if self.model.members:
-            held_out = self._features.held_out_rows()
+        held_out = self._features.held_out_rows()
+        if self.model.members and held_out:
             reported = "test" if "test" in held_out else "validation"
-            is_reported = report.enabled and not self._inputs.recipe.split.fold_numbers  # but its folds are
             for split, rows in held_out.items():
-                is_explained = is_reported and split == reported
+                is_explained = report.enabled and split == reported
                 known = self._validated_with(best) if split == "validation" and is_as_trained else None
                 if known is not None and not is_explained:
                     outputs[split] = known

@@ -1,7 +1,7 @@
 """A run's steps, in two stages: first the towers learn on a frozen LM, and then LoRA learns with them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from chartfuse.launch.runs.checkpoints import Progress
@@ -22,6 +22,8 @@ class Schedule:
     validate_steps: int
     peak: float = 1
     """The share of `train.lr` and `train.adapter_lr` to which the rates rise."""
+    chosen_step: int | None = None
+    """Where a training without a validation split ends. Its weights are those of that step."""
 
     @classmethod
     def of(cls, settings: TrainSettings, steps_per_epoch: int, lora_share: float, done: Progress) -> Self:
@@ -36,6 +38,20 @@ class Schedule:
     @property
     def lora_steps(self) -> int:
         return self.steps - self.frozen_steps
+
+    @property
+    def last_step(self) -> int:
+        return self.steps if self.chosen_step is None else self.chosen_step
+
+    def place(self, step: int) -> float:
+        """From 0 to 1 over the frozen steps, and from 1 to 2 over LoRA's, however many there are."""
+        if self.is_frozen(step):
+            return step / max(self.frozen_steps, 1)
+        return 1 + self.in_stage(step) / self.lora_steps
+
+    def ending_at(self, place: float, steps_done: int) -> Self:
+        step = math.ceil(round(min(place, 1) * self.frozen_steps + max(place - 1, 0) * self.lora_steps, 9))
+        return replace(self, chosen_step=max(step, steps_done))
 
     def is_frozen(self, step: int) -> bool:
         return step <= self.frozen_steps
@@ -62,4 +78,6 @@ class Schedule:
         return max(self.lora_steps / self.steps, LEAST_TOWERS_RATE) * rate, rate
 
     def validates(self, step: int) -> bool:
+        if self.chosen_step is not None:
+            return False
         return self.in_stage(step) % self.validate_steps == 0 or step in (self.frozen_steps, self.steps)

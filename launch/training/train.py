@@ -1,5 +1,7 @@
 """`train` and `adapt`. A run claims its folder, is trained and scored on its devices, and is concluded on a CPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from signal import SIGINT, SIGTERM, SIGUSR1
 from typing import Any
 
@@ -11,7 +13,7 @@ from chartfuse.launch.distributed.ranks import Ranks
 from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import Override, Recipe, RecipeName, load_recipe
-from chartfuse.launch.runs.folds import fold_recipes
+from chartfuse.launch.runs.folds import chosen_place, fold_recipes
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.training.adaptation import Adaptation
 from chartfuse.launch.training.imputation import Imputation
@@ -62,37 +64,61 @@ def adapt(recipe: RecipeName | Recipe, *overrides: Override, **settings: object)
 def run_recipe(recipe: Recipe, watch: Watch | None = None, conclude: bool = True) -> dict[str, Any]:
     """Without `conclude`, the work that needs no device is left to `conclude_run`.
 
-    Under cross-validation, the fit on everyone is trained first and concluded last, when it pools its folds.
+    Under cross-validation the folds come first, since they settle what validation would for the fit on everyone.
     """
     stop = StopWish()
     with stop.on(SIGUSR1):
         if folds := fold_recipes(recipe):
-            if metrics := run_fit(recipe, stop, watch, conclude=False):
+            if metrics := _begin_cross_validation(recipe):
                 return metrics
             for fold in folds:
                 say(f"Fold {fold.split.fold} of {len(folds)}.")
-                run_fit(fold, stop, conclude=conclude)
+                run_fit(fold, stop, watch if fold is folds[0] else None, conclude)
+            say("The fit on everyone.")
+            watch = None
         return run_fit(recipe, stop, watch, conclude)
 
 
 def run_fit(recipe: Recipe, stop: StopWish, watch: Watch | None = None, conclude: bool = True) -> dict[str, Any]:
     """One model's training, without that of its folds."""
+    with _claimed(recipe) as (engine, inputs, run, metrics):
+        if metrics:
+            return metrics
+        ranks = engine.ranks
+        if not ranks.from_first(lambda: run.scores_so_far(inputs.recipe)):
+            place = ranks.from_first(lambda: chosen_place(inputs.recipe))
+            say(f"Training with {engine}.")
+            build_trainer(inputs, engine, run, stop).fit(watch, place)
+            engine.release()
+        return ranks.from_first(lambda: _conclude(inputs, run)) if conclude else {}
+
+
+def _begin_cross_validation(recipe: Recipe) -> dict[str, Any] | None:
+    """The run's scores if it is finished. Otherwise it raises whatever would stop any of the fits."""
+    with _claimed(recipe) as (engine, inputs, run, metrics):
+
+        def begin() -> None:
+            inputs.check_adapter()
+            inputs.check_cohort()
+            inputs.check_folds()
+            if not run.has_results:
+                run.begin(inputs.recipe, inputs.fingerprints)
+
+        if not metrics:
+            engine.ranks.from_first(begin)
+        return metrics
+
+
+@contextmanager
+def _claimed(recipe: Recipe) -> Iterator[tuple[Engine, Inputs, RunFolder, dict[str, Any] | None]]:
+    """Holds the run's folder. The last is the run's scores, if it is already finished."""
     run = RunFolder(recipe.run_folder)
     check_trackers(recipe.train)
     with Engine(recipe.train) as engine, run:
-        ranks = engine.ranks
-        inputs = shared_inputs(recipe, ranks)
-        if metrics := ranks.from_first(lambda: run.claim(inputs.recipe, inputs.fingerprints)):
+        inputs = shared_inputs(recipe, engine.ranks)
+        if metrics := engine.ranks.from_first(lambda: run.claim(inputs.recipe, inputs.fingerprints)):
             say(f"{run.path} is already finished.")
-            return metrics
-        if not ranks.from_first(lambda: run.scores_so_far(inputs.recipe)):
-            if folds := recipe.split.fold_numbers:
-                ranks.from_first(inputs.check_folds)
-                say(f"The fit on everyone, before its {len(folds)} folds.")
-            say(f"Training with {engine}.")
-            build_trainer(inputs, engine, run, stop).fit(watch)
-            engine.release()
-        return ranks.from_first(lambda: _conclude(inputs, run)) if conclude else {}
+        yield engine, inputs, run, metrics
 
 
 def read_notes(recipe: Recipe, stop: StopWish) -> None:

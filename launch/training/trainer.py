@@ -43,11 +43,16 @@ class Trainer:
     def has_weights_to_train(self) -> bool:
         return any(parameter.requires_grad for parameter in self.objective.model.parameters())
 
-    def fit(self, watch: Watch | None = None) -> None:
-        """Train or resume, and leave the scores so far in the run's folder."""
+    def fit(self, watch: Watch | None = None, place: float | None = None) -> None:
+        """Train or resume, and leave the scores so far in the run's folder.
+
+        With a `place` in the schedule, it trains up to there, and validates nothing.
+        """
         ranks = self.engine.ranks
         state = self.restore()
         schedule = self.schedule(state)
+        if place is not None:
+            schedule = schedule.ending_at(place, state.progress.step)
         with self.stop.on(SIGINT, SIGTERM):
             lora_job = self.objective.job()
             frozen_job = self.frozen_job(state) or lora_job
@@ -62,12 +67,15 @@ class Trainer:
                     if watch and "validation" in line:
                         ranks.from_first(watch)
 
-                best = self.loop(frozen_job, lora_job, state).fit(log) if self.has_weights_to_train else {}
+                loop = self.loop(frozen_job, lora_job, schedule, state)
+                best = loop.fit(log) if self.has_weights_to_train else {}
             lm_changed = not schedule.is_frozen(state.progress.best_step)
             if schedule.lora_steps and not lm_changed:
                 say("LoRA gave no better validation score, so the model keeps the LM as it was.")
             metrics = self.objective.finish(best, lm_changed, self.run, self.stop)
             metrics["training"] = {"steps": state.progress.step, "best_step": state.progress.best_step}
+            if self.recipe.split.fold:
+                metrics["training"]["best_place"] = schedule.place(state.progress.best_step)
             ranks.from_first(lambda: self.run.keep_scores(metrics))
 
     def restore(self) -> Checkpoint:
@@ -107,8 +115,7 @@ class Trainer:
             return None
         return self.objective.frozen_job(schedule.frozen_steps / self.objective.job().order.steps_per_epoch, self.stop)
 
-    def loop(self, frozen_job: Job, lora_job: Job, state: Checkpoint) -> Loop:
-        schedule = self.schedule(state)
+    def loop(self, frozen_job: Job, lora_job: Job, schedule: Schedule, state: Checkpoint) -> Loop:
         return Loop(frozen_job, lora_job, schedule, self.engine, self.recipe.train, self.run, state, self.stop)
 
     def advice(self, job: Job) -> list[str]:

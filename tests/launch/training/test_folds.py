@@ -4,15 +4,19 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit, logit
 from sklearn.metrics import f1_score, roc_auc_score
 
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.base.errors import StoppedError
+from chartfuse.data.batching.columns import Columns
 from chartfuse.data.features.cache import Features
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.settings import SplitSettings, TaskSettings
 from chartfuse.data.tasks.training_cohort import training_cohort
+from chartfuse.fusion.classical.baseline import Baseline, Labelled
+from chartfuse.fusion.outcomes import LEARNERS
 from chartfuse.fusion.text.backbone import Backbone
 from chartfuse.launch.distributed.signals import STOP_FILE
 from chartfuse.launch.recipe import load_recipe
@@ -100,8 +104,43 @@ def test_pooled_operating_points_use_each_folds_own_threshold(run):
     assert point["ppv"] == pytest.approx(predictions["label"].to_numpy()[alerts].mean())
 
 
+def test_the_saved_model_is_calibrated_on_what_the_folds_held_out(run):
+    saved = json.loads((run / "model/model.json").read_text())
+    share = saved["recipe"]["model"]["blend"]
+    halves = [np.load(run / f"folds/fold-{fold}/test-outputs.npz") for fold in (1, 2, 3)]
+    outputs = np.concatenate([(1 - share) * half["network"] + share * half["classical"] for half in halves])[:, 0]
+    calibration = saved["calibration"]
+    risks = expit(outputs * calibration["slopes"] + calibration["intercepts"])
+    truth = predictions_of(run).sort("fold", maintain_order=True)["label"].to_numpy()
+
+    best_f1 = max(f1_score(truth, risks >= risk) for risk in risks[truth == 1])
+    assert f1_score(truth, risks >= calibration["thresholds"]) == pytest.approx(best_f1)
+    caught = (risks >= calibration["sensitivity_thresholds"]["0.9"])[truth == 1].sum()
+    assert caught == np.ceil(0.9 * truth.sum())
+
+
+def test_the_saved_model_trains_for_as_long_as_the_median_fold_improved(run, tmp_path):
+    overfitting = {"split.folds": 3, "train.max_steps": 12, "train.validate_steps": 1, "train.lr": 0.3}
+    chartfuse.train("table", BRIEFEST | overfitting, store=run / "table-store", out=tmp_path)
+    best_steps = []
+    for fold in (1, 2, 3):
+        scores = [line["validation"]["log_likelihood"] for line in log(tmp_path / f"folds/fold-{fold}")]
+        best_steps.append(np.argmax(scores) + 1)
+    assert len(log(tmp_path)) == np.median(best_steps) < 12
+
+
+def test_the_saved_linear_model_is_that_of_all_the_samples(run):
+    features = Features(chartfuse.featurize(run / "config.yaml"))
+    assert features.spec.target.prior == pytest.approx([logit(FIELDS["admitted"].mean())])
+    columns = Columns.from_arrays(features.arrays, np.arange(300), features.spec, None)
+    samples = Labelled(columns, features.arrays["labels"][:])
+    fitted = Baseline.fit_on_all(samples, features.samples["tunes"].to_numpy(), LEARNERS["binary"], "linear")
+    residuals = expit(fitted.outputs(columns)) - samples.labels
+    assert abs(residuals.mean()) < 1e-3  # as for any logistic regression, on the very samples that it was fitted on
+
+
 def test_the_saved_model_has_seen_everyone_and_evaluate_knows(run):
-    assert set(pl.read_parquet(run / "split.parquet")["split"]) == {"train", "validation"}
+    assert set(pl.read_parquet(run / "split.parquet")["split"]) == {"train"}
     with pytest.raises(InputError, match="Nothing to score"):
         chartfuse.evaluate(run, FIELDS)
     assert chartfuse.evaluate(run, visits(seed=1))["external"]["auroc"] > 0.6
@@ -142,12 +181,12 @@ def test_a_stopped_run_keeps_its_finished_folds_and_all_fits_share_one_read(smal
         patch.setattr(RunFolder, "end", stopping)
         with pytest.raises(StoppedError):
             chartfuse.train("neiss-hybrid", settings)
-    finished = log(run), log(run / "folds/fold-1")
+    finished = log(run / "folds/fold-1")
     assert not (run / "metrics.json").exists()
 
     (tmp_path / "stop").unlink()
     chartfuse.train("neiss-hybrid", settings)
-    assert (log(run), log(run / "folds/fold-1")) == finished
+    assert log(run / "folds/fold-1") == finished
     features = Features(chartfuse.featurize("neiss-hybrid", settings))
     assert predictions_of(run)["id"].equals(features.samples["id"])
     assert sum(read) == len(features.arrays.chunks)
@@ -224,8 +263,8 @@ def test_a_small_run_suggests_folds_and_a_sweep_can_use_them(run, tmp_path, caps
 def test_submitted_folds_are_tasks_of_an_array_after_one_read_of_the_notes(small, tmp_path):
     settings = small | {"split.folds": 3, "out": tmp_path / "run", "cache": tmp_path / "cache"}
     scripts = chartfuse.submit("train", "neiss-hybrid", settings, dry_run=True).scripts
-    assert [script.path.stem for script in scripts] == ["featurize", "read", "train", "conclude", "pool"]
-    assert [script.options.get("array") for script in scripts] == [None, None, "0,1,2,3", "0,1,2,3", None]
+    assert [script.path.stem for script in scripts] == ["featurize", "read", "train", "conclude", "everyone", "pool"]
+    assert [script.options.get("array") for script in scripts] == [None, None, "1,2,3", "1,2,3", None, None]
 
 
 def test_the_tasks_of_an_array_may_end_in_any_order_and_only_the_rest_are_submitted_again(run, tmp_path, monkeypatch):
@@ -237,10 +276,11 @@ def test_the_tasks_of_an_array_may_end_in_any_order_and_only_the_rest_are_submit
         run_part(recipe, "fold-conclusion")
 
     work(2)
-    work(0)
-    with pytest.raises(InputError, match="fold-1 has not been trained"):
-        run_part(recipe, "conclusion")
+    for part in ("network", "conclusion"):
+        with pytest.raises(InputError, match="fold-1 has not been trained"):
+            run_part(recipe, part)
     assert chartfuse.submit("train", recipe, dry_run=True).scripts[0].options["array"] == "1"
     work(1)
+    run_part(recipe, "network")
     run_part(recipe, "conclusion")
     assert predictions_of(tmp_path)["id"].equals(predictions_of(run)["id"])
