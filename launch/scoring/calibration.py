@@ -1,4 +1,6 @@
-"""Calibration and thresholds, fitted on validation. Neither changes the order of samples or of classes."""
+"""Calibration and thresholds, fitted on samples that the model has not learned from."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import optimize, special
@@ -7,8 +9,11 @@ from chartfuse.data.base.documents import Settings
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.tasks.target import Target
 
+type Loss = Callable[[Array], tuple[float, Array]]
+"""The negative log-likelihood and its gradient, for a slope that is followed by any intercepts."""
+
 PULL = 1.0
-"""The L2 penalty towards slope 1 and intercept 0. It keeps a small split from giving wild values."""
+"""The L2 penalty towards slope 1 and intercept 0. It keeps the fit finite where the outputs part the outcomes."""
 SLOPES = (0.05, 20)
 LEAST_EVENTS = 3
 """With fewer samples of either outcome, a fit would only move every risk towards the other."""
@@ -31,61 +36,88 @@ class Calibration(Settings):
         return np.asarray((outputs.astype(np.float64) * target.scale + target.shift) * self.slopes + self.intercepts)
 
 
-def fit_temperature(logits: Array, classes: Array) -> Calibration:
-    def loss(slope: float) -> float:
-        log_probabilities = special.log_softmax(slope * logits, axis=1)
-        cross_entropy = -log_probabilities[np.arange(len(classes)), classes].sum()
-        return float(cross_entropy + PULL * (slope - 1) ** 2 / 2)
-
-    return Calibration(slopes=[optimize.minimize_scalar(loss, bounds=SLOPES).x])
+def fit_temperature(logits: Array, classes: Array, shrunk: bool) -> Calibration:
+    (slope,) = _fit_line(_class_loss(logits, classes), intercepts=0, degrees=1, shrunk=shrunk)
+    return Calibration(slopes=[slope])
 
 
-def fit_lines(logits: Array, truth: Array, fittable: Array) -> Calibration:
+def fit_class_shifts(logits: Array, classes: Array) -> Calibration:
+    """One slope, and an intercept for each class: a temperature alone cannot follow other shares of the classes."""
+    count = logits.shape[1]
+    slope, *intercepts = _fit_line(_class_loss(logits, classes), intercepts=count, degrees=count, shrunk=True)
+    return Calibration(slopes=[slope], intercepts=intercepts)
+
+
+def fit_lines(logits: Array, truth: Array, fittable: Array, shrunk: bool) -> Calibration:
     """For each yes-or-no label that is `fittable`, Platt's line and the threshold with the best F1."""
     slopes = np.ones(len(fittable))
     intercepts = np.zeros(len(fittable))
     thresholds = np.full(len(fittable), 0.5)
     for label in np.flatnonzero(fittable):
-        slopes[label], intercepts[label] = platt(logits[:, label], truth[:, label], pull=PULL, slopes=SLOPES)
+        loss = _logistic_loss(logits[:, label], truth[:, label])
+        slopes[label], intercepts[label] = _fit_line(loss, intercepts=1, degrees=2, shrunk=shrunk)
         probabilities = special.expit(logits[:, label] * slopes[label] + intercepts[label])
         thresholds[label] = _threshold(probabilities, truth[:, label])
     return Calibration(slopes=slopes.tolist(), intercepts=intercepts.tolist(), thresholds=thresholds.tolist())
 
 
-def fit_hazard_line(log_hazards: Array, labels: Array) -> Calibration:
+def fit_hazard_line(log_hazards: Array, labels: Array, shrunk: bool) -> Calibration:
     """One slope and one intercept for all the intervals of a survival time."""
     exposures, events = np.hsplit(labels.astype(np.float64), 2)
-    identity = np.array([1.0, 0])
 
     def loss(line: Array) -> tuple[float, Array]:
         scores = line[0] * log_hazards + line[1]
         expected = exposures * np.exp(scores)
-        offset = line - identity
         residuals = expected - events
-        gradient = np.array([(residuals * log_hazards).sum(), residuals.sum()]) + PULL * offset
-        return (expected - events * scores).sum() + PULL * offset @ offset / 2, gradient
+        return (expected - events * scores).sum(), np.array([(residuals * log_hazards).sum(), residuals.sum()])
 
-    slope, intercept = optimize.minimize(loss, identity, jac=True, bounds=[SLOPES, (None, None)], tol=1e-12).x
+    slope, intercept = _fit_line(loss, intercepts=1, degrees=2, shrunk=shrunk)
     return Calibration(slopes=[slope], intercepts=[intercept])
 
 
-def platt(
-    logits: Array, truth: Array, pull: float = 0, slopes: tuple[float, float] = (-100, 100)
-) -> tuple[float, float]:
-    """The slope and intercept of a logistic regression of the truth on the logits."""
+def _fit_line(loss: Loss, intercepts: int, degrees: int, shrunk: bool) -> Array:
+    """The slope, and then the intercepts.
+
+    Fitting so many `degrees` of freedom lowers the deviance by about as much by chance alone. So a `shrunk` line
+    goes only the share gain / (gain + degrees) of the way from the identity: all of it where the evidence is clear.
+    """
+    identity = np.append(1.0, np.zeros(intercepts))
+
+    def penalised(line: Array) -> tuple[float, Array]:
+        value, gradient = loss(line)
+        offset = line - identity
+        return value + PULL * offset @ offset / 2, gradient + PULL * offset
+
+    bounds = [SLOPES, *[(None, None)] * intercepts]
+    line = np.asarray(optimize.minimize(penalised, identity, jac=True, bounds=bounds, tol=1e-12).x)
+    if not shrunk:
+        return line
+    gain = 2 * (loss(identity)[0] - loss(line)[0])
+    return np.asarray(identity + gain / (gain + degrees) * (line - identity))
+
+
+def _logistic_loss(logits: Array, truth: Array) -> Loss:
     inputs = np.column_stack([logits, np.ones(len(logits))])
-    identity = np.array([1.0, 0])
 
     def loss(line: Array) -> tuple[float, Array]:
         scores = inputs @ line
-        offset = line - identity
-        cross_entropy = (np.logaddexp(0, scores) - truth * scores).sum()
-        penalty = pull * offset @ offset / 2
-        gradient = (special.expit(scores) - truth) @ inputs + pull * offset
-        return cross_entropy + penalty, gradient
+        return (np.logaddexp(0, scores) - truth * scores).sum(), (special.expit(scores) - truth) @ inputs
 
-    slope, intercept = optimize.minimize(loss, identity, jac=True, bounds=[slopes, (None, None)], tol=1e-12).x
-    return float(slope), float(intercept)
+    return loss
+
+
+def _class_loss(logits: Array, classes: Array) -> Loss:
+    """Its line has an intercept for each class, or none."""
+    truth = classes[:, None] == np.arange(logits.shape[1])
+
+    def loss(line: Array) -> tuple[float, Array]:
+        intercepts = line[1:] if len(line) > 1 else 0
+        log_probabilities = special.log_softmax(line[0] * logits + intercepts, axis=1)
+        residuals = np.exp(log_probabilities) - truth
+        gradient = np.append((residuals * logits).sum(), residuals.sum(axis=0))
+        return -log_probabilities[truth].sum(), gradient[: len(line)]
+
+    return loss
 
 
 def _threshold(probabilities: Array, truth: Array) -> float:

@@ -19,10 +19,17 @@ from chartfuse.data.tasks.outcomes import OUTCOMES, holds
 from chartfuse.data.tasks.settings import Kind
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Hazards, Target, in_words
 from chartfuse.fusion.outcomes import LEARNERS
-from chartfuse.launch.scoring.calibration import LEAST_EVENTS, Calibration, fit_hazard_line, fit_lines, fit_temperature
+from chartfuse.launch.scoring.calibration import (
+    LEAST_EVENTS,
+    Calibration,
+    fit_class_shifts,
+    fit_hazard_line,
+    fit_lines,
+    fit_temperature,
+)
 from chartfuse.launch.scoring.censoring import Times
 from chartfuse.launch.scoring.metrics import Answers, Weighted
-from chartfuse.launch.scoring.recalibration import calibrated_outputs, composed, fit_amount_line, fit_class_shifts
+from chartfuse.launch.scoring.recalibration import calibrated_outputs, composed, fit_amount_line
 
 
 class ScoredOutcome(ABC):
@@ -48,7 +55,8 @@ class ScoredOutcome(ABC):
         return self.metrics[:2]
 
     @abstractmethod
-    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration: ...
+    def fit_calibration(self, outputs: Array, labels: Array, shrunk: bool = True) -> Calibration:
+        """One that is `shrunk` is for new samples. Otherwise it suits these very ones, on which it judges outputs."""
 
     @abstractmethod
     def values(self, outputs: Array, calibration: Calibration) -> Array:
@@ -72,7 +80,8 @@ class ScoredOutcome(ABC):
 
     def calibrated_losses(self, outputs: Array, labels: Array) -> Array:
         """Each sample's loss, after a calibration on these very samples."""
-        return self._losses(self.fit_calibration(outputs, labels).linear(outputs, self.target), labels)
+        calibration = self.fit_calibration(outputs, labels, shrunk=False)
+        return self._losses(calibration.linear(outputs, self.target), labels)
 
     def recalibration(self, outputs: Array, labels: Array, first: Calibration) -> Calibration:
         """For a new site, of a model that was calibrated by `first`."""
@@ -116,11 +125,11 @@ class ScoredOutcome(ABC):
 
 
 class YesOrNo(ScoredOutcome):
-    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
+    def fit_calibration(self, outputs: Array, labels: Array, shrunk: bool = True) -> Calibration:
         fittable = self._has_enough_events(labels)
         if not fittable.any():
             return Calibration()
-        return fit_lines(Calibration().linear(outputs, self.target), labels, fittable)
+        return fit_lines(Calibration().linear(outputs, self.target), labels, fittable, shrunk)
 
     def values(self, outputs: Array, calibration: Calibration) -> Array:
         return np.asarray(special.expit(calibration.linear(outputs, self.target)))
@@ -184,10 +193,10 @@ class Multiclass(ScoredOutcome):
     unknown_class_fate = "count as misses"
     calibrated_subject = "the confidence in the first choice"
 
-    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
+    def fit_calibration(self, outputs: Array, labels: Array, shrunk: bool = True) -> Calibration:
         if self.scarce_samples(labels):
             return Calibration()
-        return fit_temperature(Calibration().linear(outputs, self.target), labels)
+        return fit_temperature(Calibration().linear(outputs, self.target), labels, shrunk)
 
     def values(self, outputs: Array, calibration: Calibration) -> Array:
         return np.asarray(special.softmax(calibration.linear(outputs, self.target), axis=1))
@@ -234,7 +243,7 @@ class Regression(ScoredOutcome):
     metrics = ("mae", "rmse", "r2")
     has_confidence = False
 
-    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
+    def fit_calibration(self, outputs: Array, labels: Array, shrunk: bool = True) -> Calibration:
         return Calibration()
 
     def values(self, outputs: Array, calibration: Calibration) -> Array:
@@ -273,10 +282,10 @@ class Survival(ScoredOutcome):
         assert self.target.hazards
         return self.target.hazards
 
-    def fit_calibration(self, outputs: Array, labels: Array) -> Calibration:
+    def fit_calibration(self, outputs: Array, labels: Array, shrunk: bool = True) -> Calibration:
         if self.scarce_samples(labels):
             return Calibration()
-        return fit_hazard_line(Calibration().linear(outputs, self.target), labels)
+        return fit_hazard_line(Calibration().linear(outputs, self.target), labels, shrunk)
 
     def values(self, outputs: Array, calibration: Calibration) -> Array:
         """The probability of the event by each horizon, and last the mean time free of it, up to the latest horizon."""

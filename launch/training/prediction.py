@@ -168,7 +168,7 @@ class Prediction(Objective):
         scoring = scoring_of(target)
         calibration = Calibration()
         if self._inputs.recipe.report.calibrate:  # or a better checkpoint would lose for being too sure
-            calibration = scoring.fit_calibration(outputs, features.arrays["labels"][rows])
+            calibration = scoring.fit_calibration(outputs, features.arrays["labels"][rows], shrunk=False)
         return scoring.selection_score(prediction_table(features.samples[rows], outputs, target, calibration))
 
     def _validated_with(self, weights: Weights) -> Array | None:

@@ -105,7 +105,8 @@ def test_a_survival_model_gets_the_local_hazard_by_either_way(tmp_path):
     chartfuse.fit(followed(400, 0, 1), settings, {"report.enabled": False}, label="died", followed="days", out=first)
     local = followed(400, 1, 3)
     recalibrated = chartfuse.recalibrate(first, local, tmp_path / "here")
-    chartfuse.fit(local, settings, {"train.init": first, "split.folds": 2}, label="died", out=tmp_path / "tuned")
+    tuning = {"train.init": first, "split.folds": 2, "split.validation": 0.4}
+    model = chartfuse.fit(local, settings, tuning, label="died", out=tmp_path / "tuned")
     tuned = json.loads((tmp_path / "tuned" / "metrics.json").read_text())
 
     assert tuned["before_and_after"]["n"] == 400
@@ -114,6 +115,7 @@ def test_a_survival_model_gets_the_local_hazard_by_either_way(tmp_path):
     assert tuned["before_and_after"]["scores"]["horizon_ratio"]["before"] == pytest.approx(
         (1 - reaching) / expected, rel=0.06
     )
+    assert model.predict(local)["risk"].mean() == pytest.approx(1 - reaching, rel=0.15)
     for metrics in (recalibrated, tuned):
         ratio = metrics["before_and_after"]["scores"]["horizon_ratio"]
         assert ratio["before"] > 1.4

@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
 from chartfuse.data.tasks.target import Target
-from chartfuse.launch.scoring.calibration import Calibration, platt
+from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.intervals import bootstrap, interval
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score
@@ -111,7 +111,23 @@ def test_calibration_mends_a_miscalibrated_model_and_its_threshold_has_the_best_
     best = (2 * precision * recall / (precision + recall + 1e-30)).max()
     assert reference.f1_score(truth[:2000], probabilities >= fitted.thresholds[0]) == pytest.approx(best)
     theirs = LogisticRegression(alpha=0, tol=1e-8).fit(outputs, truth[:, 0])
-    assert platt(outputs[:, 0], truth[:, 0]) == pytest.approx((theirs.coef_.item(), theirs.intercept_.item()), abs=1e-3)
+    ours = scoring.fit_calibration(outputs, truth, shrunk=False)
+    assert [*ours.slopes, *ours.intercepts] == pytest.approx([theirs.coef_.item(), theirs.intercept_.item()], abs=0.01)
+
+
+@pytest.mark.parametrize(("slope", "most_of_the_error"), [(1, 0.55), (2, 1.3)])
+def test_a_small_split_barely_moves_true_risks_and_still_mends_wrong_ones(slope, most_of_the_error):
+    """Beside the squared error that the likeliest line leaves."""
+    rng = np.random.default_rng(0)
+    scoring = scoring_of(BINARY)
+    errors = {True: 0, False: 0}
+    for _ in range(60):
+        risks = special.expit(logits := rng.normal(-3, 1.3, (200, 1)))
+        truth = (rng.random(risks.shape) < risks).astype(float)
+        for shrunk in errors:
+            fitted = scoring.fit_calibration(slope * logits, truth, shrunk)
+            errors[shrunk] += ((scoring.values(slope * logits, fitted) - risks) ** 2).mean()
+    assert errors[True] < most_of_the_error * errors[False]
 
 
 def test_a_temperature_is_found_for_classes():
