@@ -1,5 +1,6 @@
 """The manual and the benchmarks keep up with the code."""
 
+import ast
 import re
 import runpy
 import sys
@@ -37,6 +38,18 @@ def test_the_manuals_links_lead_somewhere():
     assert links
     assert [path for path, _ in links if not path.exists()] == []
     assert [(path.name, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    sources = [path for package in ("data", "fusion", "launch") for path in (ROOT / package).rglob("*.py")]
+    nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_text())))
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+
+    quotes = re.findall(r"^> (.+)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE)
+    # A message is put together from sentences and from the parts that vary, which the page has in italics.
+    phrases = [phrase.strip(" .,:") for quote in quotes for phrase in re.split(r"\*.+?\*|[.:] ", quote)]
+    assert phrases
+    assert [phrase for phrase in phrases if phrase not in strings] == []
 
 
 @pytest.mark.slow
