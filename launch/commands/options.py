@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from chartfuse.data.base.errors import InputError
 
-Corpus = Annotated[str, Argument(help="neiss, mimic3, mimic4, emr or (for prepare) eicu, meds, table or text.")]
+Corpus = Annotated[str, Argument(help="neiss, mimic3, mimic4, emr, table or (for prepare) eicu, meds or text.")]
 RecipeName = Annotated[str, Argument(help="A YAML file, or a name from `chartfuse recipes`.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the recipe's.")]
 Run = Annotated[Path, Argument(help="A run's folder, or its model/ folder.")]
