@@ -27,9 +27,17 @@ CPU_LM = "HuggingFaceTB/SmolLM2-135M"
 def fit(table: Tables, *overrides: Override, label: str, out: Location, **keywords: Any) -> Predictor:
     """Train a model to predict the column `label` of a table, and load it. Call it again to resume.
 
-    `table` is a path or several, a pandas or Polars frame, or a `datasets.Dataset`. The keywords are the column options
-    (`followed`, `id`, `patient`, `site`, `time`, `text`, `amount`, `category`, `ignore`, `kind`, `positive` and
-    `encoding`), or settings as for `train`.
+    Args:
+        table: One or more files or their folder, a pandas or Polars frame, a `datasets.Dataset` or a list of dicts.
+        *overrides: Settings that replace those of the recipe `table`, as for `train`.
+        label: The column to predict.
+        out: The run's folder.
+        **keywords: The column options of the command line: `followed`, `id`, `patient`, `site`, `time`, `text`,
+            `amount`, `category`, `ignore`, `kind`, `positive` and `encoding`. One that may be repeated there takes a
+            list. Any other keyword is a setting.
+
+    Returns:
+        The trained model, as `load` gives it. The scores are in the run's `metrics.json`.
     """
     options = {
         name: value
@@ -115,4 +123,6 @@ def _with_lm(recipe: Recipe, run: RunFolder) -> Recipe:
         say(f"The LM is {recipe.text.model}. Name another with text.model=NAME.")
         return recipe
     say(f"There is no GPU, so the LM is {CPU_LM}, which a CPU can train. Name another with text.model=NAME.")
+    if recipe.split.folds and recipe.lora.rank:
+        say("With LoRA, each fold reads its held-out notes again. lora.rank=0 reads them once, which is much quicker.")
     return load_recipe(recipe, [{"text.model": CPU_LM}])

@@ -60,19 +60,25 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
     if change := metrics.get("before_and_after"):
         _show_change(change)
     if (baseline := metrics.get("baseline")) and baseline["interval"]:
-        low, high = baseline["interval"]
-        difference = f"{baseline['difference']:+.4f} (95%: {low:+.4f} to {high:+.4f})"
-        show(f"Against {baseline['model']} on the same inputs, the difference in {baseline['score']} is {difference}.")
+        _show_against_baseline(metrics, baseline)
+
+
+def _show_against_baseline(metrics: Mapping[str, Any], baseline: Mapping[str, Any]) -> None:
+    score = baseline["score"]
+    ((split, intervals),) = metrics["intervals"].items()
+    show(f"The {split} {score} is {_with_ends(metrics[split][score], intervals[score], '.3f')}, with its 95% interval.")
+    difference = _with_ends(baseline["difference"], baseline["interval"], "+.3f")
+    show(f"On the same inputs, {baseline['model']} has {baseline[split]:.3f}. The difference is {difference}.")
+
+
+def _with_ends(value: float, ends: Sequence[float] | None, form: str) -> str:
+    return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{value:{form}}"
 
 
 def _show_change(change: Mapping[str, Any]) -> None:
-    def estimate(scores: Mapping[str, Any], key: str, form: str) -> str:
-        ends = scores["intervals"][key]
-        return f"{scores[key]:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{scores[key]:{form}}"
-
     forms = {"before": ".3f", "after": ".3f", "difference": "+.3f"}
     rows = [
-        [name, *(estimate(scores, key, form) for key, form in forms.items())]
+        [name, *(_with_ends(scores[key], scores["intervals"][key], form) for key, form in forms.items())]
         for name, scores in change["scores"].items()
     ]
     show(f"The first run and this one, on {change['n']:,} local {change['split']} samples (95% intervals, paired):")
