@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import chartfuse
-from chartfuse.data.tasks.definitions import Disposition
+from chartfuse.data.tasks.disposition import Disposition
 
 
 def main(cases: Path, folder: Path) -> None:

@@ -14,9 +14,9 @@ from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching.cohort_columns import CohortColumns
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.features.summaries import STAY_SUMMARIES
-from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import LABEL_SEPARATOR, Target
+from chartfuse.data.tasks.task import Task
 
 AUDITED_SAMPLES = 20_000
 AUDITED_CODES = 100

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.outcomes import OUTCOMES
 from chartfuse.data.tasks.target import Target
+from chartfuse.data.tasks.task import Task
 from chartfuse.data.text.segmenter import CHINESE
 
 EDGE = r"(?-u:\b)"

@@ -16,9 +16,9 @@ from chartfuse.data.features.events import Events
 from chartfuse.data.features.notes import chosen_notes, with_history
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
-from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.identity import AGE_NAMES, SEX_NAMES
 from chartfuse.data.tasks.outcomes import OUTCOMES
+from chartfuse.data.tasks.task import Task
 from chartfuse.data.text.segmenter import Segmenter
 
 TELLING_BYTES = 100

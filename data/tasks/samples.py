@@ -11,13 +11,13 @@ from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.spellings import respelled
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
-from chartfuse.data.tasks.definitions import Reasons
 from chartfuse.data.tasks.follow_up import follow_up
 from chartfuse.data.tasks.icd import has_diagnosis, uncovered_version
 from chartfuse.data.tasks.label_table import PREDICTION_TIME, Labels, followed_from_cutoff, read_labels
 from chartfuse.data.tasks.outcomes import OUTCOMES, Outcome
 from chartfuse.data.tasks.settings import DISCHARGE, FORMAT, Kind, TaskSettings
 from chartfuse.data.tasks.target import Target
+from chartfuse.data.tasks.task import Reasons
 
 YEAR = timedelta(days=365.25)
 ENDED = "the stay had ended by the prediction time"

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from chartfuse.data.base.documents import Place, Settings, Several
 from chartfuse.data.base.durations import Duration, as_timedelta, seconds
-from chartfuse.data.tasks.definitions import TASKS, TASKS_WITHIN, Task
+from chartfuse.data.tasks.definitions import TASKS, TASKS_WITHIN
+from chartfuse.data.tasks.task import Task
 
 SPLITS = ("train", "validation", "test")
 DISCHARGE = "discharge"

@@ -40,6 +40,12 @@ class Answers:
         ranked_truth_SK = np.take_along_axis(self.truth_SK, likeliest_first, axis=1)
         return np.asarray(np.where(ranked_truth_SK.any(axis=1), ranked_truth_SK.argmax(axis=1), np.inf))
 
+    @property
+    def log_likelihoods_SK(self) -> Array:
+        """Of yes-or-no labels."""
+        likelihoods_SK = np.where(self.truth_SK, self.probabilities_SK, 1 - self.probabilities_SK)
+        return np.asarray(np.log(likelihoods_SK.clip(1e-12)))
+
     @cached_property
     def flags(self) -> Any:
         """Sparse: for each class whether it is true, then for each whether it is predicted, and then whether both."""

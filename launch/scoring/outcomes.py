@@ -136,9 +136,7 @@ class YesOrNo(ScoredOutcome):
 
     def selection_score(self, predictions: pl.DataFrame) -> tuple[str, float]:
         """With few events, AUROC is too noisy to choose by."""
-        answers = self.answers(predictions)
-        likelihoods = np.where(answers.truth_SK, answers.probabilities_SK, 1 - answers.probabilities_SK)
-        return "log_likelihood", float(np.log(likelihoods.clip(1e-12)).mean())
+        return "log_likelihood", float(self.answers(predictions).log_likelihoods_SK.mean())
 
     def _has_enough_events(self, labels: Array) -> Array:
         """For each label, whether enough samples have it and enough lack it."""
@@ -322,9 +320,8 @@ class Survival(ScoredOutcome):
         total = 0.0
         for target in self.target.by_horizon().values():
             answers = Survival(target).answers(predictions)
-            likelihoods = np.where(answers.truth_SK, answers.probabilities_SK, 1 - answers.probabilities_SK)
             weights = Weighted(answers, ones).times.standing_in()
-            total += float((weights * np.log(likelihoods.clip(1e-12))).mean())
+            total += float((weights * answers.log_likelihoods_SK).mean())
         return "log_likelihood", total / len(self.hazards.horizons)
 
     def explained(self, values: Array) -> tuple[int, str | None]:

@@ -17,8 +17,8 @@ from chartfuse.data.features.cache import Features, digest
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.store import Store
 from chartfuse.data.tables.writer import write_parquet
-from chartfuse.data.tasks.definitions import Task
 from chartfuse.data.tasks.outcomes import truth_columns
+from chartfuse.data.tasks.task import Task
 from chartfuse.fusion import cox, outcomes
 from chartfuse.fusion.classical import baseline
 from chartfuse.fusion.classical.baseline import Baseline, Labelled
