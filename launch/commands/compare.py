@@ -24,7 +24,12 @@ def command(
     """Compare runs and scores on the patients that all of them held out."""
     comparison = chartfuse.compare(runs, out, scores=score or [], overwrite=overwrite)
     show_counts(samples={"compared": comparison["n"]}, **{"left out": comparison["left_out"]})
-    show_table(["first", "second", "score", "of the first", "of the second", "difference", "95%"], _rows(comparison))
+    header = ["first", "second", "score", "of the first", "of the second", "difference", "95%"]
+    if per_patient := comparison.get("per_patient"):
+        show("By each patient's highest risk:")
+        show_table(header, _rows(per_patient))
+        show("By prediction, at all the times together:")
+    show_table(header, _rows(comparison))
     show(f"comparison.json and report.html are in {out}")
 
 

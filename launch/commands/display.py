@@ -39,7 +39,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def show_scores(metrics: Mapping[str, Any]) -> None:
     rows = {}
     per_patient = metrics.get("per_patient", {})
-    by_time = {"": metrics} if per_patient else metrics.get("by_time", {"": metrics})
+    by_time = {metrics["scored_at"]: metrics} if per_patient else metrics.get("by_time", {"": metrics})
     for at, splits in by_time.items():
         for split in ("validation", "test", "external"):
             if split in splits:
@@ -52,8 +52,9 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
     else:
         show_table(["", *names], ([name, *scores.values()] for name, scores in rows.items()))
     if per_patient:
-        names = per_patient[next(iter(rows))]
-        show_table(["by patient", *names], ([split, *per_patient[split].values()] for split in rows))
+        by_split = {split: scores for split, scores in per_patient.items() if split != "intervals"}
+        names = next(iter(by_split.values()))
+        show_table(["by patient", *names], ([split, *scores.values()] for split, scores in by_split.items()))
 
     if folds := metrics.get("cross_validation"):
         show(f"Cross-validated in {len(folds['folds'])} folds by {folds['by']}: each score pools the folds.")

@@ -23,7 +23,8 @@ from chartfuse.launch.comparing.score_spec import ScoreSpec
 from chartfuse.launch.comparing.shared import SharedSamples
 from chartfuse.launch.report.estimates import Estimate
 from chartfuse.launch.scoring.intervals import interval
-from chartfuse.launch.scoring.predictions import RETROSPECTIVE
+from chartfuse.launch.scoring.patients import RANKING, highest_risks
+from chartfuse.launch.scoring.predictions import ALL_TIMES, RETROSPECTIVE
 
 COMPARISON = "comparison.json"
 
@@ -58,7 +59,10 @@ def compare(
     first = held_out[names[0]]
     outcome = COMPARED_OUTCOMES[first.target.kind](first.target)
     shared = SharedSamples.of(held_out)
-    files = {name: ScoreFile.read(spec, first) for name, spec in zip(names[len(paths) :], specs, strict=True)}
+    files = {
+        name: ScoreFile.read(spec, first, has_times="at" in shared.keys)
+        for name, spec in zip(names[len(paths) :], specs, strict=True)
+    }
     contenders = _contenders(held_out, files, shared, outcome)
 
     samples = contenders[names[0]].predictions
@@ -70,6 +74,11 @@ def compare(
         "left_out": dict(shared.left_out.group_by("reason", maintain_order=True).len().iter_rows()),
         **_estimates(contenders, list(held_out)),
     }
+    if first.info.recipe.task.definition.warns:
+        comparison["label"] += ", at all the prediction times together"
+        comparison["scored_at"] = ALL_TIMES
+        by_patient = {name: _highest_risks(contender) for name, contender in contenders.items()}
+        comparison["per_patient"] = _estimates(by_patient, list(held_out))
     comparison["cautions"] = list(dict.fromkeys(_cautions(held_out, files, contenders, comparison)))
 
     if output:
@@ -100,11 +109,13 @@ def _contenders(
 ) -> dict[str, Contender]:
     """It leaves out of `shared` those whom a file has not scored."""
     metrics = outcome.shared_metrics([run.target for run in runs.values()])
-    ids = shared.samples["id"]
-    outside = {name: file.by_stay(outcome.read(file), shared.kept["id"]) for name, file in files.items()}
-    for name, scored in outside.items():
-        shared.leave_out(~ids.is_in(scored["id"].implode()), f"no row for {name}")
-        shared.leave_out(~ids.is_in(scored.drop_nulls()["id"].implode()), f"{name} is empty, or marked as unscored")
+    outside = {name: file.scores(outcome.read(file), shared.kept) for name, file in files.items()}
+    for name, file in files.items():
+        matched = shared.samples.join(
+            outside[name].with_columns(has_row=True), file.keys, "left", maintain_order="left"
+        )
+        shared.leave_out(matched["has_row"].is_null(), f"no row for {name}")
+        shared.leave_out(matched["score"].is_null(), f"{name} is empty, or marked as unscored")
 
     aligned = shared.aligned()
     samples = next(iter(aligned.values()))
@@ -117,12 +128,16 @@ def _contenders(
     for name, run in runs.items():
         at = f", at {aligned[name]['at'][0]}" if run.times and not run.layout else ""
         contenders[name] = Contender(aligned[name], run.target, metrics, f"the run {run.path}{at}")
-    truth = samples.select("id", "patient_id", *truth_columns(samples))
+    truth = samples.select("id", "at", "patient_id", *truth_columns(samples))
     for name, file in files.items():
-        contender = outcome.contender(truth.join(outside[name], "id", maintain_order="left"), file)
+        contender = outcome.contender(truth.join(outside[name], file.keys, maintain_order="left"), file)
         source = f"{file.spec}, matched by {file.matched_by}, and read as {contender.source}"
         contenders[name] = replace(contender, source=source)
     return contenders
+
+
+def _highest_risks(contender: Contender) -> Contender:
+    return replace(contender, predictions=highest_risks(contender.predictions), metrics=RANKING)
 
 
 def _estimates(contenders: dict[str, Contender], runs: list[str]) -> dict[str, Any]:
@@ -150,7 +165,7 @@ def _cautions(
         yield "The runs predict at different times, and the later one knows more."
     if 2 * comparison["n"] < min(comparison["held_out"].values()):
         yield "Over half of each run's test samples are left out, so these may not stand for them."
-    if files and not first["id"].is_unique().all():
+    if any(file.keys == ["id"] for file in files.values()) and not first["id"].is_unique().all():
         yield "A stay has several predictions, and its one score is held against each of them."
 
     for name, run in runs.items():

@@ -20,6 +20,7 @@ from chartfuse.launch.comparing.held_out import HeldOut
 from chartfuse.launch.comparing.score_spec import ROW_NUMBERS, ScoreSpec
 
 STAY = "_stay"
+AT = "at"
 MOST_VERSIONS = 5
 
 
@@ -29,9 +30,12 @@ class ScoreFile:
     cells: Cells
     """The rows that `spec.where` chooses."""
     matched_by: str
+    keys: list[str]
+    """The columns of a run's predictions that each row is for."""
 
     @classmethod
-    def read(cls, spec: ScoreSpec, run: HeldOut) -> Self:
+    def read(cls, spec: ScoreSpec, run: HeldOut, has_times: bool) -> Self:
+        """Where a stay `has_times`, a file with a column `at` has a score for each, as predictions do."""
         cells = _all_cells(spec, run)
         ids, matched_by = _ids(spec, cells, run)
         cells = _chosen_rows(spec, cells.over(cells.frame.with_columns(ids.alias(STAY))))
@@ -40,23 +44,31 @@ class ScoreFile:
                 f"{spec.file} matches nobody: by {matched_by}, it has no row for any of the "
                 f"{run.predictions['id'].n_unique():,} that {run.path} held out. {_id_advice(cells, run)}"
             )
+        keys = ["id"]
+        if has_times and key(AT) in cells.headers:
+            _check_times(spec, cells, run)
+            keys.append(AT)
+            matched_by += f" and its column {AT}"
         with_markers = replace(cells, conventions=Conventions(missing=tuple(spec.missing)))  # an id of 99 is no marker
-        return cls(spec, with_markers, matched_by)
+        return cls(spec, with_markers, matched_by, keys)
 
     @property
     def column(self) -> str:
         """The score's, in `cells`."""
         return key(self.spec.column)
 
-    def by_stay(self, values: pl.Series, ids: pl.Series) -> pl.DataFrame:
-        """The `id` and `score` of those among `ids` who have a row. `values` are of all the rows."""
-        rows = self.cells.frame.with_columns(score=values).filter(pl.col(STAY).is_in(ids.implode()))
-        scores = rows.select(id=STAY, score="score").unique(maintain_order=True)
-        if repeated := scores.filter(pl.col("id").is_duplicated())["id"].n_unique():
-            raise InputError(
-                f"{self.spec} has several different scores for each of {repeated:,} ids. "
-                f"{self._version_advice(rows.drop('score'))}"
-            )
+    def scores(self, values: pl.Series, kept: pl.DataFrame) -> pl.DataFrame:
+        """The `keys` and the `score` of the `kept` samples' stays that have a row. `values` are of all the rows."""
+        is_kept = self.cells.frame[STAY].is_in(kept["id"].implode())
+        scores = self.cells.frame.select(id=STAY, score=values)
+        if AT in self.keys:
+            scores = scores.with_columns(self.cells.words(key(AT)).alias(AT))
+        scores = scores.filter(is_kept).unique(maintain_order=True)
+        if repeated := scores.filter(pl.struct(self.keys).is_duplicated())["id"].n_unique():
+            advice = self._version_advice(self.cells.frame.filter(is_kept))
+            if AT in kept.columns and AT not in self.keys:
+                advice += f" For a score at each prediction time, add a column {AT}, as in predictions.parquet."
+            raise InputError(f"{self.spec} has several different scores for each of {repeated:,} ids. {advice}")
         return scores
 
     def _version_advice(self, rows: pl.DataFrame) -> str:
@@ -151,6 +163,15 @@ def _check_same_rows(spec: ScoreSpec, cells: Cells, run: HeldOut, layout: Layout
         raise InputError(
             f"{why}, but {spec.file} does not have that table's columns and rows in their order. {remedy}. "
             f"If its rows are in the same order, add :id={ROW_NUMBERS}."
+        )
+
+
+def _check_times(spec: ScoreSpec, cells: Cells, run: HeldOut) -> None:
+    times = run.predictions[AT]
+    if not cells.words(key(AT)).is_in(times.implode()).any():
+        raise InputError(
+            f"{spec.file} matches nobody: its column {AT} has none of the prediction times of {run.path}. "
+            "Write them as its predictions.parquet does."
         )
 
 

@@ -20,7 +20,7 @@ from chartfuse.launch.runs.saved_model import ModelInfo
 from chartfuse.launch.scoring.calibration import Calibration
 from chartfuse.launch.scoring.importance import Importance
 from chartfuse.launch.scoring.outcomes import ScoredOutcome, scoring_of
-from chartfuse.launch.scoring.predictions import pooled, prediction_table
+from chartfuse.launch.scoring.predictions import headline_rows, pooled, prediction_table
 
 
 @dataclass(frozen=True)
@@ -160,9 +160,7 @@ class Evidence:
         return self._first_time(self.of_each_fit(lambda fit: fit.predicted(fit.reported, outputs(fit), Calibration())))
 
     def _first_time(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        if self.recipe.task.definition.warns:  # which is scored at all its times together
-            return predictions
-        return predictions.filter(at=self.recipe.task.at[0]) if "by_time" in self.metrics else predictions
+        return headline_rows(predictions, self.recipe.task)
 
 
 def _before_table(fit: Evidence) -> pl.DataFrame:

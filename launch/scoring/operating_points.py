@@ -9,6 +9,7 @@ from scipy import special
 from chartfuse.data.base.ragged import Array
 from chartfuse.launch.recipe import Recipe
 from chartfuse.launch.scoring.calibration import LEAST_EVENTS, Calibration
+from chartfuse.launch.scoring.predictions import headline_rows
 
 Z = float(special.ndtri(0.975))
 RATES = {
@@ -26,8 +27,7 @@ def with_sensitivities(calibration: Calibration, validation: pl.DataFrame, recip
 
     Each lies halfway between two samples, so that rounding moves neither across it and it reveals no patient's risk.
     """
-    if recipe.task.at[0] in validation["at"] and not recipe.task.definition.warns:  # as the report scores it
-        validation = validation.filter(at=recipe.task.at[0])
+    validation = headline_rows(validation, recipe.task)
     probabilities = validation["probability"].to_numpy()
     events_falling = np.sort(probabilities[validation["label"].to_numpy() == 1])[::-1]
     thresholds = {}

@@ -15,6 +15,7 @@ from chartfuse.launch.scoring.intervals import interval, resamples
 from chartfuse.launch.scoring.metrics import compute_metrics
 from chartfuse.launch.scoring.outcomes import scoring_of
 
+RANKING = ("auroc", "auprc")
 TITLES = {
     "auroc": "AUROC of each patient's highest risk",
     "auprc": "AUPRC of each patient's highest risk",
@@ -44,15 +45,16 @@ def per_patient(predictions: dict[str, pl.DataFrame], target: Target) -> dict[st
     return scores | {"intervals": intervals}
 
 
+def highest_risks(predictions: pl.DataFrame, **further: pl.Expr) -> pl.DataFrame:
+    """A row for each patient, who has the event if any prediction's window does."""
+    patients = predictions.group_by("patient_id").agg(pl.max("label", "probability", "prediction"), **further)
+    return patients.sort("patient_id")
+
+
 def by_patient(predictions: pl.DataFrame) -> pl.DataFrame:
     """An alert is a `prediction` of 1, and is in time if the event fell within its window."""
     is_alert = pl.col("prediction") == 1
-    patients = predictions.group_by("patient_id").agg(
-        pl.max("label", "probability", "prediction"),
-        alerts=is_alert.sum(),
-        lead_hours=pl.col("hours_to_event").filter(is_alert).max(),
-    )
-    return patients.sort("patient_id")
+    return highest_risks(predictions, alerts=is_alert.sum(), lead_hours=pl.col("hours_to_event").filter(is_alert).max())
 
 
 def _scores(patients: pl.DataFrame, target: Target, weights_PR: Array) -> dict[str, Array]:
@@ -65,7 +67,7 @@ def _scores(patients: pl.DataFrame, target: Target, weights_PR: Array) -> dict[s
     alerted = total(is_alerted)
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
-            **compute_metrics(("auroc", "auprc"), scoring_of(target).answers(patients), weights_PR),
+            **compute_metrics(RANKING, scoring_of(target).answers(patients), weights_PR),
             "alerted": alerted / patients.height,
             "caught": caught / total(has_event),
             "falsely_alerted": total(is_alerted & ~has_event) / total(~has_event),

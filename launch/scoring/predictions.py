@@ -15,6 +15,7 @@ from chartfuse.launch.scoring.metrics import AT_A_HORIZON, compute_metrics
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.patients import per_patient
 
+ALL_TIMES = "all times"
 RETROSPECTIVE = "Retrospective: the inputs run to discharge, so these scores are not those of a forecast."
 
 
@@ -50,29 +51,32 @@ def score(
     return scores
 
 
-def score_splits(predictions: dict[str, pl.DataFrame], target: Target, task: TaskSettings) -> dict[str, Any]:
-    """Each split's scores at the first prediction time, and under `by_time` those at each of several.
+def headline_rows(predictions: pl.DataFrame, task: TaskSettings) -> pl.DataFrame:
+    """Those that the plain scores are of: the first time's or, for an early warning or a label table's times, all."""
+    if task.definition.warns or not predictions["at"].is_in(task.at).any():
+        return predictions
+    return predictions.filter(at=task.at[0])
 
-    An early warning's are of all its times together, and under `per_patient` it has those that count each patient once.
+
+def score_splits(predictions: dict[str, pl.DataFrame], target: Target, task: TaskSettings) -> dict[str, Any]:
+    """Each split's plain scores. Of several times, `scored_at` says which those are of, and `by_time` has each.
+
+    An early warning has under `per_patient` the scores that count each patient once.
     """
-    metrics: dict[str, Any]
-    has_task_times = any(at in rows["at"] for at in task.at for rows in predictions.values())
-    if len(task.at) > 1 and has_task_times:
-        by_time = {
+    headline = {split: headline_rows(rows, task) for split, rows in predictions.items()}
+    metrics: dict[str, Any] = {split: score(rows, target) for split, rows in headline.items()}
+    if len(task.at) > 1 and any(rows["at"].is_in(task.at).any() for rows in predictions.values()):
+        metrics["scored_at"] = task.at[0]
+        metrics["by_time"] = {
             at: {split: score(rows.filter(at=at), target) for split, rows in predictions.items()} for at in task.at
         }
-        metrics = by_time[task.at[0]] | {"by_time": by_time}
-        first_time = {split: rows.filter(at=task.at[0]) for split, rows in predictions.items()}
-    else:
-        first_time = predictions
-        metrics = {split: score(rows, target) for split, rows in predictions.items()}
     if task.definition.warns:
-        metrics |= {split: score(rows, target) for split, rows in predictions.items()}
+        metrics["scored_at"] = ALL_TIMES
         metrics["per_patient"] = per_patient(predictions, target)
     if by_horizon := target.by_horizon():
         metrics["horizon"] = next(name for name, moved in by_horizon.items() if moved == target)
         metrics["by_horizon"] = {
-            name: {split: score(rows, moved, names=AT_A_HORIZON) for split, rows in first_time.items()}
+            name: {split: score(rows, moved, names=AT_A_HORIZON) for split, rows in headline.items()}
             for name, moved in by_horizon.items()
         }
     if task.retrospective:

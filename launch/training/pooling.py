@@ -32,7 +32,7 @@ class PooledFolds:
         shared_target = target.shared_with([FeatureSpec.load(run.model).target for run in runs])
         rows = pooled([pl.read_parquet(run.predictions.read_bytes()) for run in runs])
         rows = rows.drop([f"p_{name}" for name in target.classes if name not in shared_target.classes], strict=False)
-        predictions = {split: rows.filter(split=split) for split in ("validation", "test")}
+        predictions = {"validation": _apart_by_fold(rows.filter(split="validation")), "test": rows.filter(split="test")}
 
         fold_metrics = {fold: json.loads(run.metrics.read_bytes()) for fold, run in enumerate(runs, 1)}
         metrics = score_splits(predictions, shared_target, recipe.task)
@@ -64,3 +64,10 @@ class PooledFolds:
                 where = "Fold" if len(folds) == 1 else "Folds"
                 cautions.append(f"{where} {', '.join(map(str, folds))}: {caution}")
         return self.metrics | {"cautions": cautions}
+
+
+def _apart_by_fold(validation: pl.DataFrame) -> pl.DataFrame:
+    """A patient may validate in several folds. Scores by patient must not add up the alerts of their models."""
+    if "patient_id" not in validation.columns:
+        return validation
+    return validation.with_columns(patient_id=pl.concat_str("fold", "patient_id", separator=":"))

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import chartfuse
 from chartfuse import InputError
@@ -106,7 +107,7 @@ def test_a_warning_is_scored_by_prediction_and_by_patient_and_never_sees_later_v
     run = tmp_path / "run"
     settings = "model.fusion=logistic", "task.at=every 12h up to 2d", "split.test=0.3", "report.subsample=20"
     status, printed, _ = cli("train", "emr-warning", f"store={store.path}", f"out={run}", *settings)
-    assert (status, "lead_hours" in printed) == (0, True)
+    assert (status, "lead_hours" in printed, "test at all times" in printed) == (0, True, True)
     metrics = chartfuse.train(run / "config.yaml")
     tested = pl.read_parquet(run / "predictions.parquet").filter(split="test")
     assert metrics["test"]["n"] == tested.height == sum(scores["test"]["n"] for scores in metrics["by_time"].values())
@@ -130,3 +131,11 @@ def test_a_warning_is_scored_by_prediction_and_by_patient_and_never_sees_later_v
 
     external = chartfuse.evaluate(run, store.path)
     assert external["per_patient"]["external"] == pytest.approx(metrics["per_patient"]["test"])
+
+    news = tested.select("id", "at", "label", news=pl.col("label") + pl.int_range(pl.len()) % 4).slice(3)
+    news.rename({"id": "stay_id"}).reverse().write_csv(tmp_path / "news.csv")
+    compared = chartfuse.compare(run, scores=f"{tmp_path}/news.csv:news")
+    assert (compared["scored_at"], compared["left_out"]) == ("all times", {"no row for news": 3})
+    highest = news.group_by("id").max()
+    for scores, rows in ((compared["scores"], news), (compared["per_patient"]["scores"], highest)):
+        assert scores["news"]["auroc"] == pytest.approx(roc_auc_score(rows["label"], rows["news"]))
