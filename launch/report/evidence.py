@@ -137,9 +137,10 @@ class Evidence:
         samples = sum(len(fit.labels) for fit in self.fits)
         for fit in self.fits:
             mean_loss = fit.scoring.learner.mean_loss
-            whole = mean_loss(fit.importance.whole, fit.labels)
             for name, outputs in fit.importance.exchanged.items():
-                rises[name] += (mean_loss(outputs, fit.labels) - whole) * len(fit.labels) / samples
+                labels = fit.labels[: len(outputs)]
+                rise = mean_loss(outputs, labels) - mean_loss(fit.importance.whole[: len(outputs)], labels)
+                rises[name] += rise * len(fit.labels) / samples
         return rises
 
     def of_each_fit(self, table: Callable[[Evidence], pl.DataFrame]) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """What a model uses: its scores without each modality, and its loss with each variable exchanged between samples."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,10 +9,11 @@ import numpy as np
 import torch
 
 from chartfuse.data.base.console import progress
+from chartfuse.data.base.errors import StoppedError
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.batching import edits
 from chartfuse.data.batching.batch import Batch, Batcher
-from chartfuse.data.batching.order import MAX_SAMPLES, MicroBatch
+from chartfuse.data.batching.order import MicroBatch
 from chartfuse.data.features.arrays import Arrays
 from chartfuse.data.features.codes import ALL_CODES
 from chartfuse.data.features.spec import FeatureSpec
@@ -21,9 +21,14 @@ from chartfuse.fusion.classical.model import ClassicalModel
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.networks.modalities import without
 from chartfuse.fusion.settings import MODALITIES
+from chartfuse.launch.distributed.signals import StopWish
 from chartfuse.launch.scoring.scorer import Scorer
 
 Edit = Callable[[Batch], Batch]
+
+BATCH_SIZE = 125
+FURTHER_PASSES = 8
+"""Every variable is exchanged in the first batch. After that, they all share the work of so many whole passes."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Importance:
     whole: Array
     without: dict[str, Array]
     exchanged: dict[str, Array]
+    """Where there are many variables, those that move the outputs least have only the first of the `rows`."""
 
     def combined(self, other: Self, combine: Callable[[Array, Array], Array]) -> Self:
         """The importance of a model whose outputs `combine` those of two."""
@@ -45,17 +51,29 @@ class Importance:
         )
 
 
-def network_importance(model: FusedModel, scorer: Scorer, spec: FeatureSpec, rows: Array, size: int) -> Importance:
-    """The LM reads the subsample's notes once. After that, all ranks do the same light work."""
+def network_importance(
+    model: FusedModel, scorer: Scorer, spec: FeatureSpec, rows: Array, size: int, stop: StopWish | None = None
+) -> Importance:
+    """The LM reads the subsample's notes once. After that, all ranks do the same work."""
+    ranks = scorer.engine.ranks
     rows = _subsample(rows, size)
     scorer = scorer.having_read(model.encoder, rows)
-    return _importance(scorer.engine.predict, _batches(scorer.batcher, rows), spec, rows)
+
+    def predict(batch: Batch) -> torch.Tensor:
+        if stop and any(ranks.gather(stop.is_made)):
+            raise StoppedError("Stopped while finding what the model uses. The same command resumes the run.")
+        return scorer.engine.predict(batch)
+
+    def allot(moves: Array, batch_count: int) -> Array:
+        return ranks.from_first(lambda: allot_batches(moves, batch_count))  # rounding must not part the ranks
+
+    return _importance(predict, _batches(scorer.batcher, rows), spec, rows, allot)
 
 
 def classical_importance(
-    model: ClassicalModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int
+    model: ClassicalModel, arrays: Arrays, spec: FeatureSpec, rows: Array, size: int, network: Importance | None
 ) -> Importance:
-    """On the same subsample as a network's. Most edits leave a batch's notes alone, so their words are counted once."""
+    """On the same samples as the `network`. Most edits leave a batch's notes alone, so their words are counted once."""
     rows = _subsample(rows, size)
     batches = _batches(Batcher(arrays, spec, layout=None), rows)
     word_counts = {id(batch.notes): model.word_counts(batch) for batch in batches}
@@ -63,7 +81,24 @@ def classical_importance(
     def predict(batch: Batch) -> torch.Tensor:
         return batch.weights_S.new_tensor(model.outputs(batch, word_counts.get(id(batch.notes))))
 
-    return _importance(predict, batches, spec, rows)
+    def allot(moves: Array, batch_count: int) -> Array:
+        if network is None:
+            return allot_batches(moves, batch_count)
+        ends = np.cumsum([len(batch.weights_S) for batch in batches])
+        return np.searchsorted(ends, [len(outputs) for outputs in network.exchanged.values()]) + 1
+
+    return _importance(predict, batches, spec, rows, allot)
+
+
+def allot_batches(moves: Array, batch_count: int) -> Array:
+    """How many batches each variable gets, from how far it `moves` the outputs.
+
+    The noise in its rise in loss is in proportion to that, so this is Neyman's allocation.
+    """
+    claims = moves[:, None] / np.arange(1, batch_count)
+    variables, _ = np.indices(claims.shape)
+    granted = np.argsort(-claims, axis=None, kind="stable")[: FURTHER_PASSES * batch_count]
+    return 1 + np.bincount(variables.ravel()[granted], minlength=len(moves))
 
 
 def _subsample(rows: Array, size: int) -> Array:
@@ -71,27 +106,36 @@ def _subsample(rows: Array, size: int) -> Array:
 
 
 def _batches(batcher: Batcher, rows: Array) -> list[Batch]:
-    parts = np.array_split(rows, max(math.ceil(len(rows) / MAX_SAMPLES), 1))
+    parts = np.array_split(rows, max(len(rows) // BATCH_SIZE, 1))
     return [batcher.collate(MicroBatch(part, 1)) for part in parts]
 
 
 def _importance(
-    predict: Callable[[Batch], torch.Tensor], batches: list[Batch], spec: FeatureSpec, rows: Array
+    predict: Callable[[Batch], torch.Tensor],
+    batches: list[Batch],
+    spec: FeatureSpec,
+    rows: Array,
+    allot: Callable[[Array, int], Array],
 ) -> Importance:
     modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if spec.needs.reads(name)}
     variables = dict(variable_edits(spec, edits.from_a_neighbour))
-    with progress("what the model uses", 1 + len(modalities) + len(variables), " passes") as bar:
+    further = min(FURTHER_PASSES * len(batches), len(variables) * (len(batches) - 1))
+    total = (1 + len(modalities)) * len(batches) + len(variables) + further
+    with progress("what the model uses", total, " batches") as bar:
 
-        def outputs(edit: Edit) -> Array:
-            bar.update()
-            return torch.cat([predict(edit(batch)) for batch in batches]).cpu().numpy()[: len(rows)]
+        def outputs(edit: Edit, chosen: list[Batch]) -> list[Array]:
+            bar.update(len(chosen))
+            return [predict(edit(batch)).cpu().numpy()[: len(rows)] for batch in chosen]
 
-        return Importance(
-            rows,
-            whole=outputs(lambda batch: batch),
-            without={name: outputs(edit) for name, edit in modalities.items()},
-            exchanged={name: outputs(edit) for name, edit in variables.items()},
-        )
+        whole = outputs(lambda batch: batch, batches)
+        hidden = {name: np.vstack(outputs(edit, batches)) for name, edit in modalities.items()}
+        firsts = {name: outputs(edit, batches[:1]) for name, edit in variables.items()}
+        counts = allot(np.array([np.linalg.norm(first - whole[0]) for (first,) in firsts.values()]), len(batches))
+        exchanged = {
+            name: np.vstack(firsts[name] + outputs(edit, batches[1:count]))
+            for (name, edit), count in zip(variables.items(), counts, strict=True)
+        }
+    return Importance(rows, np.vstack(whole), hidden, exchanged)
 
 
 def variable_edits(spec: FeatureSpec, change: edits.Change) -> Iterator[tuple[str, Edit]]:

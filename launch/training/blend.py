@@ -77,7 +77,9 @@ class Blend:
         features = self._features
         if network and not self.share:
             return network
-        classical = classical_importance(self._classical, features.arrays, features.spec, features.rows(split), size)
+        classical = classical_importance(
+            self._classical, features.arrays, features.spec, features.rows(split), size, network
+        )
         return network.combined(classical, self._mixed) if network else classical
 
     def weights(self) -> Weights:

@@ -105,7 +105,9 @@ class Prediction(Objective):
                 )
                 outputs[split] = scorer.outputs(rows, keeping=Keeping(run.scoring / split, stop))
                 if is_explained:
-                    importance = network_importance(self.model, scorer, self._features.spec, rows, report.subsample)
+                    importance = network_importance(
+                        self.model, scorer, self._features.spec, rows, report.subsample, stop
+                    )
             if self._first_weights and report.enabled:
                 outputs[BEFORE] = self._first_outputs(held_out[reported], is_as_trained, run, stop)
 
