@@ -11,6 +11,9 @@ from chartfuse.data.features.cutoff import known
 from chartfuse.data.features.grid import Grid, microseconds
 from chartfuse.data.store import Store
 
+IS_CODE = pl.col("value").is_null()
+"""An event without a value is a code. The others are measurements."""
+
 
 @dataclass(frozen=True)
 class Events:
@@ -30,10 +33,10 @@ class Events:
         return cls(rows, places.to_numpy(), microseconds(samples["cutoff"]))
 
     def measurements(self) -> pl.DataFrame:
-        return self.rows.filter(pl.col("value").is_not_null())
+        return self.rows.filter(~IS_CODE)
 
     def codes(self) -> pl.DataFrame:
-        return self.rows.filter(pl.col("value").is_null())
+        return self.rows.filter(IS_CODE)
 
     def by_sample(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, Ragged]:
         """Some of the `rows` in the order in which they became known, and where each sample's are among them."""

@@ -16,7 +16,7 @@ from chartfuse.data.features.codes import UNREAD_CODES, encode_codes
 from chartfuse.data.features.cutoff import known, over_parts
 from chartfuse.data.features.events import Events
 from chartfuse.data.features.notes import documents, encode_notes, notes_to_read
-from chartfuse.data.features.series import draw_hidden
+from chartfuse.data.features.series import UNREAD_MEASUREMENTS, draw_hidden
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.outcomes import OUTCOMES
@@ -106,10 +106,12 @@ class Featurizer:
         arrays = spec.static.encode(known(store, part, "static"), part.height)
         arrays["labels"] = OUTCOMES[spec.target.kind].encode(part, spec.target)
         arrays["steps"] = spec.grid.lengths(part)
-        if spec.series or spec.codes:
-            arrays |= _encode_events(Events.of(store, part, spec.grid), part, spec, left_out)
+        events = None
+        if spec.reads_events:
+            events = Events.of(store, part, spec.grid)
+            arrays |= _encode_events(events, part, spec, left_out)
         if self.chunker:
-            notes = notes_to_read(store, part, spec, augment)
+            notes = notes_to_read(store, part, spec, augment, events, left_out)
             arrays |= encode_notes(notes, part.height, self.chunker, spec.text.max_chunks, left_out)
             if self._doc2vec:
                 arrays["documents"] = documents(arrays, self._doc2vec)
@@ -117,12 +119,16 @@ class Featurizer:
 
 
 def _encode_events(events: Events, part: pl.DataFrame, spec: FeatureSpec, left_out: Counter[str]) -> dict[str, Array]:
-    arrays = {"origins": spec.grid.origins(part)}
+    arrays = {}
+    if spec.series or spec.codes:
+        arrays["origins"] = spec.grid.origins(part)
     if spec.series:
         arrays |= spec.series.encode(events, part, spec.grid, left_out)
+    else:
+        left_out[UNREAD_MEASUREMENTS] += events.measurements().height
     if spec.codes:
         arrays |= encode_codes(events, spec.codes, left_out)
-    elif spec.format > 1 and not spec.text.history:
+    elif spec.format > 1 and not spec.writes_history:
         left_out[UNREAD_CODES] += events.codes().height
     if spec.needs.hidden:
         arrays["hidden"] = draw_hidden(part["id"], (spec.grid.steps, spec.sizes.variables), spec.needs.hidden)

@@ -11,7 +11,7 @@ from chartfuse.data.base.errors import InputError, nearest
 from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.ragged import Array
 from chartfuse.data.features.cutoff import known, over_parts, parts
-from chartfuse.data.features.events import Events, last_samples
+from chartfuse.data.features.events import IS_CODE, Events, last_samples
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.features.grid import Grid
 from chartfuse.data.features.names import commonest, holders_of
@@ -143,10 +143,9 @@ def _survey_events(
     grid: Grid, values_per_variable: int, store: Store, part: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """Who has each variable, who has each code, and some of the variables' values."""
-    events = known(store, part, "events", grid)
-    measurements = events.drop_nulls("value")
-    coded = events.filter(pl.col("value").is_null())
-    return holders_of(measurements), holders_of(coded), some_values(measurements, values_per_variable)
+    events = known(store, part, "events", grid)  # not `Events`: format 1's scales count an event once for each sample
+    measurements = events.filter(~IS_CODE)
+    return holders_of(measurements), holders_of(events.filter(IS_CODE)), some_values(measurements, values_per_variable)
 
 
 def _summaries(series: SeriesSpec, grid: Grid, store: Store, part: pl.DataFrame) -> Array:

@@ -8,6 +8,7 @@ import polars as pl
 from chartfuse.data.base.ragged import Array, Ragged
 from chartfuse.data.base.sizes import DOCUMENT_WIDTH
 from chartfuse.data.features.cutoff import known
+from chartfuse.data.features.events import Events
 from chartfuse.data.features.history import history_lines
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.store import Store
@@ -18,10 +19,15 @@ from chartfuse.data.text.words import WordChunker
 
 
 def notes_to_read(
-    store: Store, samples: pl.DataFrame, spec: FeatureSpec, augment: Augmenter | None = None
+    store: Store,
+    samples: pl.DataFrame,
+    spec: FeatureSpec,
+    augment: Augmenter | None = None,
+    events: Events | None = None,
+    left_out: Counter[str] | None = None,
 ) -> pl.DataFrame:
-    """The samples' notes as the model is given them."""
-    notes = with_history(chosen_notes(store, samples, spec), store, samples, spec)
+    """The samples' notes as the model is given them. `events` and `left_out` are as for `with_history`."""
+    notes = with_history(chosen_notes(store, samples, spec), store, samples, spec, events, left_out)
     if augment and samples["copy"].max():
         owners = samples.select("id", "copy")[notes["sample"]]
         changed = map(augment, notes["text"].fill_null(""), owners["id"], owners["copy"], strict=True)
@@ -52,11 +58,25 @@ def chosen_notes(store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> pl.D
     return notes.filter((is_static & needs.static_notes) | reads_temporal)
 
 
-def with_history(notes: pl.DataFrame, store: Store, samples: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
-    """With `text.history`, the lines of each step's codes are one more note."""
-    if not (spec.text.history and spec.needs.temporal_notes):
+def with_history(
+    notes: pl.DataFrame,
+    store: Store,
+    samples: pl.DataFrame,
+    spec: FeatureSpec,
+    events: Events | None = None,
+    left_out: Counter[str] | None = None,
+) -> pl.DataFrame:
+    """With `text.history`, the lines of each step's codes are one more note.
+
+    A caller that has read the samples' `events` passes them in. Those that are too old are counted in `left_out`.
+    """
+    if not spec.writes_history:
         return notes
-    lines = history_lines(store, samples, spec.text.history)
+    if events is None:
+        events = Events.of(store, samples, spec.grid)
+    if left_out is None:
+        left_out = Counter()
+    lines = history_lines(events, samples, store.manifest.descriptions, spec.text.history, left_out)
     lines = lines.with_columns(slot=pl.Series(spec.grid.steps_of(lines, samples) + 1))
     by_step = lines.group_by("sample", "slot", maintain_order=True).agg(pl.col("text").str.join("\n"))
     return pl.concat([notes, by_step], how="diagonal_relaxed").sort("sample", maintain_order=True)

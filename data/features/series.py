@@ -19,6 +19,7 @@ from chartfuse.data.features.settings import SeriesSettings
 from chartfuse.data.features.summaries import STAY_SUMMARIES, stay_summaries
 
 VALUES_PER_PART = 2000
+UNREAD_MEASUREMENTS = "measurements of variables that are rare, new or past series.max_variables"
 
 
 def some_values(measurements: pl.DataFrame, most: int) -> pl.DataFrame:
@@ -92,7 +93,7 @@ class SeriesSpec(Settings):
         measured = events.measurements() if self.any_case else events.rows.with_columns(pl.col("value").fill_null(1))
         rows = numbered(measured, self.variables, self.any_case)
         if others := measured.height - rows.height:
-            left_out["measurements of variables that are rare, new or past series.max_variables"] += others
+            left_out[UNREAD_MEASUREMENTS] += others
 
         scales = np.array([(scale.center, scale.spread) for scale in self.variables.values()])
         center, spread = scales[rows["number"].to_numpy()].T

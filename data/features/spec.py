@@ -35,6 +35,15 @@ class FeatureSpec(Versioned):
     first: FirstInputs | None = None
 
     @property
+    def writes_history(self) -> bool:
+        """Whether the latest codes are written out as notes."""
+        return bool(self.text.history and self.needs.temporal_notes)
+
+    @property
+    def reads_events(self) -> bool:
+        return bool(self.series or self.codes or self.writes_history)
+
+    @property
     def sizes(self) -> Sizes:
         variables = len(self.series.variables) if self.series else 0
         return Sizes(

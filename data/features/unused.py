@@ -26,7 +26,7 @@ def unused_inputs(store: Store, samples: pl.DataFrame, spec: FeatureSpec, asked:
     cautions = []
     if spec.needs.notes:
         cautions += _unread_notes(store, training, spec)
-    if asked.temporal_table and store.manifest.kept["events"] and not (spec.series or spec.codes):
+    if asked.temporal_table and store.manifest.kept["events"] and not spec.reads_events:
         cautions.append(
             f"None of the store's {store.manifest.kept['events']:,} measurements reached the model: no variable was "
             f"known for {MIN_PATIENTS} training patients by the prediction time. Check task.at and the events' times."

@@ -1,5 +1,7 @@
 """Long histories: events held once for many prediction times, codes, their text, and featurizing in workers."""
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,8 +10,11 @@ import chartfuse
 from chartfuse.data.base import workers
 from chartfuse.data.features import cutoff
 from chartfuse.data.features.cache import Features
-from chartfuse.data.features.history import history_lines
+from chartfuse.data.features.codes import UNREAD_CODES
+from chartfuse.data.features.events import Events
+from chartfuse.data.features.history import UNWRITTEN_CODES, history_lines
 from chartfuse.data.features.scales import standardise
+from chartfuse.data.features.series import UNREAD_MEASUREMENTS
 from chartfuse.data.features.summaries import STAY_SUMMARIES
 from chartfuse.data.store import Store
 from support.dense import dense
@@ -113,12 +118,35 @@ def test_history_is_written_as_dated_lines_of_the_latest_codes(tmp_path):
     store = Store(tmp_path / "store")
     samples = pl.concat(store.stays.with_columns(cutoff=after(hours)) for hours in (-24 * 399, 0))
 
-    assert history_lines(store, samples, most_codes=3)["sample", "text"].rows() == [
+    left_out = Counter()
+    lines = history_lines(Events.of(store, samples), samples, store.manifest.descriptions, 3, left_out)
+    assert left_out == {UNWRITTEN_CODES: 1}
+    assert lines["sample", "text"].rows() == [
         (0, "501 days ago: Diabetes."),
         (0, "1 day ago: Heart failure."),
         (1, "12 days ago: DRUG furosemide; Heart failure."),
         (1, "Today: ADMISSION."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "codes_left_out"),
+    [
+        ([], {}),
+        (["series.max_codes=0", "text.history=1"], {UNWRITTEN_CODES: 2 * 60}),
+        (["series.max_codes=1", "text.history=2"], {UNREAD_CODES: 60}),
+    ],
+)
+def test_each_event_that_a_model_without_variables_leaves_out_is_counted_once(tmp_path, lm, settings, codes_left_out):
+    def history(stay):
+        codes = [event(1, "aspirin", None), event(2, "aspirin", None), event(3, "stent", None)]
+        return [*codes, event(4, f"rare test {stay}", 7)]
+
+    store = store_of(tmp_path, events=history)
+    folder = chartfuse.featurize("emr-history", TIMES, f"text.model={lm('llama')}", *settings, store=store.path)
+    features = Features(folder)
+    assert features.left_out == {UNREAD_MEASUREMENTS: 60, **codes_left_out}
+    assert not any("reached the model" in caution for caution in features.cautions)
 
 
 def test_a_baseline_on_part_of_a_large_cohort_still_learns_and_says_so(tmp_path, monkeypatch):
