@@ -15,6 +15,7 @@ OUTCOMES = (*STAY_OUTCOMES, "dod")
 ADMISSION_COLUMNS = ("hadm_id", "subject_id", "admittime", *CATEGORIES, *STAY_OUTCOMES)
 DISCHARGE_SUMMARY = "Discharge summary"
 RADIOLOGY = "Radiology"
+CODE_AS_NUMBER = r"^(\d{1,2}(\.0+)?|\d{4,}\.0+)$"  # no ICD code is so short, or has its dot so late
 
 
 class Edition(ABC):
@@ -65,3 +66,10 @@ class Edition(ABC):
 def category(cells: Cells, name: str) -> pl.Series:
     """A label without the differences that retyping brings, such as a full stop at its end."""
     return cells.filled(name).str.strip_chars_end(".").str.to_lowercase()
+
+
+def icd_codes(cells: Cells, name: str) -> pl.Series:
+    codes = cells.filled(name)
+    problem = "a spreadsheet has made numbers of the codes, so that 0389 became 389. Use the file as it was shipped"
+    cells.refuse(name, codes.str.contains(CODE_AS_NUMBER).fill_null(False), problem)
+    return codes

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import polars as pl
 
-from chartfuse.data.corpora.mimic.edition import ADMISSION_COLUMNS, RADIOLOGY, Edition
+from chartfuse.data.corpora.mimic.edition import ADMISSION_COLUMNS, RADIOLOGY, Edition, icd_codes
 from chartfuse.data.record import note_text
 from chartfuse.data.tables.cells import Cells
 
@@ -39,7 +39,7 @@ class Mimic3(Edition):
         return stays.with_columns(age=(pl.col("admitted") - pl.col("dob")).dt.total_days() / 365.25).drop("dob")
 
     def diagnoses(self, cells: Cells) -> pl.DataFrame:
-        return pl.DataFrame({"diagnoses": cells.filled("icd9_code")})
+        return pl.DataFrame({"diagnoses": icd_codes(cells, "icd9_code")})
 
     def prescribed(self, cells: Cells) -> pl.Series:
         return cells.available("startdate", dates_only=True)

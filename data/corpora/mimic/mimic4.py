@@ -6,14 +6,20 @@ from typing import ClassVar
 
 import polars as pl
 
-from chartfuse.data.corpora.mimic.edition import ADMISSION_COLUMNS, DISCHARGE_SUMMARY, OUTCOMES, RADIOLOGY, Edition
+from chartfuse.data.corpora.mimic.edition import (
+    ADMISSION_COLUMNS,
+    DISCHARGE_SUMMARY,
+    OUTCOMES,
+    RADIOLOGY,
+    Edition,
+    icd_codes,
+)
 from chartfuse.data.record import note_text
 from chartfuse.data.tables.cells import Cells
 
 NOTE_KINDS = {"radiology": RADIOLOGY, "discharge": DISCHARGE_SUMMARY}
 ANCHORS = ("anchor_age", "anchor_year", "anchor_year_group")
 YEAR_GROUP = r"^(?<group_first>\d{4})\s*[-–—]\s*(?<group_last>\d{4})\.?$"
-CODE_AS_NUMBER = r"^(\d{1,2}(\.0+)?|\d{4,}\.0+)$"  # no ICD code is so short, or has its dot so late
 # A category that MIMIC-III has no word for, such as an admission for observation, keeps its own.
 WORDING = {
     "admission_type": {
@@ -87,10 +93,7 @@ class Mimic4(Edition):
         return stays.drop("anchor_age", "anchor_year", "group_first", "group_last")
 
     def diagnoses(self, cells: Cells) -> pl.DataFrame:
-        codes = cells.filled("icd_code")
-        problem = "a spreadsheet has made numbers of the codes, so that 0389 became 389. Use the file as it was shipped"
-        cells.refuse("icd_code", codes.str.contains(CODE_AS_NUMBER).fill_null(False), problem)
-
+        codes = icd_codes(cells, "icd_code")
         versions = cells.numbers("icd_version")
         unread = codes.is_not_null() & ~versions.is_in([9.0, 10.0]).fill_null(False)
         cells.refuse("icd_version", unread, "it is neither 9 nor 10. Write the version of that row's code")

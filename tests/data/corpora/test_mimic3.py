@@ -279,3 +279,10 @@ def test_a_models_raw_files_are_read_as_its_own_store_was(tmp_path):
         "gcs_verbal": [(2, 2, 1)],
         "lactate": [(4, 4, 2)],
     }
+
+
+def test_codes_that_a_spreadsheet_made_numbers_of_are_refused(stays_raw, tmp_path):
+    raw = shutil.copytree(stays_raw, tmp_path / "raw", ignore=shutil.ignore_patterns("DIAGNOSES_ICD*"))
+    (raw / "DIAGNOSES_ICD.csv").write_text("HADM_ID,SEQ_NUM,ICD9_CODE\n7,1,389\n7,2,42\n")  # they were 0389 and 042
+    with pytest.raises(InputError, match=r"row 3, column ICD9_CODE.*a spreadsheet has made numbers"):
+        chartfuse.prepare("mimic3", raw, tmp_path / "store")
