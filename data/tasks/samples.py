@@ -23,6 +23,7 @@ YEAR = timedelta(days=365.25)
 ENDED = "the stay had ended by the prediction time"
 WITHOUT_DIAGNOSIS = "no diagnosis"
 """How the reasons begin for which a stay is `unscorable` only where the label is its diagnosis."""
+DIAGNOSES = ("diagnoses", "icd_versions")
 # The paper's ICD-10 codes, and their ICD-9 counterparts.
 COHORTS = {
     "ami": ["I21", "I22", "410"],
@@ -44,6 +45,8 @@ class Cohort:
     """Why no sample can have a label, which stops training and scoring but not predicting."""
     icd_version: int | None = None
     """Of all the corpus's diagnosis codes, if it states one."""
+    diagnoses: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """The codes of each stay's `row`. In the samples they would be copied for each prediction time."""
 
     @property
     def outcome(self) -> Outcome:
@@ -74,7 +77,10 @@ def draw_samples(
         later = follow_up(everyone, as_timedelta(task.transfer_gap))
         stays = stays.join(later, "id", "left", maintain_order="left")
     anchored = stays.with_columns(anchor="icu_entered" if task.anchor == "icu" else "admitted")
-    cohort = Cohort(anchored, icd_version=manifest.traits.icd_version)
+    diagnoses = stays.select("row", pl.selectors.by_name(DIAGNOSES, require_all=False))
+    if not task.definition.labels_are_diagnoses:
+        anchored = anchored.drop(DIAGNOSES, strict=False)
+    cohort = Cohort(anchored, icd_version=manifest.traits.icd_version, diagnoses=diagnoses)
     if task.anchor == "icu":
         cohort.keep(pl.col("anchor").is_not_null(), "no ICU stay")
     if task.labels:
@@ -108,35 +114,40 @@ def _set_cutoffs(cohort: Cohort, task: TaskSettings, manifest: Manifest, format:
         cohort.keep(discharged.is_not_null(), "not discharged")
         return
 
-    if "cutoff" in cohort.samples.columns:
-        cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
-        if not manifest.traits.histories:
-            cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
-    else:
-        cohort.samples = _at_each(cohort, task.at).with_columns(cutoff=anchor + pl.col("after"))
-
     ongoing = cutoff < discharged
     if task.definition.has_label_table and format > 1:  # its label may be of what follows the stay, as a readmission is
         same_day = (discharged == discharged.dt.truncate("1d")) & (cutoff.dt.date() == discharged.dt.date())
         same_day &= not manifest.traits.undated
         ongoing = (cutoff <= discharged) | same_day  # a discharge at midnight may have only a date
-    cohort.keep(ongoing.fill_null(True), ENDED)
+    ongoing = ongoing.fill_null(True)
+
+    if "cutoff" in cohort.samples.columns:
+        cohort.samples = cohort.samples.with_columns(at=cutoff.dt.strftime("%Y-%m-%d %H:%M:%S%.f"))
+        if not manifest.traits.histories:
+            cohort.keep((cutoff >= anchor).fill_null(True), "the prediction time is before the stay")
+        cohort.keep(ongoing, ENDED)
+    else:
+        _sample_at_each(cohort, task.at, ongoing)
 
 
-def _at_each(cohort: Cohort, moments: list[str]) -> pl.DataFrame:
-    """Each stay `at` each moment, which is so long `after` its anchor. For a single one, no column is copied."""
+def _sample_at_each(cohort: Cohort, moments: list[str], ongoing: pl.Expr) -> None:
+    """A sample `at` each moment, so long `after` the anchor, at which a stay is `ongoing`."""
     stays = cohort.samples
     times = pl.DataFrame({"at": moments, "after": [as_timedelta(at) for at in moments]})
-    if times.height == 1:
-        return stays.with_columns(at=pl.lit(moments[0]), after=times["after"][0])
+    cutoff = pl.col("anchor") + pl.col("after")
+    if times.height == 1:  # no column need be copied
+        samples = stays.with_columns(at=pl.lit(moments[0]), after=times["after"][0])
+        cohort.samples = samples.with_columns(cutoff=cutoff)
+        cohort.keep(ongoing, ENDED)
+        return
 
     # Most stays end long before the last of many times, so those pairs go before a stay's columns are copied.
-    lengths = stays.select(length=pl.col("discharged") - pl.col("anchor")).with_row_index("place")
-    pairs = lengths.join(times, how="cross", maintain_order="left_right")
-    near = pairs.filter((pl.col("after") <= pl.col("length") + timedelta(days=1)).fill_null(True))
-    if near.height < pairs.height:
-        cohort.excluded[ENDED] += pairs.height - near.height
-    return stays[near["place"]].hstack(near.select("at", "after"))
+    spans = stays.select("anchor", "discharged").with_row_index("place")
+    pairs = spans.lazy().join(times.lazy(), how="cross", maintain_order="left_right").with_columns(cutoff=cutoff)
+    kept = pairs.filter(ongoing).select("place", "at", "after", "cutoff").collect()
+    if ended := stays.height * times.height - kept.height:
+        cohort.excluded[ENDED] += ended
+    cohort.samples = stays[kept["place"]].hstack(kept.drop("place"))
 
 
 def match_classes(cohort: Cohort, target: Target) -> None:
@@ -183,10 +194,15 @@ def age_at_cutoff() -> pl.Expr:
 
 
 def _keep_diagnosed(cohort: Cohort, prefixes: list[str], source: str) -> None:
-    is_diagnosed = has_diagnosis(cohort.samples, prefixes, cohort.icd_version)
+    stays = cohort.diagnoses
+
+    def is_among(chosen: pl.Series) -> pl.Expr:
+        return pl.col("row").is_in(stays["row"].filter(chosen).implode())
+
+    is_diagnosed = is_among(has_diagnosis(stays, prefixes, cohort.icd_version))
     reason = pl.lit(f"no diagnosis code of {source}")
-    if "icd_versions" in cohort.samples.columns and (version := uncovered_version(prefixes)):
-        is_uncovered = pl.col("icd_versions").list.first() == version
+    if "icd_versions" in stays.columns and (version := uncovered_version(prefixes)):
+        is_uncovered = is_among(stays["icd_versions"].list.first() == version)
         reason = pl.when(is_uncovered).then(pl.lit(f"coded in ICD-{version}, which {source} lacks")).otherwise(reason)
     cohort.keep(is_diagnosed, reason)
 

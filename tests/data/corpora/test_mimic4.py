@@ -210,7 +210,7 @@ def test_a_code_that_both_icd_versions_have_never_selects_the_wrong_stays(tmp_pa
     )
 
     def selected(*prefixes):
-        return cohort(store, TaskSettings(icd=list(prefixes))).samples["diagnoses"].list.first().to_list()
+        return [codes[int(stay)][0] for stay in cohort(store, TaskSettings(icd=list(prefixes))).samples["id"]]
 
     assert selected("icd10:E87") == ["E871"]
     assert selected("ICD9:V58.6", "I21") == ["V5861", "I214"]
