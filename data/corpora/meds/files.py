@@ -11,6 +11,7 @@ import polars as pl
 from chartfuse.data.base.errors import InputError, first_line
 from chartfuse.data.base.ragged import group_starts
 from chartfuse.data.corpora.headers import REMEDY, Headers
+from chartfuse.data.tables.cells import Cells, Conventions
 from chartfuse.data.tables.times import TIME
 
 COLUMNS = {
@@ -31,6 +32,7 @@ SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")
 # A bound counts as its value. A leading zero makes a code, and a comma before exactly three digits groups thousands.
 _NUMBER = r"^\s*(?:[<>]=?|[≤≥])?\s*([-+]?(?:(?:0|[1-9]\d*)(?:\.\d*|,\d{1,2})?|\.\d+)(?:[eE][-+]?\d+)?)\s*$"
 _THOUSANDS = r"^\s*((?:[<>]=?|[≤≥])?\s*[-+]?[1-9]\d{0,2}),(\d{3}(?:\.\d+)?)\s*$"
+_FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.,+-<>="}
 
 
 def find_files(paths: Sequence[Path], sources: list[str]) -> tuple[Path, list[Path]]:
@@ -64,6 +66,7 @@ class Shards:
         for file in files:
             self._check(file)
         self.timezone = None if format_1 else self._zone()
+        self._respelled = {} if format_1 else self._untidy_codes()
 
     def scan(self, file: Path) -> pl.LazyFrame:
         """`id`, `order` (the id in its own type), `time`, `known`, `code`, `number`, `text` and `unit`."""
@@ -84,11 +87,14 @@ class Shards:
             text=_first_text(texts),
             unit=_first_text(self._find(file, "unit")).str.strip_chars().replace("", None),
         )
+        if self._respelled:
+            rows = rows.with_columns(pl.col("code").replace(self._respelled))
         if self._format_1 or not texts:
             return rows
 
         text = pl.col("text")
-        written = text.str.replace(_THOUSANDS, "$1$2").str.extract(_NUMBER).str.replace(",", ".")
+        written = text.str.replace_many(_FULL_WIDTH).str.replace(_THOUSANDS, "$1$2")
+        written = written.str.extract(_NUMBER).str.replace(",", ".")
         return rows.with_columns(
             pl.col("number").fill_null(written.cast(pl.Float32, strict=False)),
             pl.when(text.str.contains(r"\S")).then(text),
@@ -129,6 +135,17 @@ class Shards:
                 f"--map numeric_value={amounts[0]} (in Python, `columns`). If not, add --map numeric_value="
             )
 
+    def _untidy_codes(self) -> dict[str, str | None]:
+        """Each code that `_tidied` would change, and what it becomes. There are far fewer codes than rows."""
+        spellings: set[str] = set()
+        for file in self.files:
+            with explained(file):
+                rows = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+                codes = rows.select(pl.col(self._find(file, "code")[0]).cast(pl.String).drop_nulls().unique())
+                spellings.update(codes.collect().to_series())
+        written = pl.Series(list(spellings), dtype=pl.String)
+        return {code: tidy for code, tidy in zip(written, _tidied(written), strict=True) if code != tidy}
+
     def _zone(self) -> str | None:
         zones = {
             dtype.time_zone: file
@@ -162,6 +179,11 @@ class Shards:
         return pl.max_horizontal(known)
 
 
+def _tidied(codes: pl.Series) -> pl.Series:
+    """As the names in any table are: without padding, no-break spaces, full-width forms or detached accents."""
+    return Cells(codes.to_frame("code"), "", {}, Conventions(), semicolons=False).names("code")
+
+
 def _first_text(headers: list[str]) -> pl.Expr:
     return pl.coalesce(*(pl.col(header).cast(pl.String) for header in headers), pl.lit(None, pl.String))
 
@@ -172,7 +194,8 @@ def read_descriptions(file: Path) -> dict[str, str]:
         codes = pl.read_parquet(file, glob=False)
         if not {"code", "description"} <= {*codes.columns}:
             return {}
-        described = codes.select(pl.col("code", "description").cast(pl.String)).drop_nulls()
+        described = codes.select(pl.col("code", "description").cast(pl.String))
+        described = described.with_columns(_tidied(described["code"])).drop_nulls()
         described = described.with_columns(pl.col("description").str.replace_all(r"\s+", " ").str.strip_chars())
         return dict(described.filter(pl.col("description") != "").unique("code", keep="first").iter_rows())
 

@@ -11,7 +11,8 @@ from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.corpora.meds.codes import Codes
 from chartfuse.data.corpora.meds.files import SPLIT_FILES, Shards, find_files, read_descriptions
 from chartfuse.data.corpora.timelines import Timelines
-from chartfuse.data.record import Ledger, Wording, same_id
+from chartfuse.data.record import Ledger, Wording, note_text, same_id
+from chartfuse.data.tables.cells import composed
 from chartfuse.data.tables.times import TIME
 from chartfuse.data.tasks.splits import read_splits
 
@@ -107,7 +108,7 @@ def _usable(rows: pl.DataFrame, file: Path, codes: Codes | None, ledger: Ledger)
         name = pl.when(number.is_null()).then(code + "=" + pl.col("text").str.strip_chars()).fill_null(code)
         return rows.with_columns(name=name)
 
-    rows = rows.with_columns(pl.col("time").fill_null(pl.col("known")))
+    rows = rows.with_columns(pl.col("time").fill_null(pl.col("known")), composed(note_text(rows["text"])))
     timed = pl.col("time").is_not_null()
     rows = ledger.keep(rows, timed | ~(BIRTH | IS_NOTE), "births and notes without a time")
     return codes.named(codes.without_lost_times(rows, file))

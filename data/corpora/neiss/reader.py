@@ -21,6 +21,8 @@ CASES_AT_ONCE = 20_000
 HELD_CASES = 500_000
 MOST_UNREADABLE = 0.1
 """An input with a greater share of unreadable cells is taken to be coded in another way, and is refused."""
+GROUPED_CASE_NUMBER = r"^(\d{1,3})[.,](\d{3})[.,](\d{3})$"
+"""With a spreadsheet's marks for thousands, whichever its language has."""
 SAS_TO_EXCEL_DAYS = 21_916
 SAS_DAYS = (7_000, 28_000)
 """1979 to 2036 for SAS. For Excel they would end in 1976, before NEISS's first file."""
@@ -86,6 +88,7 @@ class _Pieces:
 
 def _cases(cells: Cells, codebook: Codebook, ledger: Ledger, format_1: bool) -> pl.DataFrame:
     ids = cells.ids("id")
+    ids = ids.str.replace(GROUPED_CASE_NUMBER, "$1$2$3")
     cells.refuse("id", ~ids.str.contains(r"\d"), "it is not a case number. Delete that row if it is not a case")
     narrative = pl.select(join_parts(pl.lit(cells.raw("narrative")), pl.lit(cells.raw("narrative_2")))).to_series()
     coded = [name for name in (*INPUTS, "diagnosis") if name != "age"]

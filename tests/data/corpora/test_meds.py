@@ -1,3 +1,4 @@
+import unicodedata
 from datetime import date, datetime
 
 import meds
@@ -179,3 +180,23 @@ def test_a_single_shard_is_read_with_its_data_sets_splits(tmp_path):
     raw = write(tmp_path / "raw", [(1, after(0), "HR", 61.0, None)], subject_splits=splits)
     chartfuse.prepare("meds", raw / "data" / "0.parquet", tmp_path / "store")
     assert Store(tmp_path / "store").stays["split"].to_list() == ["test"]
+
+
+def test_retyped_codes_numbers_and_notes_are_read_as_the_clean_ones(tmp_path):
+    note = "Fièvre depuis deux jours.{}Toux sèche, sans dyspnée."
+    clean = [("LAB//créatinine sérique", "1.5"), ("DX//I50", None), ("NOTE", note.format("\n"))]
+    retyped = [
+        (unicodedata.normalize("NFD", "LAB//créatinine\xa0sérique"), "１．５"),
+        (" DX//I50 ", None),
+        ("NOTE", unicodedata.normalize("NFD", note.format("\r\n"))),
+    ]
+
+    def read(name, rows):
+        words = {"code": [rows[1][0]], "description": ["Heart failure"]}
+        rows = [(1, after(hour), code, text) for hour, (code, text) in enumerate(rows)]
+        return prepared(write(tmp_path / name, rows, "subject_id time code text_value", codes=words))
+
+    store = read("retyped", retyped)
+    assert items(store, "events")["name", "value"].rows() == [("LAB//créatinine sérique", 1.5), ("DX//I50", None)]
+    assert store.manifest.descriptions == {"DX//I50": "Heart failure"}
+    assert store.manifest.fingerprint == read("clean", clean).manifest.fingerprint

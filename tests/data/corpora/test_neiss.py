@@ -190,3 +190,11 @@ def test_every_real_layout_loads_from_one_folder(tmp_path, real_data):
 def test_cases_that_wait_on_the_disk_give_the_same_store(neiss_raw, neiss_store, tmp_path, monkeypatch):
     monkeypatch.setattr("chartfuse.data.corpora.neiss.reader.HELD_CASES", 0)
     assert stays(neiss_raw, tmp_path / "store").equals(pl.DataFrame(Store(neiss_store).table))
+
+
+@pytest.mark.parametrize("written", ["240.481.635", "240,481,635", "240 481 635"])
+def test_a_case_number_with_marks_for_thousands_is_the_same_case(tmp_path, written):
+    case = "1/3/05,5,38.8,40,1,1,57,75,1,0,0,1313,0,FELL OFF A BED>>FX,".replace(",", "\t")
+    path = tmp_path / "cases.tsv"
+    path.write_text("\n".join([OLD.replace(",", "\t"), f"{written}\t{case}", f"240481635\t{case}"]))
+    assert stays(path, tmp_path / "store")["id"].to_list() == ["240481635"]
