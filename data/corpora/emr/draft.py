@@ -1,4 +1,4 @@
-"""Drafts a mapping from the headers of an export's tables."""
+"""Drafts a mapping from the headers and first rows of an export's tables."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.corpora.emr.draft_times import FILL_IN, SampledTable, find_offset_columns, offsets_of
+from chartfuse.data.corpora.emr.draft_values import markers_in_columns, markers_in_rows, outcome_meanings, stay_facts
 from chartfuse.data.corpora.emr.mapping import EventsMapping, NotesMapping, StaysMapping
 from chartfuse.data.tables.quoting import is_header
 from chartfuse.data.tables.reader import ANY_ENCODING, Source, sheet_names, table_files
@@ -43,6 +44,13 @@ CODES = ("diagnosis_codes", "procedure", "drug")
 """Columns that name events without a value."""
 AT_ADMISSION = ("age", "sex", "height", "weight")
 LOOKS_LIKE_A_DATE = r"^\d{1,4}[-/.年]\d{1,2}[-/.月]\d{1,4}"
+OPENING = (
+    "# Drafted from each table's headers and first rows. Check every line, and then run `chartfuse prepare emr`.",
+    "# The model reads the columns under `static` from admission on, and each event and note from its time on.",
+    "# Delete any input that is not known by then.",
+)
+COMMENTS = {"died": "  # check that 1 or yes means death in hospital"}
+MARKERS_COMMENT = "# these numbers seem to mark a missing value: delete a line if its number is a real one"
 
 
 def draft_mapping(folder: Path) -> str:
@@ -62,7 +70,7 @@ def draft_mapping(folder: Path) -> str:
     has_offsets = any(offsets_of(table, ["time"], FILL_IN) for table in timed)
     draft = _Draft(stays, undated=has_offsets and not stays.found.keys() & {"admitted", "icu_entered"})
 
-    lines = ["# A draft from the headers alone. Check every line: an input must be known at its time.", "stays:"]
+    lines = [*OPENING, "stays:"]
     lines += draft.of_stays()
     if stays not in timed and is_header(stays.header) and (unused := _unmapped_columns(stays)):
         lines.append(f"  # Not used: {_yaml(list(unused))}")
@@ -94,22 +102,26 @@ class _Draft:
             lines.append("  zero: admitted  # no dates: all times count from this moment")
         if offsets := offsets_of(table, list(StaysMapping.TIMES), self._usual_origin):
             lines.append(f"  offsets: {_yaml(offsets)}")
-        return [*lines, f"  static: {_yaml(static)}"]
+        lines.append(f"  static: {_yaml(static)}")
+        if "sex" in static and table.first_cells(table.found["sex"]).str.contains(r"^\d").any():
+            lines.append('  categories: ["sex"]  # its numbers are codes, not amounts')
+        return lines + _replacements(table, static)
 
     def of_events(self, table: SampledTable) -> list[str]:
         """A table with a column of values is long, whatever it calls its column of names."""
         if "value" in table.found:
-            return self.of_items(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
+            lines = self.of_items(table, EventsMapping.REQUIRED, EventsMapping.OPTIONAL)
+            return lines + _missing(markers_in_rows(table))
         if table is not self.stays and table.found.keys() & set(CODES):
             return self._of_codes(table)
-        variables = [
-            header
+        variables = {
+            header: place
             for header, place in _unmapped_columns(table).items()
             if not table.first_cells(place).str.contains(LOOKS_LIKE_A_DATE).any()
-        ]
+        }
         if "name" in table.found and not variables:
             return self._of_codes(table)
-        return [*self.of_items(table, ["stay_id", "time"], ["known"]), f"    variables: {_yaml(variables)}"]
+        return self.of_items(table, ["stay_id", "time"], ["known"]) + _variables(table, variables)
 
     def of_items(self, table: SampledTable, required: Sequence[str], optional: Sequence[str]) -> list[str]:
         is_history = _is_keyed_by_patient(table) and "stay_id" in self.stays.found
@@ -168,7 +180,7 @@ def _table(table: SampledTable, required: Sequence[str], optional: Sequence[str]
     lines.append(f"{indent}columns:")
     for name in (*required, *optional):
         if name in table.found:
-            lines.append(f"{indent}  {name}: {_yaml(table.header[table.found[name]])}")
+            lines.append(f"{indent}  {name}: {_yaml(table.header[table.found[name]])}{COMMENTS.get(name, '')}")
         elif name in required:
             lines.append(f"{indent}  {name}: {FILL_IN}")
     if "stay_id" in table.found:
@@ -176,6 +188,35 @@ def _table(table: SampledTable, required: Sequence[str], optional: Sequence[str]
         if ids.null_count() > len(ids) / 2:
             lines.append(f"{indent}fill_down: {_yaml([name for name in required if name.endswith('_id')])}")
     return lines
+
+
+def _replacements(stays: SampledTable, static: list[str]) -> list[str]:
+    """The `values` of the table of stays."""
+    lines = []
+    if "died" in stays.found and (meanings := outcome_meanings(stays.first_cells(stays.found["died"]))):
+        lines.append("    died:  # 1 for a death in hospital, 0 for any other end, null if it is not known")
+        lines += [f"      {_yaml(spelling)}: {meaning}" for spelling, meaning in meanings.items()]
+    if markers := markers_in_columns(stays, {name: stays.found[name] for name in static}):
+        lines.append(f"    {MARKERS_COMMENT}")
+        lines += [f"    {name}: {_yaml(dict.fromkeys(numbers))}" for name, numbers in markers.items()]
+    return ["  values:", *lines] if lines else []
+
+
+def _variables(table: SampledTable, places: dict[str, int]) -> list[str]:
+    """A wide table's variables. Each has its own line, so that it can be deleted."""
+    facts = stay_facts(table, places)
+    places = {header: place for header, place in places.items() if header not in facts}
+    lines = ["    variables:", *(f"      - {_yaml(header)}" for header in places)]
+    if facts:
+        lines.append("      # These never change within a stay, so they may be written at its end, as a cost is.")
+        lines.append("      # Take the # from those that are known at the time of their row.")
+        lines += [f"      # - {_yaml(header)}" for header in facts]
+    return lines + _missing(markers_in_columns(table, places))
+
+
+def _missing(markers: dict[str, list[int]]) -> list[str]:
+    lines = [f"      {_yaml(name)}: {_yaml(numbers)}" for name, numbers in markers.items()]
+    return [f"    missing:  {MARKERS_COMMENT}", *lines] if lines else []
 
 
 def _unmapped_columns(table: SampledTable) -> dict[str, int]:

@@ -29,6 +29,9 @@ class SampledTable(Table):
     def first_cells(self, place: int) -> pl.Series:
         return self._first_block.filled(str(place))
 
+    def first_names(self, place: int) -> pl.Series:
+        return self._first_block.names(str(place))
+
     @cached_property
     def _first_block(self) -> Cells:
         folded = [fold(header) for header in self.header]

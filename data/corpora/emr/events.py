@@ -64,6 +64,7 @@ class Events:
         amounts = _listed(rows["name"], (mapping.prefix + name for name in mapping.amounts))
         units = {mapping.prefix + name: factors for name, factors in mapping.units.items()}
         events = rows.hstack(self._values(cells, "value", codes, amounts)).with_columns(unit=cells.filled("unit"))
+        events = _with_marks(events, mapping)
         return self._valued(in_one_unit(events, cells, "value", units, self._ledger.units))
 
     def from_wide(
@@ -80,6 +81,7 @@ class Events:
                 name = self._names.of(name)
             values = self._values(cells, column, key in codes, key in amounts)
             events = rows.hstack(values).with_columns(name=pl.lit(name), unit=pl.lit(None, pl.String))
+            events = _with_marks(events, mapping)
             if mapping.units and not self._format_1:
                 events = in_one_unit(events, cells, column, mapping.units, self._ledger.units)
             columns.append(events.drop_nulls("word"))
@@ -103,6 +105,7 @@ class Events:
     def _valued(self, events: pl.DataFrame) -> pl.DataFrame:
         events = self._ledger.keep(events, pl.col("name").is_not_null(), "event rows without a name")
         events = self._ledger.keep(events, pl.col("word").is_not_null(), NO_VALUE)
+        events = self._ledger.keep(events, ~pl.col("marked"), "event values that the mapping lists as missing")
 
         blank = pl.col("word").is_in(BLANKS) & ~pl.col("code")
         if (blanks := events.filter(blank)).height:
@@ -129,6 +132,14 @@ def is_valueless(cells: Cells, mapping: EventsMapping) -> pl.Series:
     valueless = mapping.valueless
     rows = valueless if isinstance(valueless, bool) else _listed(cells.names("name"), valueless)
     return pl.repeat(rows, cells.frame.height, eager=True) if isinstance(rows, bool) else rows
+
+
+def _with_marks(events: pl.DataFrame, mapping: EventsMapping) -> pl.DataFrame:
+    """Adds whether each value is `marked` as missing. That is as it was written, before its unit is converted."""
+    marked = pl.lit(False)
+    for name, markers in mapping.missing.items():
+        marked |= pl.col("number").is_in(markers) & _listed(events["name"], [mapping.prefix + name])
+    return events.with_columns(marked=marked.fill_null(False))
 
 
 def _listed(names: pl.Series, listed: Iterable[str]) -> pl.Series | bool:

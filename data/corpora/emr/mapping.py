@@ -197,6 +197,8 @@ class EventsMapping(ItemsMapping):
     """The variables whose values are codes, which would otherwise be read as amounts."""
     amounts: Several[str] = []  # noqa: RUF012
     """The variables whose values are amounts, though some have a zero in front. `-` and `None` are missing there."""
+    missing: dict[str, Several[float]] = {}  # noqa: RUF012
+    """The numbers that mark a missing value of one variable, and may be real in others: `{platelets: -1}`."""
     valueless: bool | list[str] = False
     """The events have no value, as a drug given or a code recorded has none: `true`, or a list of such names."""
     known_at: Literal["time", "discharge"] | None = None

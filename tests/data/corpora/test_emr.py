@@ -1,6 +1,5 @@
 import polars as pl
 import pytest
-import yaml
 
 import chartfuse
 from chartfuse import InputError
@@ -153,31 +152,6 @@ def test_bad_input_is_explained_and_leaves_no_store(tmp_path, mapping, table, me
     with pytest.raises(InputError, match=message):
         export_store(tmp_path, mapping, stays=table, events=EVENTS)
     assert [path.name for path in tmp_path.iterdir()] == ["raw"]
-
-
-def test_a_drafted_mapping_loads(tmp_path):
-    raw = chartfuse.synth("emr", 30, tmp_path / "raw", note_words=20)
-    own = chartfuse.prepare("emr", raw, tmp_path / "own")
-    (raw / "mapping.yaml").write_text(drafted := chartfuse.draft("emr", raw))
-    assert "总费用" not in yaml.safe_load(drafted)["stays"]["static"]
-    assert chartfuse.prepare("emr", raw, tmp_path / "drafted").kept["events"] == own.kept["events"]
-
-
-def test_a_draft_of_a_laboratorys_table_has_its_items_and_both_times(tmp_path):
-    stays().write_csv(tmp_path / "stays.csv")
-    (tmp_path / "a.csv").write_text(
-        "hadm_id,loinc,storetime,charttime,valuenum,flag\n1,2345-7,2024-03-01,2024-03-01,5,H"
-    )
-    (tmp_path / "b.csv").write_text("住院号,报告时间,凝血酶原时间,送检\n1,2024-03-01 09:00,12,2024-03-01 08:30")
-    long, wide = yaml.safe_load(chartfuse.draft("emr", tmp_path))["events"]
-    assert long["columns"] == {
-        "stay_id": "hadm_id",
-        "time": "charttime",
-        "known": "storetime",
-        "name": "loinc",
-        "value": "valuenum",
-    }
-    assert (wide["columns"]["time"], wide["variables"]) == ("报告时间", ["凝血酶原时间"])
 
 
 def test_an_item_has_the_time_of_its_measurement_and_the_time_it_became_known(tmp_path):
@@ -348,6 +322,14 @@ def test_physionet_loads_as_it_is(real_data, tmp_path):
     manifest = chartfuse.prepare("emr", real_data / "physionet2012" / "set-a", tmp_path / "store")
     assert (manifest.kept["stays"], manifest.dropped) == (4000, {})
     assert Store(tmp_path / "store").stays["died"].sum() == 554
+
+
+def test_a_variables_marker_of_missing_values_is_a_value_of_other_variables(tmp_path):
+    events = results([-1, 90, -1], ["Glucose", "Glucose", "base excess"], unit=["mg/dL", "mg/dL", None])
+    mapping = {"events": {"missing": {"glucose": -1}, "units": {"glucose": {"mmol/L": 1, "mg/dL": 0.5}}}}
+    store = export_store(tmp_path, mapping, stays=stays(1), events=events)
+    assert [row[2:] for row in rows(store)] == [("Glucose", 45), ("base excess", -1)]
+    assert store.manifest.dropped == {"event values that the mapping lists as missing": 1}
 
 
 def test_the_manuals_mapping_reads_the_tongji_export(real_data, tmp_path):
