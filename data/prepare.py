@@ -73,12 +73,26 @@ def prepare(
     patient_column: str | None = None,
     **column_options: Any,
 ) -> Manifest:
-    """Read a corpus's raw files into the store `out`.
+    """Read a corpus's raw files into a store, which is what `train` and `adapt` read.
 
-    `columns` gives the files' own headers for columns of NEISS, MIMIC or MEDS: `{"narrative": "what_happened"}`.
-    `variables` is an edited table of MIMIC's variables. `untimed` is for MEDS: whether a timed code's rows that
-    lack a time are to `drop`, or `static`. `column` and `patient_column` are for `text`. `table` takes `label` and the
-    other column options of `fit`, and a data frame in place of `paths`.
+    Args:
+        corpus: The kind of files: `neiss`, `mimic3`, `mimic4`, `eicu`, `emr` (a hospital's export), `meds`, `text`
+            (notes alone) or `table`.
+        paths: A file or a folder, or a list of them. For `table`, a data frame will also do.
+        out: The store's folder. It appears whole or not at all.
+        overwrite: Replace a store that is already in `out`.
+        columns: For NEISS, MIMIC and MEDS, the files' own header for each column that has an unusual one, as in
+            `{"narrative": "what_happened"}`.
+        variables: For MIMIC, a YAML file with an edited table of variables. `draft` gives the one to start from.
+        untimed: For MEDS, what to do with rows that lack a time although their code has one elsewhere: `drop` them,
+            or read them as `static` fields.
+        column: For `text`, the tables' column of text. By default it is `text`.
+        patient_column: For `text`, the tables' column of patient ids.
+        **column_options: For `table`, `label` and the other column options of `fit`.
+
+    Returns:
+        The store's manifest. Its `kept` counts the stays, static values, events and notes, `dropped` counts the
+        unusable rows by reason, and `noted` counts what was kept but is worth checking.
     """
     options = {"variables": variables, "untimed": untimed, "column": column, "patient_column": patient_column}
     read = _choose(READERS, corpus, columns=columns or None, **options, **column_options)
@@ -96,9 +110,19 @@ def synth(
     note_words: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write `size` generated cases or stays into the folder `out`, in the corpus's real layout.
+    """Write generated raw files in a corpus's real layout, to try the other functions on. No one in them is real.
 
-    For stays, `copied` is the share of a note that repeats the one before, and `note_words` is a note's usual length.
+    Args:
+        corpus: `neiss`, `mimic3`, `mimic4` or `emr`.
+        size: The number of cases or stays.
+        out: The folder to write.
+        seed: The random seed. The same seed gives the same records.
+        copied: The share of each note that is copied from the one before, from 0 to 1. Not for NEISS.
+        note_words: A note's usual length in words. Not for NEISS.
+        overwrite: Replace generated files that are already in `out`.
+
+    Returns:
+        The folder `out`, which `prepare` can read.
     """
     generate = _choose(GENERATORS, corpus, copied=copied, note_words=note_words)
     if size < 1 or seed < 0 or not 0 <= (copied or 0) <= 1:
@@ -111,7 +135,16 @@ def synth(
 
 
 def draft(corpus: str, folder: Location | None = None) -> str:
-    """YAML to edit: a mapping drafted from an EMR export's headers, or the table of MIMIC's variables."""
+    """Draft the YAML file that tells `prepare` how to read a corpus.
+
+    Args:
+        corpus: `emr` for the mapping of a hospital's export, or `mimic3` or `mimic4` for MIMIC's table of variables.
+        folder: For `emr`, the folder with the export's tables. Their headers and first rows are read.
+
+    Returns:
+        The YAML text, to check and edit. Save a mapping as `mapping.yaml` in the export's folder. Save a table of
+        variables anywhere, and pass its path to `prepare` as `variables`.
+    """
     if corpus in SHIPPED_DRAFTS:
         return SHIPPED_DRAFTS[corpus].read_text(encoding="utf-8")
     if corpus not in DRAFTERS or folder is None:
