@@ -113,12 +113,12 @@ def synth(
     """Write generated raw files in a corpus's real layout, to try the other functions on. No one in them is real.
 
     Args:
-        corpus: `neiss`, `mimic3`, `mimic4` or `emr`.
-        size: The number of cases or stays.
+        corpus: `neiss`, `mimic3`, `mimic4`, `emr` or `table`.
+        size: The number of cases, stays or rows.
         out: The folder to write.
         seed: The random seed. The same seed gives the same records.
-        copied: The share of each note that is copied from the one before, from 0 to 1. Not for NEISS.
-        note_words: A note's usual length in words. Not for NEISS.
+        copied: The share of each note that is copied from the one before, from 0 to 1. Only for MIMIC and `emr`.
+        note_words: A note's usual length in words. Only for MIMIC and `emr`.
         overwrite: Replace generated files that are already in `out`.
 
     Returns:
