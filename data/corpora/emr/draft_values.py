@@ -46,8 +46,14 @@ def _markers(values: pl.DataFrame) -> dict[str, list[int]]:
     others = value.filter(~is_marker)
     lowest = others.min().over("name")
     highest = others.max().over("name")
-    is_apart = pl.when(value == -1).then(lowest > 0).when(value < 0).then(lowest >= 0)
-    is_apart = is_apart.otherwise(value >= MARKER_RATIO * highest).fill_null(True)
+    is_apart = (
+        pl.when(value == -1)
+        .then(lowest > 0)  # beside 0, it may be a step of a scale
+        .when(value < 0)
+        .then(lowest >= 0)
+        .otherwise(value >= MARKER_RATIO * highest)
+        .fill_null(True)
+    )
     marked = values.filter(is_marker, is_apart, pl.len().over("name") >= MIN_PATIENTS)
     return dict(marked.group_by("name", maintain_order=True).agg(value.unique().sort().cast(pl.Int64)).iter_rows())
 
