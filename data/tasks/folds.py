@@ -43,6 +43,13 @@ def hospital_folds(sizes: pl.DataFrame, folds: int) -> pl.Expr:
     return pl.col("site").replace_strict(fold_of, default=min(patients, key=patients.__getitem__))
 
 
+def splits_of_each_fit(stays: pl.DataFrame, settings: SplitSettings) -> list[pl.Series]:
+    """`fold_splits` of the fit on everyone, and then of each fold."""
+    assert settings.folds is not None
+    folds = None, *range(1, settings.folds + 1)
+    return [fold_splits(stays, settings.model_copy(update={"fold": fold})) for fold in folds]
+
+
 def fold_splits(stays: pl.DataFrame, settings: SplitSettings) -> pl.Series:
     """Each stay's split in the fit that holds out `settings.fold`, or else in the fit on everyone.
 

@@ -1,5 +1,6 @@
 """Follow-up: how it is read, and the intervals and horizons that a survival model takes from its training split."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -93,12 +94,18 @@ def _interval_starts(first_events: Array, longest: Array) -> list[float]:
     return starts
 
 
-def default_horizons(samples: pl.DataFrame, unit: str) -> list[float]:
+def latest_horizon(training: pl.DataFrame) -> float:
+    """The last time that enough patients are followed to. With too few patients, other checks refuse them."""
+    longest = np.sort(longest_follow_up(training))
+    return float(longest[-MIN_PATIENTS]) if len(longest) >= MIN_PATIENTS else math.inf
+
+
+def default_horizons(samples: pl.DataFrame, unit: str, latest: float = math.inf) -> list[float]:
     """The last few usual times that enough patients are followed to, with the middle one first."""
     first_events = _first_events(samples)
     longest = np.sort(longest_follow_up(samples))
     followed = max(min(LEAST_FOLLOWED, len(longest) * 2 // 3), MIN_PATIENTS, round(FOLLOWED_SHARE * len(longest)))
-    reach = longest[-followed]
+    reach = min(longest[-followed], latest)
     usual = next((times for word, times in USUAL_HORIZONS.items() if word in unit.lower()), ())
     for times in (usual, _round_numbers((1, 3, 5))):
         if reached := [float(time) for time in times if time <= reach]:

@@ -9,13 +9,13 @@ from chartfuse.data.base.limits import MIN_PATIENTS
 from chartfuse.data.base.spellings import respelled, usual_spellings
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.first_cohort import FirstCohort
-from chartfuse.data.tasks.folds import fold_splits
+from chartfuse.data.tasks.folds import splits_of_each_fit
 from chartfuse.data.tasks.label_table import follow_up_unit
 from chartfuse.data.tasks.outcomes import TrainingLabels
 from chartfuse.data.tasks.samples import Cohort, draw_samples, keep_scorable
 from chartfuse.data.tasks.settings import FORMAT, SPLITS, SplitSettings, TaskSettings
 from chartfuse.data.tasks.splits import split_stays
-from chartfuse.data.tasks.survival import default_horizons
+from chartfuse.data.tasks.survival import default_horizons, latest_horizon
 from chartfuse.data.tasks.target import Target
 
 TOO_RARE = f"in a class that is too rare to learn (under {MIN_PATIENTS} training patients)"
@@ -33,8 +33,8 @@ def training_cohort(
     if split.folds:
         _check_enough_for_folds(cohort, split.folds)
     if split.folds and not first:
-        _share_classes_between_folds(cohort, stays, split, split.folds)
-    all_folds = cohort.samples if split.folds else None
+        _share_classes_between_folds(cohort, stays, split)
+    all_folds = cohort.samples
     cohort.keep(pl.col("split").is_not_null(), "in no split, or in another than the patient's other stays")
     if split.fold_numbers:
         _train_on_everyone(cohort)
@@ -64,8 +64,7 @@ def training_cohort(
     unit = follow_up_unit(task, store.manifest)
     horizons = task.horizons
     if cohort.outcome.is_timed and not (horizons or first):
-        # Pooled predictions need the same horizons, as they do the same classes.
-        horizons = default_horizons(training if all_folds is None else all_folds, unit)
+        horizons = _shared_horizons(all_folds, stays, split, unit) if split.folds else default_horizons(training, unit)
     labels = TrainingLabels(training, counts, cap_shifts, unit, horizons or [])
     if first:
         return cohort, first.target_for(labels, cohort.outcome)
@@ -78,9 +77,9 @@ def check_enough_events(cohort: Cohort, store: Store, task: TaskSettings, split:
         return
     fits = [cohort.samples["split"]]
     if split.folds:
-        stays = split_stays(store, split)
-        for fold in range(1, split.folds + 1):
-            fits.append(fold_splits(stays, split.model_copy(update={"fold": fold})).gather(cohort.samples["row"]))
+        fits += [
+            splits.gather(cohort.samples["row"]) for splits in splits_of_each_fit(split_stays(store, split), split)
+        ]
 
     for label, verb in ((1, "have"), (0, "lack")):
         has_label = cohort.samples["label"] == label
@@ -112,15 +111,22 @@ def _check_enough_for_folds(cohort: Cohort, folds: int) -> None:
             )
 
 
-def _share_classes_between_folds(cohort: Cohort, stays: pl.DataFrame, split: SplitSettings, folds: int) -> None:
+def _share_classes_between_folds(cohort: Cohort, stays: pl.DataFrame, split: SplitSettings) -> None:
     """Pooled predictions need the same classes, so each must be spelt alike in all the fits, and learned by all."""
     _spell_as_in(cohort.samples, cohort)
     if not cohort.outcome.has_classes:
         return
-    for fold in (None, *range(1, folds + 1)):
-        splits = fold_splits(stays, split.model_copy(update={"fold": fold}))
+    for splits in splits_of_each_fit(stays, split):
         samples = cohort.samples.with_columns(splits.gather(cohort.samples["row"]))
         cohort.keep(samples.select(cohort.outcome.learnable(FORMAT)).to_series(), TOO_RARE)
+
+
+def _shared_horizons(samples: pl.DataFrame, stays: pl.DataFrame, split: SplitSettings, unit: str) -> list[float]:
+    """Pooled predictions need the same horizons, and every fit must have patients who are followed to them."""
+    trainings = [
+        samples.filter(splits.gather(samples["row"]) == "train") for splits in splits_of_each_fit(stays, split)
+    ]
+    return default_horizons(samples, unit, latest=min(map(latest_horizon, trainings)))
 
 
 def _spell_as_in(samples: pl.DataFrame, cohort: Cohort) -> None:

@@ -15,7 +15,7 @@ from chartfuse.data.features.inheritance import Inheritance
 from chartfuse.data.features.settings import FeatureSettings, Needs
 from chartfuse.data.store import Store
 from chartfuse.data.tasks.splits import split_stays
-from chartfuse.data.tasks.training_cohort import training_cohort
+from chartfuse.data.tasks.training_cohort import check_enough_events, training_cohort
 from chartfuse.data.text.doc2vec import require_gensim
 from chartfuse.data.text.lm_files import BaseLM, lm_folder
 from chartfuse.data.text.settings import AugmentSettings
@@ -71,7 +71,9 @@ class Inputs:
             adapted_stays(self.store, self.recipe.split, Counter())
         else:
             first = self.first.inheritance.cohort if self.first else None
-            training_cohort(self.store, self.recipe.task, self.recipe.split, self.settings.format, first)
+            task = self.recipe.task
+            cohort, _ = training_cohort(self.store, task, self.recipe.split, self.settings.format, first)
+            check_enough_events(cohort, self.store, task, self.recipe.split)
 
     def check_adapter(self) -> None:
         for doubt in self.adapter_doubts:

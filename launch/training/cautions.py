@@ -33,7 +33,7 @@ def run_cautions(recipe: Recipe, features: Features, manifest: Manifest, tuning:
         *noted_cautions(manifest.noted),
         *features.cautions,
         *_unused_files(recipe, features),
-        *_too_few_events(labels, target, recipe.report.calibrate),
+        *_too_few_events(labels, target, recipe),
         *_learned_nothing(outputs, network, labels, target),
     ]
 
@@ -61,11 +61,11 @@ def _unused_files(recipe: Recipe, features: Features) -> Iterator[str]:
             yield f"text.{key} was not used: this model reads no notes."
 
 
-def _too_few_events(labels: Array, target: Target, calibrates: bool) -> Iterator[str]:
+def _too_few_events(labels: Array, target: Target, recipe: Recipe) -> Iterator[str]:
     what = scoring_of(target).scarce_samples(labels)
-    if what is None:
+    if what is None or recipe.split.fold_numbers:  # the fit on everyone has no validation split
         return
-    outcome = "no calibration or threshold was fitted for that, and it" if calibrates else "it"
+    outcome = "no calibration or threshold was fitted for that, and it" if recipe.report.calibrate else "it"
     yield (
         f"The validation split has under {LEAST_EVENTS} samples {what}. So {outcome} is a poor guide to the "
         "checkpoint. Raise split.validation, or split otherwise."

@@ -42,7 +42,8 @@ class PooledFolds:
         }
         metrics["cautions"] = score_cautions(predictions, metrics, shared_target)
         if unscored := [name for name in target.classes if name not in shared_target.classes]:
-            metrics["cautions"].append(f"Too rare for some folds to learn, and so not scored: {listed(unscored)}.")
+            caution = f"Too rare for some folds to learn, and so neither scored nor calibrated: {listed(unscored)}."
+            metrics["cautions"].append(caution)
 
         fold_cautions: dict[str, list[int]] = {}
         for fold, scores in fold_metrics.items():

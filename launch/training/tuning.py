@@ -32,18 +32,21 @@ class Tuning:
     @classmethod
     def out_of_fold(cls, folds: list[RunFolder], target: Target) -> Self:
         """What the folds saved, in the terms of `target`."""
+        sources = [FeatureSpec.load(fold.model).target for fold in folds]
+        shared = target.shared_with(sources)
         tables = []
-        network = []
-        classical = []
+        halves: dict[str, list[Array]] = {"network": [], "classical": []}
         votes = []
-        for fold in folds:
+        for fold, source in zip(folds, sources, strict=True):
             tables.append(pl.read_parquet(fold.predictions.read_bytes()).filter(split="test"))
-            source = FeatureSpec.load(fold.model).target
             with np.load(fold.test_outputs) as saved:
-                network.append(target.translated(saved["network"], source))
-                classical.append(target.translated(saved["classical"], source))
                 votes.append(bool(saved["keeps_first"]))
+                for half, outputs in halves.items():
+                    outputs.append(target.translated(shared.translated(saved[half], source), shared))
 
         samples = pl.concat(tables, how="diagonal_relaxed")
         labels = np.array(OUTCOMES[target.kind].encode(samples, target))
-        return cls(samples, labels, np.vstack(network), np.vstack(classical), keeps_first=2 * sum(votes) >= len(votes))
+        if shared.classes != target.classes:  # a label that a fold lacks has no outputs, so it must not be calibrated
+            labels *= np.isin(target.classes, shared.classes)
+        network, classical = map(np.vstack, halves.values())
+        return cls(samples, labels, network, classical, keeps_first=2 * sum(votes) >= len(votes))

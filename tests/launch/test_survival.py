@@ -134,6 +134,16 @@ def test_intervals_end_at_round_times_and_each_has_many_events(tmp_path):
     assert np.histogram(events, [*target.hazards.starts, np.inf])[0].min() >= 11
 
 
+def test_default_horizons_are_within_what_every_fold_of_hospitals_follows(tmp_path):
+    is_lasting = ROW % 3 == 0
+    table = PATIENTS.with_columns(
+        hospital=ROW % 3, days=pl.when(is_lasting).then(DAYS * 9).otherwise(DAYS.clip(0, 300))
+    )
+    for fold in (1, 2, 3):
+        _, target = cohort_of(table, tmp_path, split={"folds": 3, "fold": fold}, site="hospital")
+        assert max(target.hazards.horizons) == 180
+
+
 def test_all_folds_have_the_same_horizons(tmp_path):
     on_the_edge = PATIENTS.with_columns(days=DAYS * 1826 / DAYS.top_k(40).min())
     targets = [cohort_of(on_the_edge, tmp_path, split={"folds": 3, "fold": fold})[1] for fold in (None, 1, 2, 3)]

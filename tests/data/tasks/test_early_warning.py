@@ -93,6 +93,8 @@ def test_events_are_counted_in_patients(tmp_path):
     store = export_store(tmp_path, stays=stays(died=(ID <= 9).cast(pl.Int8)))
     with pytest.raises(InputError, match=r"Too few events: \d training patients have .* lengthen task\.within"):
         chartfuse.train("emr-warning", LINEAR, store=store.path, out=tmp_path / "run")
+    with pytest.raises(InputError, match="Too few events"):
+        chartfuse.submit("train", "emr-warning", LINEAR, {"store": store.path, "out": tmp_path / "run"}, dry_run=True)
 
 
 def test_a_warning_is_scored_by_prediction_and_by_patient_and_never_sees_later_values(tmp_path, cli):

@@ -197,6 +197,24 @@ def test_a_stopped_run_keeps_its_finished_folds_and_all_fits_share_one_read(smal
     assert np.abs(probabilities(again) - probabilities(second)).max() < 1e-5
 
 
+def test_a_label_that_is_too_rare_for_a_fold_is_neither_scored_nor_calibrated(tmp_path):
+    fast = pl.when(pl.col("pulse") > 85).then(pl.lit("fast"))
+    rare = pl.when(pl.int_range(300) % 17 == 0).then(pl.lit("rare"))
+    table = FIELDS.with_columns(admitted=pl.concat_str(fast, rare, separator=";", ignore_nulls=True))
+    chartfuse.fit(table, BRIEFEST, {"model.fusion": "logistic"}, kind="multilabel", out=tmp_path / "run", **COLUMNS)
+    assert "p_rare" not in predictions_of(tmp_path / "run").columns
+    assert "neither scored nor calibrated: rare" in metrics_of(tmp_path / "run")["cautions"][0]
+    calibration = json.loads((tmp_path / "run/model/model.json").read_text())["calibration"]
+    assert calibration["slopes"][0] > 1 == calibration["slopes"][1]
+
+
+def test_check_rehearses_a_fold_and_refuses_what_would_stop_any(run, tmp_path):
+    recipe = load_recipe(run / "config.yaml", [{"out": tmp_path / "run", "train.max_steps": None, "train.epochs": 1}])
+    assert chartfuse.check(recipe).steps == np.ceil(200 * 0.85 / 16)
+    with pytest.raises(InputError, match=r"Fold \d of 3: The validation split is empty"):
+        chartfuse.check(recipe, "split.validation=0.002")
+
+
 def test_an_adapter_must_be_each_folds_own(adapting, adapter_run, stays, tmp_path):
     brief = {"split.folds": 2, "train.max_steps": 1}
     training = stays | brief | {"out": tmp_path / "run"}
