@@ -12,10 +12,6 @@ Change = Callable[[Tensor, float], Tensor]
 """Takes a variable's part of a tensor, and the value that means missing there."""
 
 
-def removed(values: Tensor, missing: float) -> Tensor:
-    return torch.full_like(values, missing)
-
-
 def from_a_neighbour(values: Tensor, missing: float) -> Tensor:
     return values.roll(1, dims=0)
 
@@ -48,23 +44,6 @@ def change_codes(batch: Batch, change: Change) -> Batch:
     codes = batch.codes
     assert codes is not None
     return replace(batch, codes=Codes(change(codes.ids_SWK, 0), change(codes.counts_SWK, 0)))
-
-
-def without_code(batch: Batch, code: int) -> Batch:
-    """`code` is its place among the model's."""
-    assert batch.codes is not None
-    is_code = batch.codes.ids_SWK == code + 1
-    return change_codes(batch, lambda values, missing: values.masked_fill(is_code, missing))
-
-
-def without_note(batch: Batch, note: int) -> Batch:
-    notes = batch.notes
-    assert notes is not None
-    notes_SM = notes.notes_SM.masked_fill(notes.notes_SM == note, -1)
-    notes_GM = notes.notes_GM.masked_fill(notes.notes_GM == note, -1)
-    is_empty_G = (notes_GM < 0).all(dim=1)
-    groups_ST = notes.groups_ST.masked_fill(is_empty_G[notes.groups_ST], -1)
-    return replace(batch, notes=replace(notes, notes_SM=notes_SM, notes_GM=notes_GM, groups_ST=groups_ST))
 
 
 def _changed(values: Tensor, place: int, count: int, missing: float, change: Change) -> Tensor:

@@ -57,6 +57,7 @@ class Featurizer:
         """For a spec that treats text as this one's does."""
         other = copy(self)
         other.spec = spec
+        other.chunker = self.chunker  # a new one would load jieba's words again
         return other
 
     def save(self, folder: Path) -> None:

@@ -53,11 +53,11 @@ def _date(days: pl.Expr) -> pl.Expr:
 
 
 def _described(names: pl.Series, descriptions: dict[str, str]) -> pl.Series:
-    words = {name: _describe(name, descriptions) for name in distinct(names)}
+    words = {name: describe(name, descriptions) for name in distinct(names)}
     return looked_up(names, words, None, pl.String)
 
 
-def _describe(name: str, descriptions: dict[str, str]) -> str:
+def describe(name: str, descriptions: dict[str, str]) -> str:
     """The words for a code, or for `CODE=text`. A code without a description stands for itself."""
     if name in descriptions:
         return descriptions[name]

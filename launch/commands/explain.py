@@ -24,6 +24,9 @@ def command(
     record: Annotated[str, Argument(metavar="ID", help="A stay's or case's id.")],
     out: Annotated[Path, Option(help="An .html file. It will hold the patient's text.")],
     at: Annotated[str | None, Option(help="Which prediction time. [default: the first]")] = None,
+    outcome: Annotated[
+        str | None, Option(help="Which class, label or horizon. [default: the likeliest, or the first horizon]")
+    ] = None,
     data: Annotated[list[Path] | None, Option(help="Raw files or a store. [default: the run's store]")] = None,
     corpus: OtherCorpus = None,
     mapped: Mapped = None,
@@ -32,12 +35,13 @@ def command(
     lm: MovedLM = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Draw one prediction: its timeline, attention, gates, and what each input adds."""
+    """Explain one prediction: the main reasons, the passages that mattered, and the measurements."""
     predictor = chartfuse.load(run, lm=lm, trust_remote_code=trust_remote_code)
     predictor.explain(
         record,
         out,
         at=at,
+        outcome=outcome,
         paths=data,
         corpus=corpus,
         columns=mapped_columns(mapped),

@@ -25,7 +25,6 @@ from chartfuse.data.store import Store
 from chartfuse.data.tables.frames import Frame
 from chartfuse.data.tables.writer import write_table
 from chartfuse.data.tasks.identity import split_record
-from chartfuse.data.traits import traits_of
 from chartfuse.fusion.devices import is_gpu
 from chartfuse.fusion.model import FusedModel
 from chartfuse.launch.distributed.engine import Engine
@@ -34,7 +33,8 @@ from chartfuse.launch.preparation.assembly import build_model, make_exact, probe
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import EVALUATION, RunFolder
 from chartfuse.launch.runs.saved_model import SavedModel, check_apart, load_weights, model_folder
-from chartfuse.launch.scoring.explanation import Explanation, explain_sample
+from chartfuse.launch.scoring.chart_scorer import ChartScorer
+from chartfuse.launch.scoring.explanation import Explanation
 from chartfuse.launch.scoring.importance import network_importance
 from chartfuse.launch.scoring.outcomes import scoring_of
 from chartfuse.launch.scoring.predictions import prediction_table, score_cautions, score_splits
@@ -42,6 +42,8 @@ from chartfuse.launch.scoring.scorer import Scorer
 
 
 class Predictor:
+    """A trained model, as `chartfuse.load` and `chartfuse.fit` return it. Its weights load once, on first use."""
+
     def __init__(self, run: Location, lm: Location | None = None, trust_remote_code: bool = False) -> None:
         self._folder = model_folder(Path(run).expanduser())
         self._saved = SavedModel.load(self._folder)
@@ -67,14 +69,17 @@ class Predictor:
         embeddings: bool = False,
         overwrite: bool = False,
     ) -> pl.DataFrame:
-        """Score every case in raw files or a store. `out` is a .csv or .parquet file.
+        """Score new patients, and return a Polars frame with a row for each stay and prediction time.
 
-        A model of one table also takes a data frame, a `Dataset`, a dict or a list of dicts. It gives a row for each of
-        theirs, in order, and writes no file but `out`.
+        `paths` names raw files or a store. A model of one table also takes a pandas or Polars frame, a `Dataset`, a
+        dict or a list of dicts, and gives a row for each of theirs, in order. `out` is a `.csv` or `.parquet` file to
+        write, and `overwrite` lets it replace one.
 
-        `corpus` is the raw files' kind, if not the model's own. `labels` is a table of labels or prediction times.
-        `columns` gives the raw files' header for any of our columns. `meds` gives MEDS's columns. `embeddings` adds
-        each patient's vector, as `embedding_0` and so on. How the data differ from the training split is printed last.
+        `corpus` is the raw files' kind, such as `"emr"`, if it is not the model's own. `labels` is a table of labels or
+        prediction times. `columns` maps a column that the model knows to its header in these files. `meds` gives the
+        columns of MEDS's prediction schema. `embeddings` adds each patient's vector, as `embedding_0` and so on.
+
+        How the data differ from the training split is printed last.
         """
         output = self._output(out, overwrite)
         width = self._saved.featurizer.spec.target.width
@@ -104,7 +109,12 @@ class Predictor:
         columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Score the labelled cases of patients that the run has not learned from. The folder `out` gets a report."""
+        """Validate the model on labelled patients, and return the scores, which are under `"external"`.
+
+        Patients that the run trained or validated on are left out. The folder `out` gets `metrics.json`, `report.html`
+        and `predictions.parquet`. Only with `out` are intervals and the baseline's scores computed. A model of a label
+        table needs `labels`. The other arguments are those of `predict`.
+        """
         # These take seconds to import, with their figures, and `predict` does without them.
         from chartfuse.launch.inference.evaluation import external_evidence
         from chartfuse.launch.report.report import try_report
@@ -168,9 +178,11 @@ class Predictor:
         columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Write the run `out`: this model, calibrated on labelled patients that it has not learned from.
+        """Calibrate the model on a new site's labelled patients, and return its scores there, before and after.
 
-        The share `test` of them, drawn by `seed`, is kept back to score it before and after. Returns those scores.
+        The folder `out` becomes a run with the same weights and the new calibration. `test` is the share of the
+        patients that is kept back for the scores, and `seed` decides who they are. The other arguments are those of
+        `evaluate`.
         """
         from chartfuse.launch.inference.recalibration import MARKER, LocalSplit, Recalibration
 
@@ -200,32 +212,37 @@ class Predictor:
         out: Location | None = None,
         *,
         at: str | None = None,
+        outcome: str | None = None,
         paths: Tables | None = None,
         corpus: str | None = None,
         labels: Location | None = None,
         columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
     ) -> Explanation:
-        """Take one stay's prediction apart. `out` is an .html file. The stay is in `paths`, or in the run's store."""
+        """Explain the prediction for the stay or row whose id is `record`, and return an `Explanation`.
+
+        Its `value` is the prediction, and its `effects` say how much each field, variable and code raises it. `out` is
+        an `.html` page to write, which holds the patient's notes and measurements.
+
+        `at` is the prediction time, such as `"48h"`, and is the first by default. `outcome` is the class, label or
+        horizon to explain: by default the likeliest, or the first horizon. The stay is looked up in `paths`, or else in
+        the run's own store. The other arguments are those of `predict`.
+        """
+        from chartfuse.launch.inference.explaining import explain_case, run_data
         from chartfuse.launch.report.explanation_page import write_explanation
 
         output = self._output(out, overwrite)
         saved = self._saved
         if paths is None or (isinstance(paths, list | tuple) and not paths):
-            if not self._run.config.is_file():
-                raise InputError(f"{self._folder} came without its run. Name the stay's files or store with --data.")
-            trained = load_recipe(self._run.config)
-            paths = trained.store_folder
-            labels = labels or trained.task.labels
+            paths, labels = run_data(self._run, self._folder, labels)
         new_data = replace(self._new_data(paths, corpus, labels, columns), record=str(record), at=at)
 
-        with self._encoded(new_data, output) as (encoded, arrays):
-            explanation = explain_sample(self._model, self._scorer(arrays), saved.featurizer, saved.info.calibration)
-        title = f"Record {record}, at {encoded.samples['at'][0]}"
-        spec = saved.featurizer.spec
-        self._write(output, lambda path: write_explanation(path, title, explanation, spec, encoded.cautions))
-        tell(encoded.cautions)
-        return explanation
+        with self._encoded(new_data, output) as (encoded, _):
+            scorer = ChartScorer(self._model, self._engine, saved.featurizer, saved.info.calibration)
+            case = explain_case(encoded, saved, self._run, scorer, outcome)
+        self._write(output, partial(write_explanation, case))
+        tell(case.cautions)
+        return case.explanation
 
     def _output(self, out: Location | None, overwrite: bool, marker: str | None = None) -> Output | None:
         if not out:
@@ -289,8 +306,7 @@ class Predictor:
 
     @cached_property
     def _layout(self) -> Layout | None:
-        info = self._saved.info
-        return Layout.model_validate(info.reading) if traits_of(info.corpus).labelled_rows else None
+        return self._saved.info.layout
 
     @cached_property
     def _run_split(self) -> pl.DataFrame | None:
@@ -313,21 +329,42 @@ class Predictor:
 
 
 def load(run: Location, *, lm: Location | None = None, trust_remote_code: bool = False) -> Predictor:
-    """Open a run's folder or its `model/`. `lm` is the base LM's folder or Hub name, if it has moved."""
+    """Open a trained model, and return it as a `Predictor`.
+
+    `run` is a finished run's folder, or its `model/` alone. `lm` is the base LM's folder or Hub name, if it has moved
+    since training. `trust_remote_code` lets an LM that ships its own Python code run it.
+    """
     return Predictor(run, lm, trust_remote_code)
 
 
 def predict(run: Location, paths: Tables, out: Location | None = None, **options: Any) -> pl.DataFrame:
+    """Score the patients in `paths` with the model in `run`, and return the predictions as a Polars frame.
+
+    `out` is a `.csv` or `.parquet` file to write. The `options` are those of `Predictor.predict`. To score more than
+    once, `load` the model and keep it.
+    """
     return load(run).predict(paths, out, **options)
 
 
 def evaluate(run: Location, paths: Tables, out: Location | None = None, **options: Any) -> dict[str, Any]:
+    """Validate the model in `run` on the labelled patients in `paths`, and return the scores.
+
+    The folder `out` gets them with a report. The `options` are those of `Predictor.evaluate`.
+    """
     return load(run).evaluate(paths, out, **options)
 
 
 def recalibrate(run: Location, paths: Tables, out: Location, **options: Any) -> dict[str, Any]:
+    """Calibrate the model in `run` on the labelled patients in `paths`, and return its scores before and after.
+
+    The folder `out` becomes the new run. The `options` are those of `Predictor.recalibrate`.
+    """
     return load(run).recalibrate(paths, out, **options)
 
 
 def explain(run: Location, record: str, out: Location | None = None, **options: Any) -> Explanation:
+    """Explain what the model in `run` predicts for the stay or row whose id is `record`, and return an `Explanation`.
+
+    `out` is an `.html` page to write. The `options` are those of `Predictor.explain`.
+    """
     return load(run).explain(record, out, **options)

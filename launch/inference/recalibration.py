@@ -22,7 +22,7 @@ from chartfuse.launch.inference.evaluation import external_evidence
 from chartfuse.launch.inference.new_data import Encoded
 from chartfuse.launch.recipe import Recipe, load_recipe
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.provenance import model_card
+from chartfuse.launch.report.model_card import model_card
 from chartfuse.launch.report.report import try_report
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.runs.saved_model import SavedModel

@@ -15,6 +15,7 @@ from chartfuse.data.store import Manifest
 from chartfuse.data.tasks.outcomes import Outcome
 from chartfuse.data.tasks.target import Target
 from chartfuse.launch.recipe import Recipe
+from chartfuse.launch.report.intended_use import class_name
 from chartfuse.launch.report.page import Block
 from chartfuse.launch.runs.saved_model import ModelInfo
 from chartfuse.launch.scoring.calibration import Calibration
@@ -152,10 +153,7 @@ class Evidence:
         return table.hstack(people.drop(table.columns, strict=False))
 
     def class_name(self, label: str) -> str:
-        if not self.recipe.task.definition.labels_are_diagnoses:
-            return label
-        words = self.manifest.wording.get("diagnosis", {}).get(label)
-        return f"{label} {words}" if words else label
+        return class_name(label, self.recipe.task, self.manifest.wording)
 
     def _uncalibrated(self, outputs: Callable[[Evidence], Array]) -> pl.DataFrame:
         return self._first_time(self.of_each_fit(lambda fit: fit.predicted(fit.reported, outputs(fit), Calibration())))

@@ -4,11 +4,11 @@ import base64
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import polars as pl
 
 from chartfuse.data.base.outputs import new_folder, write_text
@@ -56,14 +56,7 @@ class Figure:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
 
-@dataclass(frozen=True)
-class Passages:
-    heading: str
-    passages: list[tuple[str, float, str]]
-    """Each has a text, how strongly to shade it from 0 to 1, and a label."""
-
-
-Block = Text | Tiles | Table | Figure | Passages
+Block = Text | Tiles | Table | Figure
 
 
 @dataclass(frozen=True)
@@ -74,15 +67,22 @@ class Section:
 
 def write_page(path: Path, title: str, sections: list[Section], parts: Path | None = None) -> None:
     """The folder `parts` also gets each figure as SVG and each table as CSV."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string((files("chartfuse.launch.report") / "page.html").read_text(encoding="utf-8"))
     filled = [section for section in sections if section.blocks]
-    page = template.render(title=title, sections=filled, kind=lambda block: type(block).__name__)
+    page = render("page.html", title=title, sections=filled, kind=lambda block: type(block).__name__)
     if parts:
         _write_parts(parts, sections)
     write_text(path, page)
+
+
+def render(template: str, **context: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("chartfuse.launch.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(context)
 
 
 def _write_parts(folder: Path, sections: list[Section]) -> None:
@@ -102,6 +102,13 @@ def cell(value: Any, decimals: int = 3) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return "–" if value is None else str(value)
+
+
+def amount(value: float, digits: int = 4) -> str:
+    """To so many significant digits, but with all those before the point."""
+    if abs(value) >= 10**digits:
+        return f"{value:.0f}"
+    return np.format_float_positional(value + 0.0, digits, fractional=False, trim="-")
 
 
 def with_interval(value: float | None, interval: Sequence[float] | None, decimals: int = 3) -> str:

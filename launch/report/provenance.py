@@ -1,15 +1,13 @@
-"""What was run on what, the model card, and where the TRIPOD+AI checklist's topics are."""
+"""What was run on what, and where the TRIPOD+AI checklist's topics are."""
 
 import platform
 from importlib import metadata
-from typing import Any
 
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.fusion.settings import MODALITIES
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.page import Section, Table, Text, cell
+from chartfuse.launch.report.page import Section, Table, Text
 from chartfuse.launch.runs.saved_model import ModelInfo
-from chartfuse.launch.scoring.metrics import TITLES
 
 LIBRARIES = ("chartfuse", "torch", "transformers", "peft", "accelerate", "deepspeed", "scikit-learn", "lightgbm")
 CHECKLIST = [
@@ -29,31 +27,11 @@ CHECKLIST = [
         "For the authors",
     ),
 ]
-CARD = """\
-# A chartfuse model
-
-For research. It is not a medical device, and has been scored only on the data named here.
-
-| | |
-|---|---|
-{facts}
-
-| Split | Samples | Scores |
-|---|---|---|
-{scores}
-
-{cautions}It holds no note text, and names no category or variable that fewer than 11 patients share. Trained weights
-can still memorise their data, so share it only as you would share those.
-
-```
-chartfuse predict THIS_FOLDER FILES --out predictions.csv
-```
-"""
 
 
 def provenance(evidence: Evidence) -> list[Section]:
     facts = [
-        *_facts(evidence.info, evidence.spec),
+        *model_facts(evidence.info, evidence.spec),
         ("Fingerprint of the store that was scored", evidence.manifest.fingerprint),
         ("Hardware", evidence.hardware),
         ("Versions", _versions()),
@@ -68,25 +46,13 @@ def provenance(evidence: Evidence) -> list[Section]:
     ]
 
 
-def model_card(info: ModelInfo, spec: FeatureSpec, metrics: dict[str, Any]) -> str:
-    scores = []
-    for split in [split for split in ("validation", "test") if split in metrics]:
-        named = ", ".join(f"{TITLES[name]} {cell(value)}" for name, value in metrics[split].items() if name != "n")
-        scores.append(f"| {split} | {metrics[split]['n']:,} | {named} |")
-    if folds := metrics.get("cross_validation"):
-        scores.append(f"\nThese pool {len(folds['folds'])} folds by {folds['by']}. This model was made from everyone.")
-    facts = "\n".join(f"| {name} | {value} |" for name, value in _facts(info, spec))
-    cautions = "".join(f"**Caution:** {caution}\n\n" for caution in metrics["cautions"])
-    return CARD.format(facts=facts, scores="\n".join(scores), cautions=cautions)
-
-
 def _versions() -> str:
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
     libraries = [f"{name} {package.version}" for name, package in installed.items() if package]
     return ", ".join([f"Python {platform.python_version()}", *libraries])
 
 
-def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
+def model_facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     recipe = info.recipe
     when = "the whole stay" if recipe.task.retrospective else recipe.task.definition.when
     task = f"{recipe.task.name} ({spec.target.kind})"
@@ -104,7 +70,7 @@ def _facts(info: ModelInfo, spec: FeatureSpec) -> list[tuple[str, str]]:
     base_lm = "none"
     if base := info.base:
         base_lm = f"{base.name}, revision {base.revision or 'unknown'}, weights {base.fingerprint}"
-        base_lm += f"; its first {recipe.text.layers} layers" if recipe.text.layers else "; all of its layers"
+        base_lm += f"; the first {recipe.text.layers} of its layers" if recipe.text.layers else "; all of its layers"
     return [
         ("Task", task),
         ("Training corpus", f"{info.corpus}, with the store fingerprint {info.store}"),

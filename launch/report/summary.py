@@ -13,6 +13,7 @@ from chartfuse.launch.report.estimates import signed, verb_for
 from chartfuse.launch.report.evidence import Evidence
 from chartfuse.launch.report.folds import fold_method
 from chartfuse.launch.report.groups import outcome_is_hidden
+from chartfuse.launch.report.intended_use import anchor_name, population
 from chartfuse.launch.report.page import Block, Section, Text, Tiles, cell
 from chartfuse.launch.scoring.metrics import TITLES
 
@@ -71,26 +72,11 @@ def _cautions(evidence: Evidence, added_metrics: dict[str, Any], events: int) ->
 
 
 def task_sentence(evidence: Evidence) -> str:
-    subject = evidence.recipe.task.definition.subject
-    if evidence.recipe.task.definition.labels_are_in_store and (label := evidence.manifest.label):
-        return f"For {_population(evidence)}, the model predicts the column {label['name']} from other columns."
-    return f"For {_population(evidence)}, the model predicts {subject}, {_what_is_known(evidence)}."
-
-
-def _population(evidence: Evidence) -> str:
     task = evidence.recipe.task
-    criteria = [evidence.manifest.traits.population]
-    if task.cohort:
-        criteria.append(f"in the {task.cohort} cohort")
-    if task.icd:
-        criteria.append(f"with a diagnosis code of {', '.join(task.icd)}")
-    if task.units:
-        criteria.append(f"in {', '.join(task.units)}")
-    if task.min_age is not None:
-        criteria.append(f"aged {task.min_age:g} or more")
-    if task.max_age is not None:
-        criteria.append(f"aged up to {task.max_age:g}")
-    return ", ".join(criteria)
+    who = population(task, evidence.manifest.traits)
+    if task.definition.labels_are_in_store and (label := evidence.manifest.label):
+        return f"For {who}, the model predicts the column {label['name']} from other columns."
+    return f"For {who}, the model predicts {task.definition.subject}, {_what_is_known(evidence)}."
 
 
 def _what_is_known(evidence: Evidence) -> str:
@@ -109,10 +95,9 @@ def _what_is_known(evidence: Evidence) -> str:
         return "from the whole stay"
     if at not in task.at:
         return "from what was known at each label's prediction time"
-    anchor = "first ICU entry" if task.anchor == "icu" else "admission"
     if task.definition.warns and len(task.at) > 1:
         at = f"at each of {len(task.at)} times from {task.at[0]} to {task.at[-1]}"
-    return f"from what was known {at} after {anchor}, {_who_remains(evidence)}"
+    return f"from what was known {at} after {anchor_name(task)}, {_who_remains(evidence)}"
 
 
 def _who_remains(evidence: Evidence) -> str:

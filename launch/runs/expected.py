@@ -108,7 +108,7 @@ def variable_values(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str,
     values |= dict(zip(spec.static.numbers, arrays["numbers"][rows].T, strict=True))
     if spec.series:
         means = arrays["summaries"][rows, :: len(STAY_SUMMARIES)].T
-        values |= {_series_name(name, spec): mean for name, mean in zip(spec.series.variables, means, strict=True)}
+        values |= {series_name(name, spec): mean for name, mean in zip(spec.series.variables, means, strict=True)}
     if spec.codes:
         values[ALL_CODES] = np.where(arrays["code_counts"][rows] > 0, 0, np.nan)
     return values
@@ -119,7 +119,7 @@ def amounts(arrays: Arrays, rows: Array, spec: FeatureSpec) -> dict[str, Array]:
     scaled = variable_values(arrays, rows, spec)
     unscaled = {name: _unscaled(scaled[name], scale) for name, scale in spec.static.numbers.items()}
     means = summary_amounts(arrays, rows, spec, "mean")
-    return unscaled | {_series_name(variable, spec): values for variable, values in means.items()}
+    return unscaled | {series_name(variable, spec): values for variable, values in means.items()}
 
 
 def summary_amounts(arrays: Arrays, rows: Array, spec: FeatureSpec, summary: str) -> dict[str, Array]:
@@ -163,7 +163,7 @@ def quiet_hours(arrays: Arrays, rows: Array, spec: FeatureSpec) -> Array:
     return np.asarray(np.where(last_step > 0, hours, np.nan))
 
 
-def _series_name(variable: str, spec: FeatureSpec) -> str:
+def series_name(variable: str, spec: FeatureSpec) -> str:
     is_static_too = variable in spec.static.numbers or variable in spec.static.categories
     return f"{variable} (series)" if is_static_too else variable
 

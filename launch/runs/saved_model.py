@@ -9,8 +9,10 @@ from torch import Tensor
 from chartfuse.data.base.documents import Settings, Versioned, fingerprint
 from chartfuse.data.base.errors import InputError
 from chartfuse.data.base.outputs import new_folder
+from chartfuse.data.corpora.table.layout import Layout
 from chartfuse.data.features.featurizer import Featurizer
 from chartfuse.data.text.lm_files import BaseLM
+from chartfuse.data.traits import traits_of
 from chartfuse.fusion.classical.model import SAVED_AS
 from chartfuse.fusion.text.backbone import in_lm
 from chartfuse.launch.recipe import Recipe
@@ -49,6 +51,11 @@ class ModelInfo(Versioned):
     reading: dict[str, Any] | None = None
     """The reader's settings, from the store's manifest."""
     origin: Origin | None = None
+
+    @property
+    def layout(self) -> Layout | None:
+        """How the columns are read, by a model of one table."""
+        return Layout.model_validate(self.reading) if traits_of(self.corpus).labelled_rows else None
 
     @property
     def fingerprint(self) -> str:

@@ -5,8 +5,9 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import compress
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,16 @@ from chartfuse.launch.scoring.calibration import (
 from chartfuse.launch.scoring.censoring import Times
 from chartfuse.launch.scoring.metrics import Answers, Weighted
 from chartfuse.launch.scoring.recalibration import calibrated_outputs, composed, fit_amount_line
+
+
+class Subject(NamedTuple):
+    """One of the things that a model predicts."""
+
+    key: str
+    """The class, label or horizon, if there are several."""
+    name: str
+    predicted: pl.Expr
+    """Its value in a table of predictions."""
 
 
 class ScoredOutcome(ABC):
@@ -73,10 +84,13 @@ class ScoredOutcome(ABC):
     def selection_score(self, predictions: pl.DataFrame) -> tuple[str, float]:
         """The name and value of the score that chooses the checkpoint. Higher is better."""
 
-    def explained(self, values: Array) -> tuple[int, str | None]:
-        """Which of one sample's values an explanation is of, and the name of what it is the probability of."""
-        chosen = int(values.argmax())
-        return chosen, self.target.classes[chosen] if self.target.classes else None
+    @abstractmethod
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        """What the first of the `values` are of, where `outcome` is the outcome's name."""
+
+    def explained(self, values: Array) -> int:
+        """Which of one sample's values is explained, unless the user chooses."""
+        return int(values.argmax())
 
     def calibrated_losses(self, outputs: Array, labels: Array) -> Array:
         """Each sample's loss, after a calibration on these very samples."""
@@ -152,6 +166,9 @@ class Binary(YesOrNo):
         is_predicted = pl.Series(probabilities >= calibration.thresholds[0])
         return {"prediction": is_predicted.cast(pl.Int8), "probability": probabilities}
 
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        return [Subject("", outcome, pl.col("probability"))]
+
     def answers(self, predictions: pl.DataFrame) -> Answers:
         return Answers(
             truth_SK=predictions.select("label").to_numpy() == 1,
@@ -173,6 +190,9 @@ class Multilabel(YesOrNo):
     def columns(self, values: Array, calibration: Calibration) -> dict[str, pl.Series | Array]:
         holding = [LABEL_SEPARATOR.join(compress(self.target.classes, row)) for row in values >= calibration.thresholds]
         return {"prediction": pl.Series(holding), **self._class_columns(values)}
+
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        return [Subject(name, name, pl.col(f"p_{name}")) for name in self.target.classes]
 
     def answers(self, predictions: pl.DataFrame) -> Answers:
         return Answers(
@@ -202,6 +222,9 @@ class Multiclass(ScoredOutcome):
     def columns(self, values: Array, calibration: Calibration) -> dict[str, pl.Series | Array]:
         likeliest = pl.Series(self.target.classes).gather(values.argmax(axis=1))
         return {"prediction": likeliest, **self._class_columns(values)}
+
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        return [Subject(name, f"{outcome} = {class_name(name)}", pl.col(f"p_{name}")) for name in self.target.classes]
 
     def answers(self, predictions: pl.DataFrame) -> Answers:
         unknown = sorted(set(predictions["label"].unique()) - set(self.target.classes))
@@ -249,6 +272,9 @@ class Regression(ScoredOutcome):
 
     def columns(self, values: Array, calibration: Calibration) -> dict[str, pl.Series | Array]:
         return {"prediction": values[:, 0]}
+
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        return [Subject("", outcome, pl.col("prediction"))]
 
     def answers(self, predictions: pl.DataFrame) -> Answers:
         return Answers(
@@ -324,8 +350,16 @@ class Survival(ScoredOutcome):
             total += float((weights * answers.log_likelihoods_SK).mean())
         return "log_likelihood", total / len(self.hazards.horizons)
 
-    def explained(self, values: Array) -> tuple[int, str | None]:
-        return 0, f"the event by {self.hazards.horizon_in_words}"
+    def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        subjects = []
+        for horizon in self.hazards.horizons:
+            time = in_words(horizon)
+            risk = 1 - pl.col(survival_column(horizon))
+            subjects.append(Subject(time, f"{outcome} by {time} ({self.hazards.unit})", risk))
+        return subjects
+
+    def explained(self, values: Array) -> int:
+        return 0
 
     def scarce_samples(self, labels: Array) -> str | None:
         return None if labels[:, self.target.width :].sum() >= LEAST_EVENTS else "with the event"

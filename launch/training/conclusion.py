@@ -19,7 +19,7 @@ from chartfuse.data.text.settings import AugmentSettings
 from chartfuse.launch.preparation.inputs import Inputs
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.report.evidence import Evidence
-from chartfuse.launch.report.provenance import model_card
+from chartfuse.launch.report.model_card import model_card
 from chartfuse.launch.report.report import try_report
 from chartfuse.launch.runs.expected import Expected, profile, variable_values
 from chartfuse.launch.runs.folds import fold_recipes

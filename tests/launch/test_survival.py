@@ -97,7 +97,15 @@ def test_a_survival_model_is_evaluated_and_explained(run, tmp_path):
 
     explanation = model.explain("c0-7", tmp_path / "page.html")
     assert explanation.value == pytest.approx(model.predict(PATIENTS[7])["risk"].item())
-    assert "the event by 1095 (days)" in (tmp_path / "page.html").read_text()
+    assert "Risk of died by 1095 (days)" in (tmp_path / "page.html").read_text()
+
+    sooner = model.explain("c0-7", outcome="365")
+    age = next(field for field in sooner.fields if field.name == "age")
+    before, after = (
+        1 - model.predict(pl.concat([PATIENTS[7], PATIENTS[7].with_columns(age=age.median)]))["survival_365"]
+    )
+    assert (sooner.value, age.effect) == pytest.approx((before, before - after), abs=1e-6)
+    assert age.effect * (age.value - age.median) > 0
 
 
 def test_a_survival_run_is_compared_with_a_score(run, tmp_path):

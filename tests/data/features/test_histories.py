@@ -19,6 +19,7 @@ from chartfuse.data.features.summaries import STAY_SUMMARIES
 from chartfuse.data.store import Store
 from support.dense import dense
 from support.exports import after, write_meds
+from support.manual import card_prediction
 from support.stores import event, note, store_of
 
 HOURS = (5, 30, 48)
@@ -195,6 +196,11 @@ def test_a_model_learns_from_codes_alone_and_from_their_text(tmp_path, lm, readi
     own = pl.read_parquet(tmp_path / "run" / "predictions.parquet")
     again = own.select("id").join(model.predict(store.path), "id", maintain_order="left")
     np.testing.assert_allclose(again["probability"], own["probability"], atol=1e-4)
-    if not reading:
-        changes = model.explain("3").variables
-        assert changes["sepsis"] < -abs(changes["drug 3"])
+
+    effects = model.explain("3", tmp_path / "page.html").effects
+    without = store_of(tmp_path / "edited", 3, events=lambda stay: history(stay)[1:])
+    before, after = (model.predict(path).filter(id="3")["probability"].item() for path in (store.path, without.path))
+    assert effects["sepsis"] == pytest.approx(before - after, abs=1e-5)
+    assert effects["sepsis"] > abs(effects["drug 3"])
+    assert "recorded once, 72.0 hours before admission" in (tmp_path / "page.html").read_text()
+    assert card_prediction(tmp_path / "run").height == 1

@@ -66,7 +66,9 @@ def test_a_recalibrated_run_is_the_same_model_with_local_risks(cli, first, tmp_p
     assert f"{change['before']:.3f}" in (here / "report.html").read_text()
 
     assert chartfuse.evaluate(here, everyone)["external"]["n"] == tested.height
-    assert chartfuse.explain(here, tested["id"][0]).value == pytest.approx(tested["probability"][0], abs=1e-6)
+    explanation = chartfuse.explain(here, tested["id"][0], tmp_path / "page.html")
+    assert explanation.value == pytest.approx(tested["probability"][0], abs=1e-6)
+    assert f"average prediction<b>{written['probability'].mean():.1%}" in (tmp_path / "page.html").read_text()
     compared = chartfuse.compare([first, here], out=tmp_path / "compared")
     assert compared["n"] == tested.join(pl.read_parquet(first / "predictions.parquet"), "id", "semi").height
     with pytest.raises(InputError, match="holds a different run"):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ import chartfuse
 from chartfuse import InputError
 from chartfuse.data.store import Store
 from chartfuse.launch.report.groups import masks
+from support.manual import card_prediction
 from support.runs import probabilities, weight_gap
 
 MARKER, SCRIPT, FORMULA = "Zq7Marker", "<script>document.title='run'</script>", "=SUM(A1)"
@@ -140,6 +142,13 @@ def test_one_patients_text_is_in_no_shared_output(settings, tmp_path, capsys):
     assert MARKER.lower() not in "".join(capsys.readouterr()).lower()
 
 
+def test_a_script_stays_text_in_the_card_whose_call_takes_chinese_names(run):
+    card = (run / "model" / "README.md").read_text()
+    assert r"\<script>document.title='run'\</script>" in card
+    assert re.search(r"\| 收缩压 \| number over time \| mmHg \| \d", card)
+    assert card_prediction(run)["at"].to_list() == ["48h", "24h"]
+
+
 def test_a_formula_stays_text_in_the_tables(run):
     assert f"\n'{FORMULA}," in (run / "report" / "variables.csv").read_text()
 
@@ -169,20 +178,42 @@ def test_predict_applies_the_saved_calibration_and_threshold(run, settings):
     assert again.select("^embedding_.*$").n_unique() == again.height
 
 
-def test_an_explanation_is_of_the_prediction_and_its_removals_are_real(run, settings, tmp_path):
+def test_an_explanation_is_of_the_prediction_and_its_effects_are_those_of_edited_files(run, settings, tmp_path):
     model = chartfuse.load(run)
-    found, predicted = model.explain(MARKED, at="24h"), model.predict(settings["store"]).filter(id=MARKED, at="24h")
-    assert found.value == pytest.approx(predicted["probability"].item(), abs=1e-6)
-    assert sum(found.windows) == pytest.approx(1)
-    assert sum(note.attention for note in found.notes if note.step is not None) == pytest.approx(1)
-    assert all(sum(share for _, share in note.chunks) == pytest.approx(1) for note in found.notes)
+    whole = shutil.copytree(settings["store"].with_name("raw"), tmp_path / "whole")
+    for name in ("stays.csv", "notes.csv", "events.csv.gz"):
+        own = pl.read_csv(whole / name).filter(int(MARKED) == STAY)
+        own.write_csv(whole / name, compression="gzip" if name.endswith(".gz") else "uncompressed")
 
-    raw = shutil.copytree(settings["store"].with_name("raw"), tmp_path / "raw")
-    notes = pl.read_csv(raw / "notes.csv")
-    notes.filter((int(MARKED) != STAY) | (pl.int_range(pl.len()).over(STAY) != 1)).write_csv(raw / "notes.csv")
-    assert model.explain(MARKED, at="24h", paths=raw).value - found.value == pytest.approx(
-        found.notes[1].change, abs=1e-6
-    )
+    def risk(name=None, **columns):
+        raw = shutil.copytree(whole, tmp_path / "edited", dirs_exist_ok=True)
+        if name:
+            rewrite(raw / name, **columns)
+        return model.predict(raw).filter(at="24h")["probability"].item()
+
+    def fall(name, **columns):
+        return pytest.approx(found.value - risk(name, **columns), abs=1e-6)
+
+    found = model.explain(MARKED, tmp_path / "stay.html", at="24h")
+    assert found.value == pytest.approx(risk(), abs=1e-6)
+    pulse = next(variable for variable in found.variables if variable.name == "心率")
+    assert pulse.effect == fall("events.csv.gz", 结果=pl.when(项目="心率").then(pulse.median).otherwise("结果"))
+    is_second = pl.int_range(pl.len()) == 1
+    assert found.text.notes[1].effect == fall("notes.csv", 内容=pl.when(~is_second).then("内容"))
+    passage = next(passage for passage in found.text.passages if passage.startswith("评估"))
+    without_passage = pl.col("内容").str.replace_all(passage, "", literal=True)
+    assert found.text.passages[passage] == fall("notes.csv", 内容=without_passage)
+
+    admitted = pl.read_csv(whole / "stays.csv", try_parse_dates=True)["入院时间"].item()
+    measured = pl.read_csv(whole / "events.csv.gz", try_parse_dates=True).filter(项目="心率").sort("时间")
+    known = measured.filter(pl.col("时间") <= admitted + timedelta(hours=24))["结果"]
+    assert pulse.values == pytest.approx(known.to_list())
+    assert f"<b>心率</b>, last {known[-1]:g} 次/分" in (tmp_path / "stay.html").read_text()
+
+    attention = found.attention
+    assert sum(attention.windows) == pytest.approx(1)
+    assert sum(note.share for note in attention.notes if note.step is not None) == pytest.approx(1)
+    assert all(sum(share for _, share in note.chunks) == pytest.approx(1) for note in attention.notes)
     with pytest.raises(InputError, match="has no prediction at 7h"):
         model.explain(MARKED, at="7h")
 

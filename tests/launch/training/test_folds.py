@@ -58,6 +58,13 @@ def run(tmp_path_factory):
     return out
 
 
+def test_an_explanation_is_of_the_model_of_everyone_and_gives_the_folds_prediction_too(run, tmp_path):
+    in_fold = predictions_of(run).row(0, named=True)
+    explanation = chartfuse.explain(run, in_fold["id"], tmp_path / "page.html")
+    assert explanation.value == pytest.approx(chartfuse.predict(run, FIELDS[0])["probability"].item(), abs=1e-6)
+    assert f"held this record out gave {in_fold['probability']:.1%}" in (tmp_path / "page.html").read_text()
+
+
 def test_each_sample_has_one_row_from_the_fold_whose_model_never_saw_its_patient(run):
     predictions = predictions_of(run)
     assert predictions["id"].to_list() == FIELDS["visit_id"].to_list()

@@ -43,7 +43,7 @@ def _share_with_most_attention_on_the_finding(run):
     model = chartfuse.load(run)
     on_the_finding = []
     for stay in predictions(run).filter(split="test", label=1)["id"][:20]:
-        for note in model.explain(stay).notes:
+        for note in model.explain(stay).attention.notes:
             if any("Has cancer" in text for text, _ in note.chunks):
                 on_the_finding.append("Has cancer" in max(note.chunks, key=lambda chunk: chunk[1])[0])
     return np.mean(on_the_finding)
