@@ -59,15 +59,14 @@ def _tables(comparison: dict[str, Any], contenders: Mapping[str, Contender]) -> 
     ]
     yield Table("scores", "Scores, with 95% intervals from 1,000 resamples of the patients.", ["", *titles], rows)
 
+    pairs = _pairs(comparison)
+    shared = [metric for metric in metrics if any(metric in differences for _, _, differences in pairs)]
     paired = [
-        [
-            f"{name} − {other}",
-            *(signed(differences[metric]) if metric in differences else None for metric in metrics),
-        ]
-        for name, other, differences in _pairs(comparison)
+        [f"{name} − {other}", *(signed(differences[metric]) if metric in differences else None for metric in shared)]
+        for name, other, differences in pairs
     ]
     caption = "Differences, with paired 95% intervals. They are not widened for the number of comparisons."
-    yield Table("differences", caption, ["", *titles], paired)
+    yield Table("differences", caption, ["", *(TITLES[metric] for metric in shared)], paired)
 
 
 def _provenance(comparison: dict[str, Any]) -> Iterator[Table]:
