@@ -37,8 +37,8 @@ predictions = model.predict("export")  # a Polars frame, with a row for each sam
 ```
 
 Every command is a function of the same name, except that `sweep --slurm` is `submit_sweep`. A path may be a string or
-a `Path`. [Settings](settings.md) lists the keys of a recipe, and [One table](table.md) has an example with a data
-frame. `make docs` generates this page from the docstrings.
+a `Path`. `load` and `fit` return a `Predictor`, which is called `model` below. [Settings](settings.md) lists the keys
+of a recipe, and [One table](table.md) has an example with a data frame. `make docs` generates this page.
 """
 
 
