@@ -69,10 +69,10 @@ def _other_outcomes(columns: list[Column], words: Mapping[str, pl.Series], follo
         for column in columns
         if column.role in ("yes or no", "category") and words[column.name].drop_nulls().n_unique() == 2
     }
-    reasons = {}
+    reasons: dict[str, str] = {}
     for column in columns:
         subject = _subject(column.name)
-        is_a_time = column.role == "amount" and TIME_WORDS.intersection(header_words(column.name).split())
+        is_a_time = column.role == "amount" and not TIME_WORDS.isdisjoint(header_words(column.name).split())
         if is_a_time and subject and subject in events:
             times = loose_numbers(without_unit(words[column.name], column.unit)).to_numpy()
             if _rank_correlation(times, followed) >= WITHIN_FOLLOW_UP:
