@@ -56,6 +56,8 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
         names = next(iter(by_split.values()))
         show_table(["by patient", *names], ([split, *scores.values()] for split, scores in by_split.items()))
 
+    if horizon := metrics.get("horizon"):
+        show(f"The horizon is {horizon}, in the unit of the follow-up.")
     if folds := metrics.get("cross_validation"):
         show(f"Cross-validated in {len(folds['folds'])} folds by {folds['by']}: each score pools the folds.")
     if change := metrics.get("before_and_after"):

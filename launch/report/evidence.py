@@ -135,14 +135,15 @@ class Evidence:
     def loss_rises(self) -> dict[str, float]:
         """By how much the subsample's mean loss rises when each variable is taken from another sample."""
         rises: dict[str, float] = defaultdict(float)
-        samples = sum(len(fit.labels) for fit in self.fits)
+        samples: dict[str, int] = defaultdict(int)
         for fit in self.fits:
             mean_loss = fit.scoring.learner.mean_loss
-            for name, outputs in fit.importance.exchanged.items():
+            for name, outputs in fit.importance.measured.items():
                 labels = fit.labels[: len(outputs)]
                 rise = mean_loss(outputs, labels) - mean_loss(fit.importance.whole[: len(outputs)], labels)
-                rises[name] += rise * len(fit.labels) / samples
-        return rises
+                rises[name] += rise * len(labels)
+                samples[name] += len(labels)
+        return {name: rise / samples[name] for name, rise in rises.items()}
 
     def of_each_fit(self, table: Callable[[Evidence], pl.DataFrame]) -> pl.DataFrame:
         """The model's table, or those of the folds' models as one."""

@@ -97,6 +97,8 @@ def _variable_importance(evidence: Evidence) -> list[Block]:
 
     rows = [[name, f"{rise:.5f}"] for name, rise in rises]
     caption = "The most important variables: the rise in the loss when each is taken from another sample."
+    if any(len(fit.importance.measured) < len(fit.importance.exchanged) for fit in evidence.fits):
+        caption += " Only those that move the predictions most were measured."
     return [
         Figure("variables", caption, figures.bars(dict(rises[:VARIABLES_DRAWN]), "Rise in loss")),
         Table("variables", caption, ["variable", "rise in loss"], rows, shown=False),

@@ -27,8 +27,8 @@ from chartfuse.launch.scoring.scorer import Scorer
 Edit = Callable[[Batch], Batch]
 
 BATCH_SIZE = 125
-FURTHER_PASSES = 8
-"""Every variable is exchanged in the first batch. After that, they all share the work of so many whole passes."""
+MEASURED_VARIABLES = 15
+"""Every variable is exchanged in the first batch. So many of them, which move the outputs most, go on to the others."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,16 @@ class Importance:
     whole: Array
     without: dict[str, Array]
     exchanged: dict[str, Array]
-    """Where there are many variables, those that move the outputs least have only the first of the `rows`."""
+    """Where there are many variables, those that move the outputs least have only the first batch."""
+
+    @property
+    def measured(self) -> dict[str, Array]:
+        """`exchanged`, less the variables that were screened out. From one batch, their rise would be mostly noise."""
+        screened = min(map(len, self.exchanged.values()), default=len(self.rows))
+        if screened == len(self.rows):
+            return self.exchanged
+        firsts = {name: outputs[:screened] for name, outputs in self.exchanged.items()}
+        return {name: self.exchanged[name] for name in _moving_most(firsts, self.whole[:screened])}
 
     def combined(self, other: Self, combine: Callable[[Array, Array], Array]) -> Self:
         """The importance of a model whose outputs `combine` those of two."""
@@ -64,10 +73,10 @@ def network_importance(
             raise StoppedError("Stopped while finding what the model uses. The same command resumes the run.")
         return scorer.engine.predict(batch)
 
-    def allot(moves: Array, batch_count: int) -> Array:
-        return ranks.from_first(lambda: allot_batches(moves, batch_count))  # rounding must not part the ranks
+    def screen(firsts: dict[str, Array], whole: Array) -> list[str]:
+        return ranks.from_first(lambda: _moving_most(firsts, whole))  # rounding must not part the ranks
 
-    return _importance(predict, _batches(scorer.batcher, rows), spec, rows, allot)
+    return _importance(predict, _batches(scorer.batcher, rows), spec, rows, screen)
 
 
 def classical_importance(
@@ -81,24 +90,17 @@ def classical_importance(
     def predict(batch: Batch) -> torch.Tensor:
         return batch.weights_S.new_tensor(model.outputs(batch, word_counts.get(id(batch.notes))))
 
-    def allot(moves: Array, batch_count: int) -> Array:
+    def screen(firsts: dict[str, Array], whole: Array) -> list[str]:
         if network is None:
-            return allot_batches(moves, batch_count)
-        ends = np.cumsum([len(batch.weights_S) for batch in batches])
-        return np.searchsorted(ends, [len(outputs) for outputs in network.exchanged.values()]) + 1
+            return _moving_most(firsts, whole)
+        return [name for name, outputs in network.exchanged.items() if len(outputs) == len(rows)]
 
-    return _importance(predict, batches, spec, rows, allot)
+    return _importance(predict, batches, spec, rows, screen)
 
 
-def allot_batches(moves: Array, batch_count: int) -> Array:
-    """How many batches each variable gets, from how far it `moves` the outputs.
-
-    The noise in its rise in loss is in proportion to that, so this is Neyman's allocation.
-    """
-    claims = moves[:, None] / np.arange(1, batch_count)
-    variables, _ = np.indices(claims.shape)
-    granted = np.argsort(-claims, axis=None, kind="stable")[: FURTHER_PASSES * batch_count]
-    return 1 + np.bincount(variables.ravel()[granted], minlength=len(moves))
+def _moving_most(exchanged: dict[str, Array], whole: Array) -> list[str]:
+    """Labels play no part, so the choice does not inflate the rise in loss of those that are chosen."""
+    return sorted(exchanged, key=lambda name: -np.linalg.norm(exchanged[name] - whole))[:MEASURED_VARIABLES]
 
 
 def _subsample(rows: Array, size: int) -> Array:
@@ -115,11 +117,11 @@ def _importance(
     batches: list[Batch],
     spec: FeatureSpec,
     rows: Array,
-    allot: Callable[[Array, int], Array],
+    screen: Callable[[dict[str, Array], Array], list[str]],
 ) -> Importance:
     modalities = {name: partial(_without, place) for place, name in enumerate(MODALITIES) if spec.needs.reads(name)}
     variables = dict(variable_edits(spec, edits.from_a_neighbour))
-    further = min(FURTHER_PASSES * len(batches), len(variables) * (len(batches) - 1))
+    further = min(MEASURED_VARIABLES, len(variables)) * (len(batches) - 1)
     total = (1 + len(modalities)) * len(batches) + len(variables) + further
     with progress("what the model uses", total, " batches") as bar:
 
@@ -129,12 +131,9 @@ def _importance(
 
         whole = outputs(lambda batch: batch, batches)
         hidden = {name: np.vstack(outputs(edit, batches)) for name, edit in modalities.items()}
-        firsts = {name: outputs(edit, batches[:1]) for name, edit in variables.items()}
-        counts = allot(np.array([np.linalg.norm(first - whole[0]) for (first,) in firsts.values()]), len(batches))
-        exchanged = {
-            name: np.vstack(firsts[name] + outputs(edit, batches[1:count]))
-            for (name, edit), count in zip(variables.items(), counts, strict=True)
-        }
+        exchanged = {name: outputs(edit, batches[:1])[0] for name, edit in variables.items()}
+        for name in screen(exchanged, whole[0]):
+            exchanged[name] = np.vstack([exchanged[name], *outputs(variables[name], batches[1:])])
     return Importance(rows, np.vstack(whole), hidden, exchanged)
 
 

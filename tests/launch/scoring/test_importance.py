@@ -6,14 +6,6 @@ import chartfuse
 from chartfuse.data.base.errors import StoppedError
 from chartfuse.launch.distributed.signals import STOP_FILE
 from chartfuse.launch.scoring import importance
-from chartfuse.launch.scoring.importance import allot_batches
-
-
-def test_few_variables_get_every_batch_and_many_share_a_fixed_number_by_their_effects():
-    assert allot_batches(np.array([5, 0.1, 0]), 8).tolist() == [8, 8, 8]
-    counts = allot_batches(0.9 ** np.arange(75), 8)
-    assert (counts[0], counts[-1], counts.sum()) == (8, 1, 75 + 64)
-    assert (np.diff(counts) <= 0).all()
 
 
 def test_the_variables_that_matter_come_first_among_many_even_after_a_stop(tmp_path, monkeypatch):
@@ -35,6 +27,7 @@ def test_the_variables_that_matter_come_first_among_many_even_after_a_stop(tmp_p
     chartfuse.fit(table, settings, label="days", out=tmp_path / "run")
 
     rises = pl.read_csv(tmp_path / "run/report/variables.csv")
+    assert rises.height == 15
     assert rises["variable"][:2].to_list() == ["column_20", "column_7"]
     # Taking x from another sample adds 2 b^2 var(x) to the squared error, and the label's variance is 17.
     assert rises["rise in loss"][:3].to_list() == pytest.approx([18 / 17, 8 / 17, 0], abs=0.25)
