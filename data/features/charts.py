@@ -9,9 +9,16 @@ import polars as pl
 
 from chartfuse.data.features.cutoff import known
 from chartfuse.data.features.notes import chosen_notes
+from chartfuse.data.features.scales import Scale
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.record import INPUTS
 from chartfuse.data.store import ITEM_BYTES, Manifest, Store
+
+
+def indicators(spec: FeatureSpec) -> list[str]:
+    """The variables that were always 1 in training, as a drug given or `culture=positive` is."""
+    variables = spec.series.variables if spec.series else {}
+    return [name for name, scale in variables.items() if scale == Scale(center=1, spread=1)]
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Chart:
     static: pl.DataFrame
     """In the model's spelling, and with the age at the cut-off."""
     events: pl.DataFrame
+    """An event `is_code` if all it says is that something was recorded."""
     notes: pl.DataFrame
     """Each has its `place`. A note that the model does not read has no text, and `FeatureSpec.note_cuts` are made."""
 
@@ -29,6 +37,8 @@ class Chart:
         static, events, notes = (
             known(store, sample, column, spec.grid).drop("sample", "patient_id") for column in INPUTS
         )
+        is_indicator = pl.col("name").str.to_lowercase().is_in([name.lower() for name in indicators(spec)])
+        events = events.with_columns(is_code=pl.col("value").is_null() | (is_indicator & (pl.col("value") == 1)))
         ageless = sample.with_columns(born=pl.lit(None, sample["born"].dtype))
         whole = cls(ageless, store.manifest, spec.static.spelled(static), events, notes.with_row_index("place"))
 
@@ -45,12 +55,12 @@ class Chart:
 
     def with_measurements(self, names: Collection[str], value: float) -> Self:
         """Every measurement under these names has this value, and keeps its time."""
-        is_changed = pl.col("name").is_in(names) & pl.col("value").is_not_null()
+        is_changed = pl.col("name").is_in(names) & ~pl.col("is_code")
         values = pl.when(is_changed).then(pl.lit(value, pl.Float32)).otherwise("value")
         return replace(self, events=self.events.with_columns(value=values))
 
     def without_codes(self, codes: Collection[str]) -> Self:
-        return replace(self, events=self.events.remove(pl.col("name").is_in(codes) & pl.col("value").is_null()))
+        return replace(self, events=self.events.remove(pl.col("name").is_in(codes) & pl.col("is_code")))
 
     def with_texts(self, texts: Mapping[int, str]) -> Self:
         """By the notes' places. An emptied note keeps its place, so that no other note becomes the first."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from chartfuse.data.base.cautions import listed
 from chartfuse.data.base.limits import MIN_PATIENTS
+from chartfuse.data.features.charts import indicators
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.traits import traits_of
 from chartfuse.launch.report.intended_use import anchor_name, outcome_name, population, units
@@ -92,7 +93,7 @@ def _prediction_time(info: ModelInfo) -> str:
     if task.retrospective:
         return "after discharge, from the whole stay"
     if not (info.expected.own_times or traits.histories):
-        return task.definition.when
+        return task.definition.when.replace(f"after {task.anchor}", f"after {anchor_name(task)}")
 
     given = "each patient's own, from a label table"
     if traits.histories or not (hours := info.expected.prediction_hours):
@@ -112,8 +113,12 @@ def _inputs(info: ModelInfo, spec: FeatureSpec) -> Iterator[tuple[str, str, str,
         categories = [f"{code} {wording.get(code, '')}".rstrip() for code in static.categories.get(name, ())]
         yield name, "category", "", listed(categories)
 
+    always_one = indicators(spec)
     for name in spec.series.variables if spec.series else ():
-        yield name, "number over time", stated.get(name, ""), _range(ranges.get(series_name(name, spec)))
+        if name in always_one:
+            yield name, "event over time", "", "1 where it is recorded"
+        else:
+            yield name, "number over time", stated.get(name, ""), _range(ranges.get(series_name(name, spec)))
     if spec.codes:
         yield "coded events", "codes over time", "", listed(spec.codes)
     if spec.needs.notes:

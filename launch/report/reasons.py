@@ -128,7 +128,7 @@ def _text_reasons(case: Case) -> Iterator[Reason]:
 
 
 def _quoted(text: str) -> str:
-    return f"“{short(' '.join(text.split()), LONGEST_QUOTE)}”"
+    return f"“{short(' '.join(text.split()).rstrip('.。'), LONGEST_QUOTE)}”"
 
 
 def _joined(reasons: list[Reason]) -> str:

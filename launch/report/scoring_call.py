@@ -113,4 +113,4 @@ def _middle(span: Range | None) -> float | None:
 
 
 def _code(value: object) -> str:
-    return pformat(value, width=100, sort_dicts=False)
+    return pformat(value, width=100, compact=True, sort_dicts=False)

@@ -128,7 +128,7 @@ class Explainer:
     def _variables(self) -> list[ExplainedVariable]:
         if not (series := self._spec.series):
             return []
-        measurements = numbered(self._chart.events.drop_nulls("value"), series.variables, series.any_case)
+        measurements = numbered(self._chart.events.remove("is_code"), series.variables, series.any_case)
         by_variable = measurements.group_by("number").agg(pl.col("name").unique(), "time", "value").sort("number")
         scales = list(series.variables.items())
 
@@ -144,11 +144,10 @@ class Explainer:
 
     def _codes(self) -> list[ExplainedCode]:
         spec = self._spec
-        coded = self._chart.events.filter(pl.col("value").is_null())
-        if spec.series and not spec.series.any_case:  # format 1 read them as variables
-            coded = numbered(coded, spec.series.variables, any_case=False)
-        elif not spec.writes_history:
-            coded = numbered(coded, spec.codes, any_case=True)
+        coded = self._chart.events.filter("is_code")
+        if not spec.writes_history:
+            variables = spec.series.variables if spec.series else {}
+            coded = numbered(coded, dict.fromkeys([*spec.codes, *variables]), any_case=True)
 
         times = dict(coded.group_by("name", maintain_order=True).agg("time").iter_rows())
         effects = self._strongest(list(times), self._chart.without_codes, MOST_ITEMS)

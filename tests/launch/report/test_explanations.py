@@ -12,7 +12,9 @@ import pytest
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.text.passages import BETWEEN_SENTENCES, BETWEEN_WORDS, Passages
+from support.exports import after
 from support.manual import card_prediction
+from support.stores import event, store_of
 from support.visits import visits
 
 VISITS = visits().drop("complaint", "seen", "hospital")
@@ -147,6 +149,19 @@ def test_a_neiss_case_is_explained_by_its_diagnosis_name_and_its_fields_words(ne
         model.explain(case["CPSC_Case_Number"].item(), outcome="5")
 
 
+def test_a_drug_that_is_always_recorded_as_1_is_taken_out_like_a_code(stays_run, tmp_path):
+    def events(stay):
+        return [event(1, "heart_rate", 120), event(2, "diuretic", 1)][:stay]
+
+    store = store_of(tmp_path, 2, events=events, icu_entered=lambda stay: after(0)).path
+    model = chartfuse.load(stays_run)
+    without, given = model.predict(store).filter(at="48h")["probability"]
+    explanation = model.explain("2", paths=store, at="48h")
+    assert [code.name for code in explanation.codes] == ["diuretic"]
+    assert explanation.effects["diuretic"] == pytest.approx(given - without, abs=1e-6)
+    assert abs(given - without) > 1e-5
+
+
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_model_of_each_format_explains_the_prediction_that_it_gave_then(version, tmp_path):
     old = shutil.copytree(Path(__file__).parents[2] / "formats" / version, tmp_path / "old")
@@ -185,7 +200,7 @@ def test_the_card_lists_the_inputs_and_its_call_scores_a_row(run, model):
 
 def test_the_cards_call_scores_a_stay_from_its_fields_measurements_and_notes(stays_run, capsys):
     card = (stays_run / "model" / "README.md").read_text()
-    assert re.search(r"\| Prediction time \| 48h after", card)
+    assert re.search(r"\| Prediction time \| 48h after first ICU entry", card)
     assert re.search(r"\| heart.rate \| number over time \| \S+ \| [\d.]+ to [\d.]+ \|", card)
     assert 0 < card_prediction(stays_run)["probability"].item() < 1
     assert "Left out" not in capsys.readouterr().err
