@@ -10,6 +10,7 @@ from typing import Self
 BETWEEN_SENTENCES = re.compile(
     r"""(
         (?<=[^\W\d][.!?;])\s+ | (?<=\d\d\.)\s+ | (?<=[。！？；])\s*
+        | (?<=[a-z]:)[ ]+(?=[A-Z][a-z]*[ ][a-z]) | (?<=：)(?=[\u4e00-\u9fff]{3})  # a sentence after its heading
         | \n\s*\n\s*
         | \n\s*(?![\sa-z])  # a line that starts in lower case goes on with the sentence
     )""",
@@ -34,8 +35,8 @@ class Passages:
 
     @cached_property
     def texts(self) -> KeysView[str]:
-        """The distinct passages, in order."""
-        return dict.fromkeys(passage for passage, _ in self.pieces if passage).keys()
+        """The distinct passages, in order. A heading is none."""
+        return dict.fromkeys(text for text, _ in self.pieces if text and not text.endswith((":", "："))).keys()
 
     def without(self, unwanted: Container[str]) -> str:
         """The note's text. Of the spaces around a passage that goes, the wider stays, so that paragraphs stay apart."""

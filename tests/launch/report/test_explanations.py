@@ -177,6 +177,7 @@ def test_a_model_of_each_format_explains_the_prediction_that_it_gave_then(versio
     ("text", "between", "passages", "without_second"),
     [
         ("Pain 7.5 today. No\nfever.\n\nPlan: rest", BETWEEN_SENTENCES, 3, "Pain 7.5 today.\n\nPlan: rest"),
+        ("Hb: Low\nPlan: Go home. Rest.", BETWEEN_SENTENCES, 3, "Hb: Low\nPlan: Rest."),
         ("无发热。有休克。 复查。", BETWEEN_SENTENCES, 3, "无发热。复查。"),
         ("胸痛，气促 two days", BETWEEN_WORDS, 4, "胸痛，two days"),
     ],

@@ -200,7 +200,7 @@ def test_an_explanation_is_of_the_prediction_and_its_effects_are_those_of_edited
     assert pulse.effect == fall("events.csv.gz", 结果=pl.when(项目="心率").then(pulse.median).otherwise("结果"))
     is_second = pl.int_range(pl.len()) == 1
     assert found.text.notes[1].effect == fall("notes.csv", 内容=pl.when(~is_second).then("内容"))
-    passage = next(passage for passage in found.text.passages if passage.startswith("评估"))
+    passage = next(passage for passage in found.text.passages if passage.startswith("无"))
     without_passage = pl.col("内容").str.replace_all(passage, "", literal=True)
     assert found.text.passages[passage] == fall("notes.csv", 内容=without_passage)
 
