@@ -42,7 +42,7 @@ def explain_case(encoded: Encoded, saved: SavedModel, run: RunFolder, scorer: Ch
     scoring = scoring_of(spec.target)
     chart = Chart.of(Store(encoded.store), encoded.samples, spec)
     named_class = partial(class_name, task=info.recipe.task, wording=chart.manifest.wording)
-    subjects = scoring.subjects(outcome_name(info).removeprefix("the "), named_class)
+    subjects = scoring.subjects(outcome_name(info), named_class)
 
     values = scorer.values([chart])[0]
     column = scoring.explained(values) if key is None else _column_of(str(key), subjects)

@@ -224,6 +224,7 @@ class Multiclass(ScoredOutcome):
         return {"prediction": likeliest, **self._class_columns(values)}
 
     def subjects(self, outcome: str, class_name: Callable[[str], str]) -> list[Subject]:
+        outcome = outcome.removeprefix("the ")
         return [Subject(name, f"{outcome} = {class_name(name)}", pl.col(f"p_{name}")) for name in self.target.classes]
 
     def answers(self, predictions: pl.DataFrame) -> Answers:
