@@ -25,13 +25,26 @@ def follow(cli, lm):
         for words in commands(page):
             words, target = (words[:-2], words[-1]) if ">" in words else (words, None)
             small = [f"text.model={lm('llama')}", "train.max_steps=2", "train.batch_size=4"]
-            code, out, err = cli(*words, *small * (words[0] in ("fit", "train", "adapt", "inspect", "glossary")))
+            if words[0] in ("fit", "train", "adapt", "inspect", "glossary", "submit"):
+                words += small
+            if words[0] == "submit":  # tests/launch/cluster queues such jobs on a real SLURM
+                words.insert(1, "--dry-run")
+            code, out, err = cli(*words)
             assert code == 0, (words, err)
             assert "could not be made" not in err
             if target:
                 Path(target).write_text(out)
 
     return run
+
+
+def test_the_tutorial(follow, capsys):
+    follow("tutorial.md")
+    pages = "runs/admission/report.html", "compared/triage/report.html", "visit.html", "compared/notes/report.html"
+    assert all(Path(page).is_file() for page in (*pages, "stay.html"))
+    assert pl.read_csv("predictions.csv").height == 5
+    exec(code_block("tutorial.md", "chartfuse.load"), {})
+    assert "probability" in capsys.readouterr().out
 
 
 def test_neiss(follow):
