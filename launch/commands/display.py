@@ -69,13 +69,14 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
 def _show_against_baseline(metrics: Mapping[str, Any], baseline: Mapping[str, Any]) -> None:
     score = baseline["score"]
     ((split, intervals),) = metrics["intervals"].items()
-    show(f"The {split} {score} is {_with_ends(metrics[split][score], intervals[score], '.3f')}, with its 95% interval.")
+    estimate = _with_ends(metrics[split][score], intervals[score], ".3f", "95% interval: ")
     difference = _with_ends(baseline["difference"], baseline["interval"], "+.3f")
+    show(f"The {split} {score} is {estimate}.")
     show(f"On the same inputs, {baseline['model']} has {baseline[split]:.3f}. The difference is {difference}.")
 
 
-def _with_ends(value: float, ends: Sequence[float] | None, form: str) -> str:
-    return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{value:{form}}"
+def _with_ends(value: float, ends: Sequence[float] | None, form: str, title: str = "") -> str:
+    return f"{value:{form}} ({title}{ends[0]:{form}} to {ends[1]:{form}})" if ends else f"{value:{form}}"
 
 
 def _show_change(change: Mapping[str, Any]) -> None:
