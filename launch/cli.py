@@ -53,6 +53,10 @@ COMMANDS = (
     recalibrate,
     explain,
 )
+OUT_OF_MEMORY = (
+    "The GPU's memory ran out. Repeat the command with a lower train.token_budget, or with "
+    "train.gradient_checkpointing=true. If the LM itself does not fit, use train.zero_stage=3 or text.quantize=4bit."
+)
 
 app = Typer(
     help="Train multimodal clinical prediction models, from raw files to scores. Start with `chartfuse demo`.",
@@ -74,3 +78,7 @@ def main() -> None:
         stopped = isinstance(error, StoppedError)
         print_once(str(error) if stopped else f"Error: {error}")
         sys.exit(os.EX_TEMPFAIL if stopped else 1)
+    except RuntimeError as error:
+        if (torch := sys.modules.get("torch")) and isinstance(error, torch.OutOfMemoryError):
+            error.add_note(OUT_OF_MEMORY)
+        raise

@@ -42,7 +42,8 @@ class BaseLM(Settings):
         if not moved and weight_files(folder)[0].suffix != ".safetensors":  # whoever sent the model chose this name
             raise InputError(f"The base LM's weights are a pickle. If you trust {self.name}, name it with --lm.")
         if lm_fingerprint(folder) != self.fingerprint:
-            raise InputError(f"{folder} has other weights than the base LM {self.name} had in training.")
+            remedy = "Name the folder of that very LM with --lm."
+            raise InputError(f"{folder} has other weights than the base LM {self.name} had in training. {remedy}")
         return folder
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import torch
 import typer
 
+import chartfuse
 from chartfuse.data.base.console import progress
 from chartfuse.launch.cli import app
 from support.runs import as_words, command
@@ -129,3 +131,12 @@ def test_the_demo_learns_with_a_pretrained_lm(tmp_path):
     assert done.returncode == 0, done.stderr
     assert str(out / "run") in done.stdout
     assert json.loads((out / "run" / "metrics.json").read_text())["test"]["auroc"] > 0.8
+
+
+def test_a_gpu_that_runs_out_of_memory_is_told_with_its_remedy(cli, monkeypatch):
+    def allocate(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(chartfuse, "demo", allocate)
+    with pytest.raises(torch.OutOfMemoryError, match=r"train\.token_budget"):
+        cli("demo")
