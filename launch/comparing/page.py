@@ -1,6 +1,6 @@
 """The report of a comparison."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from chartfuse.launch.report.page import Block, Section, Table, Text, with_inter
 from chartfuse.launch.report.summary import FOR_A_CLAIM, informative_patients
 from chartfuse.launch.runs.run_folder import RunFolder
 from chartfuse.launch.scoring.metrics import TITLES
+from chartfuse.launch.scoring.patients import RANKING
 
 MOST_VERDICTS = 6
 
@@ -26,7 +27,10 @@ def write_report(
     )
     summary: list[Block] = [Text(lead, "lead"), *_verdicts(comparison, events)]
     summary += [Text(caution, "caution") for caution in comparison["cautions"]]
-    summary += _tables(comparison, contenders)
+    summary += _tables(comparison, [metric for contender in contenders.values() for metric in contender.metrics])
+    if per_patient := comparison.get("per_patient"):
+        summary.append(Text("By patient, where each has the highest of their risks:"))
+        summary += _tables(per_patient, RANKING, "-by-patient")
 
     curves: list[Block] = [Text(f"Under {MIN_PATIENTS} patients have the rarer outcome. Curves would count them.")]
     if events >= MIN_PATIENTS:
@@ -50,14 +54,15 @@ def _verdicts(comparison: dict[str, Any], events: int) -> Iterator[Text]:
             yield Text(f"{name} {verb} {other}. The difference in {TITLES[metric]} is {signed(compared)}.", "verdict")
 
 
-def _tables(comparison: dict[str, Any], contenders: Mapping[str, Contender]) -> Iterator[Table]:
-    metrics = list(dict.fromkeys(metric for contender in contenders.values() for metric in contender.metrics))
+def _tables(comparison: dict[str, Any], scored: Iterable[str], suffix: str = "") -> Iterator[Table]:
+    metrics = list(dict.fromkeys(scored))
     titles = [TITLES[metric] for metric in metrics]
     rows = [
         [name, *(with_interval(scores.get(metric), scores["intervals"].get(metric)) for metric in metrics)]
         for name, scores in comparison["scores"].items()
     ]
-    yield Table("scores", "Scores, with 95% intervals from 1,000 resamples of the patients.", ["", *titles], rows)
+    caption = "Scores, with 95% intervals from 1,000 resamples of the patients."
+    yield Table(f"scores{suffix}", caption, ["", *titles], rows)
 
     pairs = _pairs(comparison)
     shared = [metric for metric in metrics if any(metric in differences for _, _, differences in pairs)]
@@ -66,7 +71,7 @@ def _tables(comparison: dict[str, Any], contenders: Mapping[str, Contender]) -> 
         for name, other, differences in pairs
     ]
     caption = "Differences, with paired 95% intervals. They are not widened for the number of comparisons."
-    yield Table("differences", caption, ["", *(TITLES[metric] for metric in shared)], paired)
+    yield Table(f"differences{suffix}", caption, ["", *(TITLES[metric] for metric in shared)], paired)
 
 
 def _provenance(comparison: dict[str, Any]) -> Iterator[Table]:

@@ -132,6 +132,8 @@ def _scores(metrics: dict[str, Any]) -> str:
         named = ", ".join(f"{TITLES[name]} {cell(value)}" for name, value in metrics[split].items() if name != "n")
         rows.append((split, cell(metrics[split]["n"]), named))
     table = _table(["Split", "Samples", "Scores"], rows)
+    if scored_at := metrics.get("scored_at"):
+        table += f"\n\nThese are for the predictions at {scored_at}."
     if folds := metrics.get("cross_validation"):
         table += f"\n\nThese pool {len(folds['folds'])} folds by {folds['by']}. This model was made from everyone."
     return table
