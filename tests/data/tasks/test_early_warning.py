@@ -136,7 +136,8 @@ def test_a_warning_is_scored_by_prediction_and_by_patient_and_never_sees_later_v
 
     news = tested.select("id", "at", "label", news=pl.col("label") + pl.int_range(pl.len()) % 4).slice(3)
     news.rename({"id": "stay_id"}).reverse().write_csv(tmp_path / "news.csv")
-    compared = chartfuse.compare(run, scores=f"{tmp_path}/news.csv:news")
+    compared = chartfuse.compare(run, tmp_path / "compared", scores=f"{tmp_path}/news.csv:news")
+    assert (tmp_path / "compared/report/differences-by-patient.csv").is_file()
     assert (compared["scored_at"], compared["left_out"]) == ("all times", {"no row for news": 3})
     highest = news.group_by("id").max()
     for scores, rows in ((compared["scores"], news), (compared["per_patient"]["scores"], highest)):
