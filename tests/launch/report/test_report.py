@@ -10,11 +10,13 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import logit
 
 import chartfuse
 from chartfuse import InputError
 from chartfuse.data.store import Store
 from chartfuse.launch.report.groups import masks
+from chartfuse.launch.scoring.calibration import fit_lines
 from support.manual import card_prediction
 from support.runs import probabilities, weight_gap
 
@@ -174,7 +176,11 @@ def test_predict_applies_the_saved_calibration_and_threshold(run, settings):
     again = own.select("id", "at").join(again, ["id", "at"], maintain_order="left")
     assert again["prediction"].equals((own["probability"] >= calibration["thresholds"][0]).cast(pl.Int8))
     validation = again.filter(split="validation")
-    assert validation["probability"].mean() == pytest.approx(validation["label"].mean(), abs=0.02)
+    slope, intercept = calibration["slopes"][0], calibration["intercepts"][0]
+    uncalibrated = (logit(validation.select("probability").to_numpy()) - intercept) / slope
+    refitted = fit_lines(uncalibrated, validation.select("label").to_numpy(), np.array([True]), shrunk=True)
+    assert intercept != 0
+    assert [*refitted.slopes, *refitted.intercepts] == pytest.approx([slope, intercept], abs=1e-4)
     assert again.select("^embedding_.*$").n_unique() == again.height
 
 
