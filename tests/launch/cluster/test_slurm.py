@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -120,6 +121,20 @@ def test_a_sweep_over_two_nodes_finishes_though_a_task_is_killed(cluster, small,
     assert log(out / "trial-000") == others
     chartfuse.train("neiss-hybrid", small, LONG, seed=1, out=tmp_path / "whole")
     assert weight_gap(out / "trial-001", tmp_path / "whole") < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_folds_run_side_by_side_and_end_as_in_one_process(cluster, small, tmp_path):
+    folded = small | {"split.folds": 2, "lora.rank": 0, "model.blend": 0.5, "train.max_steps": 12}
+    run = tmp_path / "run"
+    settings = as_words(folded | {"out": run, "cache": tmp_path / "cache"})
+    cluster.run("chartfuse", "submit", "--gpus-per-node", 0, "train", "neiss-hybrid", *settings)
+    cluster.drain()
+    assert (run / "metrics.json").is_file(), job_logs(run)
+    alone = chartfuse.train("neiss-hybrid", folded, out=tmp_path / "whole")
+    assert json.loads((run / "metrics.json").read_text())["test"] == pytest.approx(alone["test"], abs=1e-4)
+    assert weight_gap(run, tmp_path / "whole") < 1e-4
 
 
 @pytest.mark.slow
