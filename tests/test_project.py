@@ -53,24 +53,25 @@ def test_the_troubleshooting_page_quotes_real_messages():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("work", "printed"),
     [
-        pytest.param("neiss", "our speed-up", marks=pytest.mark.long),
-        pytest.param("whole-neiss", "times ours", marks=pytest.mark.long),
+        ("neiss", "our speed-up"),
+        ("whole-neiss", "times ours"),
         ("one-row", "ms in the LM"),
-        pytest.param("predict", "our speed-up", marks=pytest.mark.long),
+        ("predict", "our speed-up"),
         ("notes", "our speed-up"),
-        pytest.param("adapt", "TRL, defaults", marks=pytest.mark.long),
-        pytest.param("long-stays", "peak GB", marks=pytest.mark.long),
-        pytest.param("frozen", "later", marks=pytest.mark.long),
-        pytest.param("ranks", "seconds a step", marks=pytest.mark.long),
-        pytest.param("zero3", "ZeRO-3, rank 1", marks=pytest.mark.long),
-        pytest.param("prepare", "rows/s", marks=pytest.mark.long),
-        pytest.param("large-stays", "GB written", marks=pytest.mark.long),
-        pytest.param("large-histories", "GB written", marks=pytest.mark.long),
-        pytest.param("large-neiss", "GB written", marks=pytest.mark.long),
-        pytest.param("commands", "evaluate", marks=pytest.mark.long),
+        ("adapt", "TRL, defaults"),
+        ("long-stays", "peak GB"),
+        ("frozen", "later"),
+        ("ranks", "seconds a step"),
+        ("zero3", "ZeRO-3, rank 1"),
+        ("prepare", "rows/s"),
+        ("large-stays", "GB written"),
+        ("large-histories", "GB written"),
+        ("large-neiss", "GB written"),
+        ("commands", "evaluate"),
     ],
 )
 def test_each_benchmark_runs(work, printed):

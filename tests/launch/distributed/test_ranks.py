@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 UNCOMPILED = {"train.compile": False}
 
 
+@pytest.mark.long
 def test_four_ranks_match_one_process_and_each_writes_its_own_vectors(stays, tmp_path):
     usual = stays | UNCOMPILED | {"train.max_steps": 3, "train.batch_size": 2, "model.members": 1}
     frozen = usual | {"lora.rank": 0, "text.pooling": "mean", "train.token_budget": 2048, "split.test": 0}
@@ -48,6 +49,7 @@ def test_the_check_runs_under_the_launcher(small, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_no_trial_of_a_zero_sweep_keeps_its_lm(small, tmp_path):
     (plan := tmp_path / "plan.yaml").write_text(
         "recipe: neiss-hybrid\ngrid: {train.zero_stage: [2, 3], text.layers: [1, 2], lora.targets: [q_proj, absent]}"

@@ -23,6 +23,8 @@ CASES = {name: {"model.fusion": name} for name in (*get_args(Network), *get_args
 CASES |= {name: {"series.fill": name} for name in ("msda", "gain")}
 WITHOUT_DOC2VEC = {"model.modalities": ["static_table", "temporal_table", "temporal_notes"]}
 CASES |= {"paper": {"text.encoder": "paper", **WITHOUT_DOC2VEC}, "blend": {"model.blend": 0.5}}
+ONE_OF_EACH_KIND = ("lstm", "trees", "blend")
+EACH_CASE = [pytest.param(case, marks=() if case in ONE_OF_EACH_KIND else pytest.mark.long) for case in CASES]
 COUNT = 360
 
 
@@ -73,16 +75,17 @@ def briefly(settings, case):
 
 
 @pytest.fixture(scope="module")
-def on_two_ranks(planted, tmp_path_factory):
+def on_two_ranks(planted, tmp_path_factory, request):
     """Under ZeRO-3, which is the first to fail when ranks differ in their calls."""
     folder = tmp_path_factory.mktemp("ranks")
-    cases = [["emr-study", briefly(planted, case) | {"train.zero_stage": 3, "out": folder / case}] for case in CASES]
+    chosen = [test.callspec.params["case"] for test in request.session.items if "on_two_ranks" in test.fixturenames]
+    cases = [["emr-study", briefly(planted, case) | {"train.zero_stage": 3, "out": folder / case}] for case in chosen]
     train_on_ranks(cases, folder)
     return folder
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", EACH_CASE)
 def test_each_learns_a_planted_signal_ignores_padding_and_survives_saving_and_two_ranks(
     planted, on_two_ranks, tmp_path, case
 ):
