@@ -37,6 +37,7 @@ def training_tables(
     for path in (table.source.path for table in opened if table not in labelled):
         (table,) = open_tables([path], headers, encodings, conventions)  # the shared id shows which row is its header
         cells = all_cells(table)
+        _check_has_rows([cells])
         join = decide_join(cells, tables, options)
         require(table, [join.by])
         sides.append(SideTable.read(cells, join, ledger))
@@ -44,7 +45,8 @@ def training_tables(
 
     joined = [header for side in sides for header in side.columns]
     own = [name for name in named if key(name) not in map(key, joined)]
-    ignored_elsewhere = [name for name in options.ignore if any(key(name) in table.found for table in labelled)]
+    read = [*tables, *(side.cells for side in sides)]
+    ignored_elsewhere = [name for name in options.ignore if any(key(name) in cells.headers for cells in read)]
     for table in labelled:
         require(table, [name for name in own if name not in ignored_elsewhere], also_known=joined)
     return join_all(tables, sides, ledger), [side.join for side in sides]

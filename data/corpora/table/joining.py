@@ -18,6 +18,7 @@ from chartfuse.data.tables.cells import ROW, Cells, Origin
 ID = "_id"
 ONE_ROW_EACH = (
     "A joined table has one row for each id, or three columns: the id, a kind and a value or text. "
+    "Pass any others to --ignore. "
     "Read repeated, timed records as an export, with `chartfuse draft emr`"
 )
 
@@ -38,9 +39,10 @@ def decide_join(side: Cells, labelled: Sequence[Cells], options: ColumnOptions) 
         )
 
     own = [side.headers[name] for name in side.frame.columns if name != ROW and side.headers[name] not in shared]
-    if len(own) == 2 and _distinct_rows(side, by, own).frame[ID].is_duplicated().any():
-        kind, value = sorted(own, key=lambda header: side.raw(key(header)).n_unique())
-        kinds = side.words(key(kind))
+    used = [header for header in own if key(header) not in harmless and side.words(key(header)).count()]
+    if len(used) == 2 and _distinct_rows(side, by, used).frame[ID].is_duplicated().any():
+        kind, value = sorted(used, key=lambda header: side.raw(key(header)).n_unique())
+        kinds = _kinds(side, kind)
         if guess_column(kind, kinds).role == "category":
             return Join(by=by, columns=_common_kinds(kinds), long=LongForm(kind=kind, value=value))
     return Join(by=by, columns=own)
@@ -63,8 +65,7 @@ class SideTable:
             return cls(join, cells, {header: cells.frame.select(ID, ROW, cell=key(header)) for header in headers})
 
         cells = _distinct_rows(cells, join.by, [join.long.kind, join.long.value], ledger)
-        spellings = cells.words(key(join.long.kind))
-        kinds = _as_keys(spellings)
+        kinds = _as_keys(_kinds(cells, join.long.kind))
         _refuse_repeats(cells, join.by, cells.frame[ID] + kinds)
         is_read = kinds.is_in([key(kind) for kind in join.columns]).fill_null(False)
         ledger.keep(cells.frame, is_read, f"rows of {cells.source} whose {join.long.kind} is empty, rare or new")
@@ -134,6 +135,10 @@ def _distinct_rows(cells: Cells, by: str, headers: Sequence[str], ledger: Ledger
 def _refuse_repeats(cells: Cells, by: str, ids: pl.Series) -> None:
     is_repeat = ~ids.is_first_distinct() & ids.is_not_null()
     cells.refuse(key(by), is_repeat, f"an earlier row has other values for it. {ONE_ROW_EACH}")
+
+
+def _kinds(cells: Cells, header: str) -> pl.Series:
+    return cells.words(key(header)).str.strip_suffix(".")
 
 
 def _as_keys(kinds: pl.Series) -> pl.Series:

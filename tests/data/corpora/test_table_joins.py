@@ -53,6 +53,13 @@ def test_options_name_the_columns_and_kinds_of_joined_tables(saved):
     assert {kind for _, kind, _ in inputs(store)[2]} == {"note", "sex"}
 
 
+def test_a_long_table_may_have_empty_or_ignored_columns_and_kinds_that_are_spelled_unevenly(saved):
+    kinds = NOTES["kind"].clone().scatter([0, 1], ["complaint.", " complaint"])
+    untidy = NOTES.with_columns(kinds, comment=None, author=pl.int_range(pl.len()))
+    store = prepared(saved(labels=LABELS, notes=untidy), ignore="author")
+    assert inputs(store) == inputs(prepared(saved("tidy", labels=LABELS, notes=NOTES)))
+
+
 def test_new_data_may_come_in_parts_or_joined_and_with_or_without_the_labels_table(saved, tmp_path):
     trained = prepared(saved(labels=LABELS.select("visit_id", "admitted"), notes=NOTES, vitals=VITALS))
     whole = WHOLE[:1].drop("admitted").with_columns(complaint=None)
@@ -94,6 +101,7 @@ def test_rows_without_a_partner_and_rare_kinds_are_counted(saved):
     ("sides", "message"),
     [
         ({"later": LABELS.rename({"admitted": "admited"})}, "has no column admitted.*they share visit_id, mrn, age"),
+        ({"vitals": VITALS.clear()}, "vitals.csv has no rows"),
         ({"ages": VISITS.select("age", "pulse")}, "they share age"),
         ({"vitals": VITALS.drop("visit_id")}, "they share none"),
         ({"vitals": VITALS.with_columns(visit_id="X" + pl.col("visit_id"))}, "No visit_id of"),
