@@ -13,7 +13,7 @@ def outcome_name(info: ModelInfo) -> str:
     label = info.layout.label
     outcome = OUTCOMES[label.kind]
     if outcome.is_event or label.positive:
-        return f"{label.name} = {label.positive or 'yes'}"
+        return f"{label.name} = {' or '.join(label.positive) or 'yes'}"
     return label.name
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import polars as pl
@@ -95,7 +96,7 @@ class SideTable:
         own = self.cells.frame
         ledger.keep(own, own[ID].is_in(ids.implode()), f"rows of {self.cells.source} whose {self.join.by} has no row")
         matched = int(ids.is_in(own[ID].implode()).sum())
-        ledger.noted += {f"rows that {self.cells.source} has nothing for": len(ids) - matched}
+        ledger.noted += {f"rows that {Path(self.cells.source).name} has nothing for": len(ids) - matched}
         return matched
 
 

@@ -88,7 +88,7 @@ def test_rows_without_a_partner_and_rare_kinds_are_counted(saved):
     parts = saved(labels=LABELS, vitals=pl.concat([VITALS[5:], strangers]), notes=pl.concat([NOTES, rare]))
     manifest = prepared(parts).manifest
     assert manifest.kept["stays"] == 300
-    assert manifest.noted == {f"rows that {parts}/vitals.csv has nothing for": 5}
+    assert manifest.noted == {"rows that vitals.csv has nothing for": 5}
     assert manifest.dropped == {
         f"rows of {parts}/notes.csv whose kind is empty, rare or new": 3,
         f"rows of {parts}/vitals.csv that repeat another, or lack visit_id": 1,

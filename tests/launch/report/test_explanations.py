@@ -205,3 +205,10 @@ def test_the_cards_call_scores_a_stay_from_its_fields_measurements_and_notes(sta
     assert re.search(r"\| heart.rate \| number over time \| \S+ \| [\d.]+ to [\d.]+ \|", card)
     assert 0 < card_prediction(stays_run)["probability"].item() < 1
     assert "Left out" not in capsys.readouterr().err
+
+
+def test_an_outcome_of_several_values_is_named_by_them_all(tmp_path):
+    went = np.where(VISITS["admitted"], np.resize(["ward", "icu"], VISITS.height), "home")
+    table = VISITS.select("visit_id", "pulse", went=went)
+    chartfuse.fit(table, CLASSICAL, label="went", positive=["ward", "icu"], out=tmp_path / "run")
+    assert "went = icu or ward" in (tmp_path / "run/model/README.md").read_text()
