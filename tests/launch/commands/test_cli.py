@@ -30,7 +30,7 @@ def test_the_commands_lead_from_raw_files_to_predictions(cli, small, tmp_path):
         (("featurize", "neiss-paper", *settings), "store.cache"),
         (("train", "neiss-paper", *settings, "out=run"), "macro_f1"),
         (("predict", "run", "new", "--out", "p.csv"), "50 predictions"),
-        (("evaluate", "run", "new", "--out", "external"), "Against"),
+        (("evaluate", "run", "new", "--out", "external"), "On the same inputs"),
         (("explain", "run", 220000001, "--out", "case.html"), "holds a patient's notes"),
         (("sweep", "plan.yaml", *settings, "report.enabled=false", "out=sweep"), "best.yaml"),
         (("submit", "--dry-run", "train", "neiss-paper", *settings, "out=queued"), "#SBATCH --nodes=1"),
