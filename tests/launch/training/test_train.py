@@ -20,6 +20,7 @@ def train(small, out, **settings):
     return chartfuse.train("neiss-hybrid", small, settings, out=out)
 
 
+@pytest.mark.long
 def test_fusion_beats_either_side_alone_on_generated_cases(tmp_path, small):
     chartfuse.prepare("neiss", chartfuse.synth("neiss", 2000, tmp_path / "raw"), tmp_path / "store")
     longer = {
