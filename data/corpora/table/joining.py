@@ -54,8 +54,10 @@ class SideTable:
     join: Join
     cells: Cells
     """With the `ID` of each row."""
-    columns: dict[str, pl.DataFrame]
-    """By the header that it will have: each `ID`'s `cell`, and the `ROW` that it is in."""
+    columns: list[str]
+    """The headers that it adds."""
+    parts: list[pl.DataFrame]
+    """Each has one row for an `ID`, with the `ROW` that it is in and its cells. The long form has one for each kind."""
 
     @classmethod
     def read(cls, cells: Cells, join: Join, ledger: Ledger) -> Self:
@@ -63,16 +65,17 @@ class SideTable:
             headers = [header for header in join.columns if key(header) in cells.headers]
             cells = _distinct_rows(cells, join.by, headers, ledger)
             _refuse_repeats(cells, join.by, cells.frame[ID])
-            return cls(join, cells, {header: cells.frame.select(ID, ROW, cell=key(header)) for header in headers})
+            return cls(join, cells, headers, [cells.frame.select(ID, ROW, *map(key, headers))])
 
         cells = _distinct_rows(cells, join.by, [join.long.kind, join.long.value], ledger)
         kinds = _as_keys(_kinds(cells, join.long.kind))
         _refuse_repeats(cells, join.by, cells.frame[ID] + kinds)
-        is_read = kinds.is_in([key(kind) for kind in join.columns]).fill_null(False)
-        ledger.keep(cells.frame, is_read, f"rows of {cells.source} whose {join.long.kind} is empty, rare or new")
-        values = cells.frame.select(ID, ROW, cell=key(join.long.value))
-        columns = {kind: values.filter(kinds == key(kind)) for kind in join.columns}
-        return cls(join, cells.over(cells.frame.filter(is_read)), columns)
+        names = [key(kind) for kind in join.columns]
+        is_read = kinds.is_in(names).fill_null(False)
+        read = ledger.keep(cells.frame, is_read, f"rows of {cells.source} whose {join.long.kind} is empty, rare or new")
+        values = cells.raw(key(join.long.value))
+        parts = [cells.frame.select(ID, ROW, values.alias(name)).filter(kinds == name) for name in names]
+        return cls(join, cells.over(read), join.columns, parts)
 
     def joined_to(self, cells: Cells) -> Cells:
         if key(self.join.by) not in cells.headers:
@@ -81,11 +84,16 @@ class SideTable:
             first = cells.joined[key(taken[0])].source if key(taken[0]) in cells.joined else cells.source
             raise InputError(f"{first} and {self.cells.source} both have {listed(taken)}. Rename or delete one.")
         ids = _ids(cells, self.join.by).to_frame()
-        found = {key(header): ids.join(own, ID, "left", maintain_order="left") for header, own in self.columns.items()}
-        origins = {name: Origin(self.cells.source, self.cells.semicolons, own[ROW]) for name, own in found.items()}
+        added = []
+        origins = {}
+        for part in self.parts:
+            found = ids.join(part, ID, "left", maintain_order="left")
+            for column in found.drop(ID, ROW).get_columns():
+                added.append(column)
+                origins[column.name] = Origin(self.cells.source, self.cells.semicolons, found[ROW])
         return replace(
             cells,
-            frame=cells.frame.hstack([own["cell"].alias(name) for name, own in found.items()]),
+            frame=cells.frame.hstack(added),
             headers={**cells.headers, **{key(header): header for header in self.columns}},
             joined={**cells.joined, **origins},
         )
