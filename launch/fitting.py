@@ -83,7 +83,7 @@ def _as_in_first_run(options: dict[str, Any], init: Path, run: RunFolder) -> dic
 
     first = FirstRun(init)
     check_apart(first.folder, run.path, f"--out {run.path}")
-    if not (layout := first.layout):
+    if not (layout := first.info.layout):
         raise InputError(f"train.init={init} was not trained on a table. Prepare a store, and use `chartfuse train`.")
     label = {"kind": layout.label.kind, "positive": layout.label.positive, "followed": layout.label.followed}
     return options | {name: options.get(name) or value for name, value in label.items()} | {"first": layout}

@@ -126,7 +126,7 @@ def _contenders(
 
     contenders = {}
     for name, run in runs.items():
-        at = f", at {aligned[name]['at'][0]}" if run.times and not run.layout else ""
+        at = f", at {aligned[name]['at'][0]}" if run.times and not run.info.layout else ""
         contenders[name] = Contender(aligned[name], run.target, metrics, f"the run {run.path}{at}")
     truth = samples.select("id", "at", "patient_id", *truth_columns(samples))
     for name, file in files.items():
@@ -173,7 +173,7 @@ def _cautions(
             yield "These data are generated: the scores say nothing about real patients."
         if run.info.recipe.task.retrospective:
             yield f"{name}: {RETROSPECTIVE}"
-        inputs = {fold(column.name) for column in run.layout.having(*INPUTS)} if run.layout else set()
+        inputs = {fold(column.name) for column in run.info.layout.having(*INPUTS)} if run.info.layout else set()
         for file in files.values():
             if fold(file.spec.column) in inputs:
                 yield f"{file.spec.column} is an input of {name}, so the difference is what the other inputs add to it."

@@ -8,13 +8,11 @@ from typing import Self
 import polars as pl
 
 from chartfuse.data.base.errors import InputError
-from chartfuse.data.corpora.table.layout import Layout
 from chartfuse.data.features.spec import FeatureSpec
 from chartfuse.data.record import same_id
 from chartfuse.data.store import Manifest
 from chartfuse.data.tasks.identity import GENERATION
 from chartfuse.data.tasks.target import Target
-from chartfuse.data.traits import traits_of
 from chartfuse.launch.recipe import load_recipe
 from chartfuse.launch.runs.run_folder import EVALUATION, RunFolder
 from chartfuse.launch.runs.saved_model import ModelInfo
@@ -73,14 +71,13 @@ class HeldOut:
         return [at for at in self.info.recipe.task.at if at in self.predictions["at"]]
 
     @property
-    def layout(self) -> Layout | None:
-        """How its table was read, if it is a model of one table."""
-        return Layout.model_validate(self.info.reading) if traits_of(self.info.corpus).labelled_rows else None
-
-    @property
     def subject(self) -> str:
         """What it predicts, in words."""
-        return f"the column {self.layout.label.name}" if self.layout else self.info.recipe.task.definition.subject
+        return (
+            f"the column {self.info.layout.label.name}"
+            if self.info.layout
+            else self.info.recipe.task.definition.subject
+        )
 
 
 def _target(model: Path, predictions: pl.DataFrame) -> Target:

@@ -89,7 +89,9 @@ def _all_cells(spec: ScoreSpec, run: HeldOut) -> Cells:
     path = spec.file.expanduser()
     if path.is_dir():
         raise InputError(f"--score: {spec.file} is a folder, where a file is needed.")
-    encodings = encodings_for(spec.encoding or (run.layout and run.layout.encoding) or None, not spec.encoding)
+    encodings = encodings_for(
+        spec.encoding or (run.info.layout and run.info.layout.encoding) or None, not spec.encoding
+    )
     (table,) = open_tables([path], {name: name for name in needed}, encodings, Conventions())
     require(table, needed)
     return all_cells(table)
@@ -97,7 +99,7 @@ def _all_cells(spec: ScoreSpec, run: HeldOut) -> Cells:
 
 def _ids(spec: ScoreSpec, cells: Cells, run: HeldOut) -> tuple[pl.Series, str]:
     """Each row's, and in words where they came from."""
-    layout = run.layout
+    layout = run.info.layout
     numbered_by = layout if layout and not layout.name_of("id") else None
     if spec.id == ROW_NUMBERS and not numbered_by and key(ROW_NUMBERS) not in cells.headers:
         raise InputError(f"--score: {run.path} knows its samples by id, and not by row. Name it with :id=COLUMN.")
@@ -115,8 +117,8 @@ def _ids(spec: ScoreSpec, cells: Cells, run: HeldOut) -> tuple[pl.Series, str]:
 def _id_column(spec: ScoreSpec, cells: Cells, run: HeldOut) -> str:
     """A column is taken by its name alone: any column of small numbers would match some ids."""
     usual = SUBJECT_KEYS if traits_of(run.info.corpus).histories else [*STAY_KEYS, "patientunitstayid"]
-    if run.layout:
-        usual = [str(run.layout.name_of("id"))]
+    if run.info.layout:
+        usual = [str(run.info.layout.name_of("id"))]
     present = [key(name) for name in usual if key(name) in cells.headers]
     if not present and list(cells.headers.keys() - {key(spec.column)}) == [key("id")]:
         present = [key("id")]

@@ -18,7 +18,6 @@ from chartfuse.data.tasks.first_cohort import FirstCohort
 from chartfuse.data.tasks.identity import match_patients
 from chartfuse.data.tasks.settings import TaskSettings
 from chartfuse.data.text.lm_files import BaseLM, lm_fingerprint
-from chartfuse.data.traits import traits_of
 from chartfuse.fusion.classical.model import SAVED_AS, ClassicalModel
 from chartfuse.fusion.model import FusedModel
 from chartfuse.fusion.settings import OurFusion
@@ -65,11 +64,6 @@ class FirstRun:
             takes_new_inputs=self.info.recipe.model.fusion in get_args(OurFusion),
         )
 
-    @property
-    def layout(self) -> Layout | None:
-        """How it read its table, if it was trained on one."""
-        return Layout.model_validate(self.info.reading) if traits_of(self.info.corpus).labelled_rows else None
-
     def continued_by(self, recipe: Recipe) -> Recipe:
         """The recipe, with this run's model in place of its own."""
         self._check_task(recipe)
@@ -93,8 +87,8 @@ class FirstRun:
 
     def check_store(self, manifest: Manifest) -> None:
         check_units(self.info.expected, manifest)
-        if manifest.label and self.layout:
-            check_inherits(Layout.model_validate(manifest.reading), self.layout)
+        if manifest.label and self.info.layout:
+            check_inherits(Layout.model_validate(manifest.reading), self.info.layout)
 
     def network_weights(self, model: FusedModel, spec: FeatureSpec) -> Weights:
         """With these, a model of the features `spec` gives the outputs of this run's network."""
@@ -134,8 +128,8 @@ class FirstRun:
             "origin": self.info.as_origin("fine-tuned", has_record=self.inheritance.cohort.record is not None),
             "expected": info.expected.after(self.info.expected),
         }
-        if self.layout and traits_of(info.corpus).labelled_rows:
-            inherits["reading"] = inherited(Layout.model_validate(info.reading), self.layout).model_dump(mode="json")
+        if self.info.layout and info.layout:
+            inherits["reading"] = inherited(info.layout, self.info.layout).model_dump(mode="json")
         return info.model_copy(update=inherits)
 
     def _offsets(self, spec: FeatureSpec) -> list[float]:
